@@ -1,0 +1,1 @@
+"""One module per loader: VERSIONS, and one function per workload that it runs."""

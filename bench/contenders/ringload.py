@@ -1,0 +1,55 @@
+"""ringload, delivering what DataLoader does: torch tensors, with images in CHW order."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from importlib.metadata import version
+from typing import Any
+
+import ringload as rl
+from ringload import ops
+from workloads import CROP, EVAL_RESIZE, MEAN, STD, Job, ReadyArrays, small_images
+
+VERSIONS = {name: version(name) for name in ("ringload", "numpy", "torch")}
+
+
+def _batches(job: Job, source: Any, steps: Sequence[Any] = ()) -> Iterator[Any]:
+    loader = rl.Loader(
+        source,
+        steps,
+        batch_size=job.batch_size,
+        shuffle=True,
+        drop_last=True,
+        output="torch",
+        num_workers=job.workers,
+    )
+    while True:
+        for batch in loader:
+            yield (batch["image"], batch["label"]) if isinstance(batch, dict) else batch
+
+
+def _augment() -> list[Any]:
+    return [ops.Decode(), ops.RandomResizedCrop(CROP), ops.RandomHorizontalFlip()]
+
+
+def train(job: Job) -> Iterator[Any]:
+    return _batches(job, rl.ImageFolder(job.root), [*_augment(), ops.ToCHW()])
+
+
+def train_float(job: Job) -> Iterator[Any]:
+    steps = [*_augment(), ops.Normalize(mean=MEAN, std=STD), ops.ToCHW()]
+    return _batches(job, rl.ImageFolder(job.root), steps)
+
+
+def eval(job: Job) -> Iterator[Any]:
+    steps = [ops.Decode(), ops.Resize(EVAL_RESIZE), ops.CenterCrop(CROP), ops.ToCHW()]
+    return _batches(job, rl.ImageFolder(job.root), steps)
+
+
+def transport(job: Job) -> Iterator[Any]:
+    return _batches(job, ReadyArrays())
+
+
+def arrays(job: Job) -> Iterator[Any]:
+    images, labels = small_images()
+    return _batches(job, rl.Arrays({"image": images, "label": labels}))

@@ -1,0 +1,82 @@
+"""The contenders, and the environment that each one runs in.
+
+To add a peer, add a row to CONTENDERS and a module under contenders/, and list the peer in the
+workloads that it runs.
+"""
+
+from __future__ import annotations
+
+import os
+import shutil
+import subprocess
+import sys
+from dataclasses import dataclass, field
+from pathlib import Path
+
+
+@dataclass(frozen=True)
+class Contender:
+    module: str
+    requirements: tuple[str, ...] = ()
+    """Arguments of `pip install`. Without any, the current environment is used."""
+    overlay: bool = False
+    """Install in front of the current environment instead of into a new one."""
+    build_variables: dict[str, str] = field(default_factory=dict)
+    note: str = ""
+
+
+CONTENDERS = {
+    "ringload": Contender("ringload"),
+    "dataloader": Contender("dataloader"),
+    "dataloader-simd": Contender(
+        "dataloader",
+        # A wheel from pip's cache may have been built without AVX2.
+        ("--no-cache-dir", "--no-binary=pillow-simd", "pillow-simd"),
+        overlay=True,
+        build_variables={"CC": "cc -mavx2"},
+    ),
+    "dataloader-batched": Contender("dataloader_batched", note="in process, one gather a batch"),
+    "tfdata": Contender("tfdata", ("tensorflow-cpu", "numpy"), note="never antialiased"),
+    "dali": Contender("dali", ("nvidia-dali-cuda120", "numpy"), note="on the CPU"),
+}
+
+
+@dataclass(frozen=True)
+class Environment:
+    python: str
+    variables: dict[str, str]
+
+
+def ensure_environment(name: str, cache: Path) -> Environment:
+    """Return the contender's environment, installing it under `cache` on first use.
+
+    Raises CalledProcessError if the installation fails.
+    """
+    contender = CONTENDERS[name]
+    variables = dict(os.environ)
+    if not contender.requirements:
+        return Environment(sys.executable, variables)
+
+    folder = cache / name
+    if contender.overlay:
+        python = sys.executable
+        search_path = [str(folder), variables.get("PYTHONPATH")]
+        variables["PYTHONPATH"] = os.pathsep.join(filter(None, search_path))
+    else:
+        python = str(folder / "bin" / "python")
+        variables.pop("PYTHONPATH", None)
+
+    # Written last, so that an interrupted installation is started again.
+    receipt = folder / "installed.txt"
+    wanted = f"{sys.implementation.cache_tag} {' '.join(contender.requirements)}\n"
+    if not receipt.exists() or receipt.read_text() != wanted:
+        print(f"Installing {name} into {folder}", file=sys.stderr)
+        shutil.rmtree(folder, ignore_errors=True)
+        install = [python, "-m", "pip", "install", "--quiet", *contender.requirements]
+        if contender.overlay:
+            install += ["--no-deps", "--target", str(folder)]
+        else:
+            subprocess.run([sys.executable, "-m", "venv", str(folder)], check=True)
+        subprocess.run(install, env=variables | contender.build_variables, check=True)
+        receipt.write_text(wanted)
+    return Environment(python, variables)

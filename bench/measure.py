@@ -1,0 +1,70 @@
+"""Time one contender on one workload. run.py starts this in the contender's environment."""
+
+from __future__ import annotations
+
+import importlib
+import json
+import os
+import sys
+import time
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from workloads import WORKLOADS, Job, Workload
+
+WARM_UP_SECONDS = 0.5
+
+
+def check(batch: tuple[Any, Any], workload: Workload) -> None:
+    """Raise ValueError unless the contender delivers what the workload defines."""
+    samples, labels = (np.asarray(field) for field in batch)
+    shapes = [(workload.batch_size, *shape) for shape in workload.shapes]
+    if samples.shape not in shapes or samples.dtype != workload.dtype:
+        raise ValueError(
+            f"Got {samples.dtype} {samples.shape}; the workload needs {workload.dtype} {shapes}."
+        )
+    if labels.size != workload.batch_size:
+        raise ValueError(f"Got {labels.size} labels for {workload.batch_size} samples.")
+    if np.array_equal(samples[0], samples[1]) and np.array_equal(samples[0], samples[-1]):
+        raise ValueError("The samples of a batch are all the same.")
+
+
+def consume(batches: Iterator[Any], seconds: float, workers: int) -> tuple[int, float]:
+    """Drop batches for at least `seconds`; return their number and the time taken.
+
+    Workers that each build a whole batch deliver in bursts. Taking one batch per worker between
+    looks at the clock makes the interval end at the point of a burst where it began.
+    """
+    count = 0
+    start = time.perf_counter()
+    while (elapsed := time.perf_counter() - start) < seconds:
+        for _ in range(workers):
+            next(batches)
+        count += workers
+    return count, elapsed
+
+
+def main() -> None:
+    request = json.loads(sys.argv[1])
+    workload = WORKLOADS[request["workload"]]
+    job = Job(request["root"], workload.batch_size, request["workers"])
+    module = importlib.import_module(f"contenders.{request['module']}")
+    batches = getattr(module, request["workload"].replace("-", "_"))(job)
+
+    check(next(batches), workload)
+    # This empties whatever was prefetched during start-up, which would otherwise count as free.
+    consume(batches, WARM_UP_SECONDS, job.workers)
+    count, elapsed = consume(batches, request["seconds"], job.workers)
+    check(next(batches), workload)
+
+    result = {"rate": count * job.batch_size / elapsed, "versions": module.VERSIONS}
+    Path(request["result"]).write_text(json.dumps(result))
+    # Some loaders take seconds to shut down; run.py ends the whole process group instead.
+    os._exit(0)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,117 @@
+"""What is measured, on which data, and what ringload should reach.
+
+To add a workload, add a row to WORKLOADS and a function of the same name (with `_` for `-`) to
+the module of each contender that the row lists. Peers import this file in their own
+environments, so it needs nothing but NumPy.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+
+CROP = 224
+EVAL_RESIZE = 256
+MEAN = (0.485, 0.456, 0.406)
+STD = (0.229, 0.224, 0.225)
+FASTEST_PEER = "fastest peer"
+
+
+def linked_imagenet(data: Path, scratch: Path, count: int) -> Path:
+    """Return a labelled folder of `count` links to the JPEGs under `data`/imagenet.
+
+    A small sample is repeated, so that epoch ends stay out of the measurement and every loader
+    sees each path for the first time. A large one is thinned evenly.
+    """
+    root = scratch / "imagenet"
+    if root.exists():
+        return root
+    files = sorted(
+        path.resolve()
+        for path in (data / "imagenet").rglob("[!.]*")
+        if path.suffix.lower() in (".jpg", ".jpeg")
+    )
+    if not files:
+        raise FileNotFoundError(f"No JPEG files under {data / 'imagenet'}.")
+    files = files[:: max(1, len(files) // count)][:count]
+    for path in files:
+        path.read_bytes()  # Otherwise the first contender alone would wait for the disk.
+    for label in range(10):
+        (root / str(label)).mkdir(parents=True)
+    for row in range(count):
+        (root / str(row % 10) / f"{row}.jpg").symlink_to(files[row % len(files)])
+    return root
+
+
+def small_images() -> tuple[NDArray[np.uint8], NDArray[np.int64]]:
+    """Return images and labels with the shape of CIFAR-10's training set."""
+    rng = np.random.default_rng(0)
+    return rng.integers(256, size=(50_000, 32, 32, 3), dtype=np.uint8), np.arange(50_000) % 10
+
+
+class ReadyArrays:
+    """A dataset that costs nothing, which leaves only the way from worker to trainer."""
+
+    def __init__(self) -> None:
+        self._images = np.random.default_rng(0).random((64, 3, CROP, CROP), dtype=np.float32)
+
+    def __len__(self) -> int:
+        return 1_000_000
+
+    def __getitem__(self, index: int) -> tuple[NDArray[np.float32], int]:
+        return self._images[index % len(self._images)], index % 1000
+
+
+@dataclass(frozen=True)
+class Job:
+    """What a contender's function is given. It returns endless (samples, labels) batches."""
+
+    root: str
+    batch_size: int
+    workers: int
+
+
+@dataclass(frozen=True)
+class Workload:
+    batch_size: int
+    shapes: tuple[tuple[int, ...], ...]
+    """A sample has any one of these, so that each contender may keep its natural layout."""
+    dtype: str
+    peers: tuple[str, ...]
+    targets: dict[str, float]
+    """The least ratio of ringload's rate to that of a peer, or of FASTEST_PEER."""
+    prepare: Callable[[Path, Path, int], Path] | None = None
+    """(data folder, scratch folder, samples wanted) -> `Job.root`."""
+
+
+_CROPPED = ((3, CROP, CROP), (CROP, CROP, 3))
+_IMAGE_PEERS = ("dataloader", "dataloader-simd", "tfdata", "dali")
+_ARRAY_PEERS = ("dataloader", "dataloader-batched", "tfdata")
+
+WORKLOADS = {
+    "train": Workload(
+        128,
+        _CROPPED,
+        "uint8",
+        _IMAGE_PEERS,
+        {"dataloader": 2.5, FASTEST_PEER: 1.2},
+        linked_imagenet,
+    ),
+    "train-float": Workload(
+        128, _CROPPED, "float32", _IMAGE_PEERS, {"dataloader": 3.5}, linked_imagenet
+    ),
+    "eval": Workload(
+        128,
+        _CROPPED,
+        "uint8",
+        _IMAGE_PEERS,
+        {"dataloader": 2.5, FASTEST_PEER: 1.0},
+        linked_imagenet,
+    ),
+    "transport": Workload(128, ((3, CROP, CROP),), "float32", ("dataloader",), {"dataloader": 8}),
+    "arrays": Workload(64, ((32, 32, 3),), "uint8", _ARRAY_PEERS, {"dataloader": 20}),
+}

@@ -1,0 +1,1 @@
+"""Measure the ImageNet training pipeline on an image folder: `python -m ringload.bench`."""

@@ -1,0 +1,115 @@
+"""`python -m ringload.bench`, run as a user would."""
+
+import json
+import os
+import signal
+import subprocess
+import sys
+import time
+from importlib.util import find_spec
+
+import pytest
+from PIL import Image
+
+COMMAND = [sys.executable, "-m", "ringload.bench", "--workers", "2", "--size", "32"]
+
+
+def bench(*arguments, **variables):
+    return subprocess.run(
+        [*COMMAND, "--seconds", "0.1", *map(str, arguments)],
+        capture_output=True,
+        text=True,
+        env=os.environ | variables,
+    )
+
+
+def flat_folder(root):
+    root.mkdir(parents=True, exist_ok=True)
+    for index in range(3):
+        Image.new("RGB", (48, 40), (80 * index, 0, 0)).save(root / f"{index}.jpg")
+    return root
+
+
+def assert_refused(result, culprit):
+    assert result.returncode != 0
+    assert result.stdout == ""
+    assert culprit in result.stderr
+    assert "Traceback" not in result.stderr
+
+
+def test_synthetic_run_says_so_and_leaves_no_files(tmp_path):
+    result = bench(TMPDIR=str(tmp_path))
+    assert result.returncode == 0, result.stderr
+    assert "synthetic" in result.stdout
+    assert "samples a second" in result.stdout
+    assert not list(tmp_path.iterdir())
+
+
+def test_json_report_of_a_flat_folder_smaller_than_a_batch(tmp_path):
+    result = bench(flat_folder(tmp_path), "--json", FORCE_COLOR="1")
+    assert result.returncode == 0, result.stderr
+    report = json.loads(result.stdout)
+    assert (report["images"], report["synthetic"]) == (3, False)
+    assert report["settings"] == {"batch_size": 3, "workers": 2, "size": 32}
+    ours = report["loaders"]["ringload"]
+    assert ours["samples_per_second"] == pytest.approx(3 * ours["batches_per_second"])
+    assert ours["workers_memory_bytes"] > 0
+
+
+def test_file_names_stay_text(tmp_path):
+    result = bench(flat_folder(tmp_path / "[red]:smile:\x1b[2J"))
+    assert "[red]:smile:\\x1b[2J" in result.stdout
+
+
+@pytest.mark.skipif(not find_spec("torchvision"), reason="needs torchvision")
+def test_compare_measures_both_loaders(tmp_path):
+    result = bench(flat_folder(tmp_path), "--compare", "--json")
+    assert result.returncode == 0, result.stderr
+    report = json.loads(result.stdout)
+    assert list(report["loaders"]) == ["ringload", "DataLoader"]
+    assert report["speedup"] > 0
+
+
+def test_compare_without_torch_says_what_to_install(tmp_path):
+    (tmp_path / "torch.py").write_text("raise ModuleNotFoundError('No module named torch')")
+    search_path = os.pathsep.join([str(tmp_path), *sys.path])
+    result = bench(flat_folder(tmp_path / "images"), "--compare", PYTHONPATH=search_path)
+    assert_refused(result, "pip install torch torchvision")
+
+
+def test_missing_and_empty_folders_are_named(tmp_path):
+    assert_refused(bench(tmp_path / "absent"), "absent")
+    assert_refused(bench(tmp_path), tmp_path.name)
+
+
+def test_bad_image_is_named(tmp_path):
+    (flat_folder(tmp_path) / "broken.jpg").write_text("not an image")
+    assert_refused(bench(tmp_path), "broken.jpg")
+
+
+@pytest.mark.parametrize("flag", ["--batch-size=0", "--seconds=nan", "--workers=-1"])
+def test_bad_flag_is_named(flag):
+    assert_refused(bench(flag), f"{flag.partition('=')[0]} must be")
+
+
+def test_interrupt_exits_cleanly(tmp_path):
+    process = subprocess.Popen(
+        [*COMMAND, "--seconds", "600"],
+        stderr=subprocess.PIPE,
+        text=True,
+        env=os.environ | {"TMPDIR": str(tmp_path)},
+        start_new_session=True,
+        # A shell starts background jobs with SIGINT ignored, and children inherit that.
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+    )
+    with process:
+        try:
+            while process.poll() is None and not any(tmp_path.glob("*/*/255.jpg")):
+                time.sleep(0.02)
+            os.killpg(process.pid, signal.SIGINT)
+            _, errors = process.communicate()
+        finally:
+            process.kill()
+    assert process.returncode == 130
+    assert "Traceback" not in errors
+    assert not list(tmp_path.iterdir())
