@@ -10,7 +10,7 @@ import sys
 from dataclasses import asdict
 
 import ringload as rl
-from ringload.bench import _session
+from ringload.bench import _rounds
 from ringload.bench._report import print_report, printable
 
 
@@ -38,14 +38,14 @@ def _parse_arguments() -> argparse.Namespace:
 
 def _summary(error: Exception) -> str:
     """Return the message on one line, without the worker's traceback."""
-    message = str(error).partition("Traceback (most recent call last)")[0]
+    message = str(error).partition("\n\nIn the worker:")[0]
     return printable(" ".join(message.strip().splitlines()))
 
 
 def main() -> int:
     args = _parse_arguments()
     try:
-        report = _session.run(
+        report = _rounds.run(
             args.path,
             batch_size=args.batch_size,
             workers=args.workers,

@@ -1,0 +1,57 @@
+from libc.stddef cimport ptrdiff_t
+from libc.stdint cimport uint8_t
+
+
+cdef extern from "image.h" nogil:
+    ctypedef enum image_type:
+        IMAGE_U8, IMAGE_U16, IMAGE_F32, IMAGE_F16, IMAGE_BF16, IMAGE_OTHER
+
+    ctypedef enum image_filter:
+        IMAGE_NEAREST, IMAGE_BILINEAR, IMAGE_BICUBIC
+
+    ctypedef struct image_view:
+        const uint8_t *pixels
+        ptrdiff_t stride
+        int left, top, channels, item_bytes, padded
+        image_type type
+
+    ctypedef struct image_axis:
+        int start, length, scaled, first, count, flip
+
+    ctypedef struct image_plan:
+        image_axis x, y
+        image_filter filter
+        int reduction, planar
+        const float *gain
+        const float *bias
+        image_type type
+        ptrdiff_t stride
+
+    void image_reach(const image_plan *plan, const image_axis *axis, int *low, int *high)
+    int image_render(const image_plan *plan, const image_view *view, uint8_t *out)
+    const char *image_select_kernels(int vector)
+
+
+cdef extern from "codec.h" nogil:
+    ctypedef enum codec_mode:
+        CODEC_RGB, CODEC_BGR, CODEC_GREY
+
+    ctypedef enum codec_status:
+        CODEC_OK, CODEC_TRUNCATED, CODEC_DAMAGED, CODEC_NO_MEMORY
+
+    ctypedef struct codec_header:
+        int width, height, channels, scans, native, croppable
+
+    ctypedef struct codec_request:
+        int left, right, top, bottom, reduction
+        codec_mode mode
+
+    ctypedef struct codec_result:
+        image_view view
+        void *block
+        char message[200]
+
+    const int codec_has_jpeg
+    codec_status jpeg_survey(const uint8_t *data, size_t nbytes, codec_header *header)
+    codec_status jpeg_decode(const uint8_t *data, size_t nbytes, const codec_header *header,
+                             const codec_request *request, codec_result *result)

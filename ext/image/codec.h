@@ -1,0 +1,44 @@
+/* Reading encoded images. Headers are always parsed here; pixels need the codec libraries. */
+#ifndef RINGLOAD_CODEC_H
+#define RINGLOAD_CODEC_H
+
+#include "image.h"
+
+typedef enum { CODEC_RGB, CODEC_BGR, CODEC_GREY } codec_mode;
+typedef enum { CODEC_OK, CODEC_TRUNCATED, CODEC_DAMAGED, CODEC_NO_MEMORY } codec_status;
+
+enum { CODEC_MESSAGE = 200 };
+
+typedef struct {
+    int width, height, channels;
+    int scans;
+    int native;   /* Our decoder handles this kind of file, and its library was compiled in. */
+    int croppable;
+} codec_header;
+
+/* The pixels [left, right) x [top, bottom) of the image at 1 / reduction of its size. */
+typedef struct {
+    int left, right, top, bottom, reduction;
+    codec_mode mode;
+} codec_request;
+
+typedef struct {
+    image_view view;
+    void *block; /* The caller frees it, whatever the status. */
+    char message[CODEC_MESSAGE];
+} codec_result;
+
+extern const int codec_has_jpeg;
+
+/* Walks all markers up to the end of the image, so that truncation shows whatever is decoded. */
+codec_status jpeg_survey(const uint8_t *data, size_t bytes, codec_header *header);
+codec_status jpeg_decode(const uint8_t *data, size_t bytes, const codec_header *header,
+                         const codec_request *request, codec_result *result);
+
+/* Pillow's conversion to mode "L". `out` may be `rgb`. */
+static inline void codec_luma(const uint8_t *rgb, int pixels, uint8_t *out) {
+    for (int i = 0; i < pixels; i++, rgb += 3)
+        out[i] = (uint8_t)((rgb[0] * 19595 + rgb[1] * 38470 + rgb[2] * 7471 + 0x8000) >> 16);
+}
+
+#endif

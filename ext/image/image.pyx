@@ -1,0 +1,278 @@
+"""An image as a plan: its source, and the edits to make when someone needs the pixels.
+
+A plan has the form crop, resize, crop, flip, normalise, transpose. An edit that does not fit
+that form first computes the pixels so far, which become the source of a new plan.
+"""
+
+cimport numpy as cnp
+from libc.stdint cimport int64_t, uint8_t, uintptr_t
+from libc.stdlib cimport free
+
+from c_image cimport *
+
+import os
+
+import numpy as np
+
+from ringload._errors import DecodeError
+
+cnp.import_array()
+
+HAS_JPEG = bool(codec_has_jpeg)
+MAX_PIXELS = 178_956_970  # Where Pillow refuses, too.
+MAX_SCANS = 500
+
+cdef object UINT8 = np.dtype(np.uint8)
+cdef dict FILTERS = {"nearest": IMAGE_NEAREST, "bilinear": IMAGE_BILINEAR, "bicubic": IMAGE_BICUBIC}
+cdef dict MODES = {"RGB": CODEC_RGB, "BGR": CODEC_BGR, "L": CODEC_GREY}
+
+
+def select_kernels(bint vector):
+    return image_select_kernels(vector).decode()
+
+
+KERNELS = select_kernels(os.environ.get("RINGLOAD_SIMD") != "0")
+
+
+def check_pixels(int64_t width, int64_t height):
+    if width * height > MAX_PIXELS:
+        raise DecodeError(f"The image has {width:,} x {height:,} pixels, and the limit is "
+                          f"{MAX_PIXELS:,}. Shrink or remove the file.")
+
+
+cdef int check(codec_status status, str detail) except -1:
+    if status == CODEC_TRUNCATED:
+        raise DecodeError("The image is truncated. Fetch the file again, or remove it.")
+    if status == CODEC_DAMAGED:
+        raise DecodeError(f"The image is damaged: {detail}. Fetch the file again, or remove it.")
+    if status == CODEC_NO_MEMORY:
+        raise MemoryError("Not enough memory to decode the image.")
+
+
+cdef image_type type_of(cnp.dtype dtype) noexcept:
+    if dtype.type_num == cnp.NPY_UINT8:
+        return IMAGE_U8
+    if dtype.type_num == cnp.NPY_UINT16:
+        return IMAGE_U16
+    return IMAGE_F32 if dtype.type_num == cnp.NPY_FLOAT32 else IMAGE_OTHER
+
+
+cdef inline image_axis whole(int length) noexcept:
+    return image_axis(0, length, length, 0, length, 0)
+
+
+cdef inline void narrow(image_axis *axis, int start, int count) noexcept:
+    axis.first += axis.count - start - count if axis.flip else start
+    axis.count = count
+
+
+cdef inline void rescale(image_axis *axis, int size) noexcept:
+    axis[0] = image_axis(axis.start + axis.first, axis.count, size, 0, size, axis.flip)
+
+
+def open_encoded(bytes data, mode, bint reduce):
+    """A plan for an image that we decode ourselves, or None if it is a job for Pillow."""
+    cdef Image image = Image.__new__(Image)
+    cdef const uint8_t *start = data
+    if len(data) < 3 or start[0] != 0xff or start[1] != 0xd8 or start[2] != 0xff:
+        return None
+    check(jpeg_survey(start, len(data), &image.header), "it has no frame or no scan")
+    check_pixels(image.header.width, image.header.height)
+    if image.header.scans > MAX_SCANS:
+        raise DecodeError(f"The JPEG has {image.header.scans:,} scans, and the limit is "
+                          f"{MAX_SCANS}. Save it again, or remove it.")
+    if not image.header.native:
+        return None
+    if mode is None:
+        mode = "L" if image.header.channels == 1 else "RGB"
+    image.encoded, image.mode, image.reduce, image.source_dtype = data, MODES[mode], reduce, UINT8
+    image.channels, image.tail = (1, ()) if image.mode == CODEC_GREY else (3, (3,))
+    image.plan.x, image.plan.y = whole(image.header.width), whole(image.header.height)
+    return image
+
+
+def open_array(cnp.ndarray pixels):
+    """A plan for pixels whose first two axes are height and width. They are never written."""
+    cdef Image image = Image.__new__(Image)
+    image.start_from(pixels)
+    return image
+
+
+cdef class Image:
+    cdef image_plan plan
+    cdef codec_header header
+    cdef codec_mode mode
+    cdef bint reduce
+    cdef bytes encoded
+    cdef cnp.ndarray pixels
+    cdef object source_dtype, affine
+    cdef tuple tail
+    cdef readonly int channels
+
+    cdef int start_from(self, cnp.ndarray pixels) except -1:
+        if pixels.ndim < 2 or pixels.size == 0 or pixels.dtype.kind not in "biufV":
+            raise ValueError(f"An array of shape {(<object>pixels).shape} and type {pixels.dtype} "
+                             "is not an image. Point the op's key= at one.")
+        if pixels.size // pixels.shape[0] >= 1 << 28 or pixels.shape[0] >= 1 << 28:
+            raise ValueError(f"An image of shape {(<object>pixels).shape} is too large.")
+        if not cnp.PyArray_ISCARRAY_RO(pixels):
+            pixels = np.require(pixels, pixels.dtype.newbyteorder("="), "CA")
+        self.pixels, self.source_dtype, self.encoded, self.affine = pixels, pixels.descr, None, None
+        self.tail = (<object>pixels).shape[2:]
+        self.channels = pixels.size // (pixels.shape[0] * pixels.shape[1])
+        self.plan.x, self.plan.y = whole(pixels.shape[1]), whole(pixels.shape[0])
+
+    cdef int settle(self) except -1:
+        self.start_from(self.interleaved())
+
+    cdef inline bint resized(self) noexcept:
+        return self.plan.x.scaled != self.plan.x.length or self.plan.y.scaled != self.plan.y.length
+
+    @property
+    def width(self):
+        return self.plan.x.count
+
+    @property
+    def height(self):
+        return self.plan.y.count
+
+    @property
+    def shape(self):
+        if self.plan.planar:
+            return (self.channels, self.plan.y.count, self.plan.x.count)
+        return (self.plan.y.count, self.plan.x.count) + self.tail
+
+    @property
+    def dtype(self):
+        return self.source_dtype if self.affine is None else self.affine[1]
+
+    def copy(self):
+        cdef Image twin = Image.__new__(Image)
+        twin.plan, twin.header, twin.mode, twin.reduce = self.plan, self.header, self.mode, self.reduce
+        twin.encoded, twin.pixels, twin.source_dtype = self.encoded, self.pixels, self.source_dtype
+        twin.affine, twin.tail, twin.channels = self.affine, self.tail, self.channels
+        return twin
+
+    def crop(self, int left, int top, int width, int height, fill=0):
+        """Keep a box. Any part of it that lies outside the image takes `fill`."""
+        cdef int x = max(left, 0), y = max(top, 0)
+        cdef int inside_x = min(left + width, self.plan.x.count) - x
+        cdef int inside_y = min(top + height, self.plan.y.count) - y
+        cdef cnp.ndarray canvas
+        if width < 1 or height < 1:
+            raise ValueError(f"Cannot crop to {width} x {height} pixels.")
+        if inside_x > 0 and inside_y > 0:
+            narrow(&self.plan.x, x, inside_x)
+            narrow(&self.plan.y, y, inside_y)
+        if inside_x != width or inside_y != height:
+            canvas = np.empty((height, width) + self.tail, self.dtype)
+            canvas[...] = fill
+            if inside_x > 0 and inside_y > 0:
+                self.run(<uint8_t *>canvas.data + (y - top) * canvas.strides[0]
+                         + (x - left) * canvas.strides[1], False, canvas.strides[0])
+            self.start_from(canvas)
+
+    def resize(self, int width, int height, str filter):
+        cdef image_filter chosen = FILTERS[filter]
+        if width == self.plan.x.count and height == self.plan.y.count:
+            return
+        if width < 1 or height < 1 or <int64_t>width * height > MAX_PIXELS:
+            raise ValueError(f"Cannot resize an image of {self.width} x {self.height} pixels to "
+                             f"{width} x {height}. Crop it first, or set max_size=.")
+        # A mirror commutes with the filters, but not with the ties of nearest.
+        if self.resized() or self.affine is not None or (
+                chosen == IMAGE_NEAREST and (self.plan.x.flip or self.plan.y.flip)):
+            self.settle()
+        if chosen != IMAGE_NEAREST and type_of(self.source_dtype) == IMAGE_OTHER:
+            raise TypeError(f"Cannot interpolate {self.source_dtype} pixels. Convert them to "
+                            'uint8, uint16 or float32, or use interpolation="nearest".')
+        rescale(&self.plan.x, width)
+        rescale(&self.plan.y, height)
+        self.plan.filter = chosen
+
+    def flip(self, bint horizontal):
+        if horizontal:
+            self.plan.x.flip = not self.plan.x.flip
+        else:
+            self.plan.y.flip = not self.plan.y.flip
+
+    def rescale_values(self, cnp.ndarray affine, cnp.dtype dtype):
+        """Map channel c to `value * affine[0, c] + affine[1, c]`, as a float of `dtype`."""
+        if not (affine.ndim == 2 and affine.shape[0] == 2 and affine.shape[1] == self.channels
+                and type_of(affine.descr) == IMAGE_F32 and cnp.PyArray_ISCARRAY_RO(affine)
+                and (dtype.itemsize == 2 or type_of(dtype) == IMAGE_F32)):
+            raise ValueError("The gains and biases do not fit the image.")
+        if self.affine is not None:
+            self.settle()
+        if type_of(self.source_dtype) == IMAGE_OTHER:
+            self.start_from(self.interleaved().astype(np.float32))
+        self.affine = (affine, dtype)
+        self.plan.gain = <float *>affine.data
+        self.plan.bias = self.plan.gain + self.channels
+        self.plan.type = (IMAGE_F32 if dtype.itemsize == 4
+                          else IMAGE_F16 if dtype.type_num == cnp.NPY_FLOAT16 else IMAGE_BF16)
+
+    def to_planar(self):
+        if self.plan.planar or len(self.tail) > 1:
+            raise ValueError(f"ToCHW needs an HW or HWC image, and this one has shape {self.shape}. "
+                             "Use it once, after the geometric ops.")
+        self.plan.planar = True
+
+    def pad(self, left, top, right, bottom, mode):
+        """Extend the image with its own pixels, in one of `numpy.pad`'s modes."""
+        widths = [(top, bottom), (left, right)] + [(0, 0)] * len(self.tail)
+        self.start_from(np.pad(self.interleaved(), widths, mode))
+
+    cdef cnp.ndarray interleaved(self):
+        cdef cnp.ndarray out = np.empty((self.plan.y.count, self.plan.x.count) + self.tail, self.dtype)
+        self.run(<uint8_t *>out.data, False, 0)
+        return out
+
+    def render(self):
+        cdef cnp.ndarray out = np.empty(self.shape, self.dtype)
+        self.run(<uint8_t *>out.data, self.plan.planar, 0)
+        return out
+
+    def render_into(self, uintptr_t address):
+        """Write the pixels to memory that has room for `shape` items of `dtype`."""
+        self.run(<uint8_t *>address, self.plan.planar, 0)
+
+    cdef int run(self, uint8_t *out, bint planar, Py_ssize_t stride) except -1:
+        cdef image_plan plan = self.plan
+        cdef codec_result decoded
+        cdef int status
+        plan.planar, plan.stride, plan.reduction = planar, stride, 1
+        if self.affine is None:
+            plan.gain = NULL
+        decoded.block, decoded.message[0] = NULL, 0
+        try:
+            if self.encoded is not None:
+                self.decode(&plan, &decoded)
+            else:
+                decoded.view = image_view(
+                    <uint8_t *>self.pixels.data, self.pixels.size // self.pixels.shape[0]
+                    * self.pixels.itemsize, 0, 0, self.channels, self.pixels.itemsize, 0,
+                    type_of(self.source_dtype))
+            with nogil:
+                status = image_render(&plan, &decoded.view, out)
+        finally:
+            free(decoded.block)
+        if status < 0:
+            raise MemoryError("Not enough memory to resize the image.")
+
+    cdef int decode(self, image_plan *plan, codec_result *decoded) except -1:
+        cdef const uint8_t *data = self.encoded
+        cdef size_t nbytes = len(self.encoded)
+        cdef codec_request request
+        cdef codec_status status
+        while (self.reduce and plan.filter != IMAGE_NEAREST and plan.reduction < 8
+               and plan.x.length // (2 * plan.reduction) >= plan.x.scaled
+               and plan.y.length // (2 * plan.reduction) >= plan.y.scaled):
+            plan.reduction *= 2
+        request.mode, request.reduction = self.mode, plan.reduction
+        image_reach(plan, &plan.x, &request.left, &request.right)
+        image_reach(plan, &plan.y, &request.top, &request.bottom)
+        with nogil:
+            status = jpeg_decode(data, nbytes, &self.header, &request, decoded)
+        if status != CODEC_OK:
+            check(status, decoded.message.decode(errors="replace"))

@@ -1,0 +1,138 @@
+/* JPEG: a survey of the markers, and region decoding with libjpeg-turbo. */
+#include <stdlib.h>
+#include <string.h>
+
+#include "codec.h"
+
+enum { SOF0 = 0xc0, SOF2 = 0xc2, DHT = 0xc4, JPG = 0xc8, DAC = 0xcc, SOF15 = 0xcf };
+enum { RST0 = 0xd0, SOI = 0xd8, EOI = 0xd9, SOS = 0xda };
+
+static int read_frame(const uint8_t *frame, size_t bytes, int marker, codec_header *header) {
+    if (bytes < 6 || bytes < 6 + 3 * (size_t)frame[5]) return -1;
+    header->height = frame[1] << 8 | frame[2];
+    header->width = frame[3] << 8 | frame[4];
+    header->channels = frame[5];
+    header->native = codec_has_jpeg && marker <= SOF2 && frame[0] == 8 && header->width &&
+                     header->height && (frame[5] == 1 || frame[5] == 3);
+    /* libjpeg-turbo before 3.0 reads stale memory when it crops rarer sampling factors. */
+    header->croppable = 1;
+    for (int c = 0; c < frame[5]; c++) {
+        int factors = frame[7 + 3 * c];
+        if (factors != 0x11 && (c || frame[5] == 1 || (factors != 0x21 && factors != 0x22)))
+            header->croppable = 0;
+    }
+    return 0;
+}
+
+codec_status jpeg_survey(const uint8_t *data, size_t bytes, codec_header *header) {
+    const uint8_t *at = data + 2, *end = data + bytes;
+    int framed = 0;
+    memset(header, 0, sizeof *header);
+    /* Inside entropy-coded data, 0xff is followed only by a stuffed zero or a restart marker. */
+    while (end - at >= 2 && (at = memchr(at, 0xff, (size_t)(end - at - 1)))) {
+        int marker = *++at;
+        if (marker == EOI) return framed && header->scans ? CODEC_OK : CODEC_DAMAGED;
+        if (marker < SOF0 || marker == 0xff || (marker >= RST0 && marker <= SOI)) continue;
+        if (end - ++at < 2) break;
+        ptrdiff_t length = at[0] << 8 | at[1];
+        if (length > end - at) break;
+        if (marker == SOS) header->scans++;
+        if (marker <= SOF15 && marker != DHT && marker != JPG && marker != DAC && !framed++)
+            if (length < 2 || read_frame(at + 2, (size_t)length - 2, marker, header) < 0)
+                return CODEC_DAMAGED;
+        at += length;
+    }
+    return CODEC_TRUNCATED;
+}
+
+#ifndef RINGLOAD_JPEG
+const int codec_has_jpeg = 0;
+
+codec_status jpeg_decode(const uint8_t *data, size_t bytes, const codec_header *header,
+                         const codec_request *request, codec_result *result) {
+    (void)data, (void)bytes, (void)header, (void)request, (void)result;
+    return CODEC_DAMAGED;
+}
+#else
+const int codec_has_jpeg = 1;
+
+#include <setjmp.h>
+#include <stdio.h>
+
+#include <jpeglib.h>
+
+typedef struct {
+    struct jpeg_error_mgr manager;
+    jmp_buf escape;
+} error_trap;
+
+static void escape(j_common_ptr decoder) { longjmp(((error_trap *)decoder->err)->escape, 1); }
+
+/* Warnings are about flaws that Pillow decodes through as well. */
+static void stay_silent(j_common_ptr decoder, int level) { (void)decoder, (void)level; }
+
+static codec_status read_region(j_decompress_ptr decoder, const codec_header *header,
+                                const codec_request *request, codec_result *result) {
+    jpeg_read_header(decoder, TRUE);
+    if ((int)decoder->image_width != header->width || (int)decoder->image_height != header->height) {
+        strcpy(result->message, "its headers disagree about its size");
+        return CODEC_DAMAGED;
+    }
+    int grey = request->mode == CODEC_GREY, luma = grey && decoder->num_components > 1;
+    decoder->out_color_space = grey && !luma                 ? JCS_GRAYSCALE
+                               : request->mode == CODEC_BGR ? JCS_EXT_BGR
+                                                            : JCS_EXT_RGB;
+    decoder->scale_num = 1, decoder->scale_denom = (unsigned)request->reduction;
+    jpeg_start_decompress(decoder);
+
+    /* Chroma upsampling treats the edges of a crop as those of the image. One more pixel on each
+     * side, and a width of at least 8, make the result equal to that of a full decode. */
+    JDIMENSION left = 0, width = decoder->output_width;
+    int top = 0;
+    if (header->croppable) {
+        int low = request->left - 1, high = request->right + 1;
+        if (high - low < 16) low -= 8, high += 8;
+        left = low < 0 ? 0 : (JDIMENSION)low;
+        width = ((JDIMENSION)high < width ? (JDIMENSION)high : width) - left;
+        jpeg_crop_scanline(decoder, &left, &width);
+        /* Only a single skip from the first row is reliable. */
+        if ((top = request->top)) jpeg_skip_scanlines(decoder, (JDIMENSION)top);
+    }
+
+    /* The colour converter streams to aligned rows, past the cache in which we want them. */
+    size_t stride = ((size_t)width * decoder->output_components + 31) & ~(size_t)31;
+    if (!(result->block = malloc(stride * (request->bottom - top) + 2 * IMAGE_SLACK)))
+        return CODEC_NO_MEMORY;
+    uint8_t *pixels = (uint8_t *)result->block + 4;
+    for (int y = top; y < request->bottom;) {
+        JSAMPROW rows[16];
+        int count = request->bottom - y < 16 ? request->bottom - y : 16;
+        for (int i = 0; i < count; i++) rows[i] = pixels + (y + i - top) * stride;
+        if (!(count = (int)jpeg_read_scanlines(decoder, rows, (JDIMENSION)count)))
+            return CODEC_TRUNCATED;
+        for (int i = 0; luma && i < count; i++) codec_luma(rows[i], (int)width, rows[i]);
+        y += count;
+    }
+    result->view = (image_view){pixels, (ptrdiff_t)stride, (int)left, top, grey ? 1 : 3, 1, 1, IMAGE_U8};
+    return CODEC_OK;
+}
+
+/* A decoder is never reused: it would lend its tables to a later file that lacks them. */
+codec_status jpeg_decode(const uint8_t *data, size_t bytes, const codec_header *header,
+                         const codec_request *request, codec_result *result) {
+    struct jpeg_decompress_struct decoder = {0};
+    error_trap trap;
+    decoder.err = jpeg_std_error(&trap.manager);
+    trap.manager.error_exit = escape, trap.manager.emit_message = stay_silent;
+    if (setjmp(trap.escape)) {
+        trap.manager.format_message((j_common_ptr)&decoder, result->message);
+        jpeg_destroy_decompress(&decoder);
+        return CODEC_DAMAGED;
+    }
+    jpeg_create_decompress(&decoder);
+    jpeg_mem_src(&decoder, data, bytes);
+    codec_status status = read_region(&decoder, header, request, result);
+    jpeg_destroy_decompress(&decoder);
+    return status;
+}
+#endif

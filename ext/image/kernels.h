@@ -1,0 +1,49 @@
+/* The inner loops, one table for each instruction set. Each works on a single row. */
+#ifndef RINGLOAD_KERNELS_H
+#define RINGLOAD_KERNELS_H
+
+#include "image.h"
+
+enum { WEIGHT_BITS = 14, WEIGHT_HALF = 1 << (WEIGHT_BITS - 1) };
+
+/* Output i weighs `count[i]` inputs from `first[i]`. Its weights start at i * width, where width
+ * is even, and are zero after its count. */
+typedef struct {
+    int outputs, width;
+    int32_t *first, *count;
+    int16_t *weights;
+    float *exact;
+    void *vectors; /* Whatever the kernels' `prepare` made of the weights. */
+} image_taps;
+
+/* Gains and biases repeat with a period that is a multiple of both 8 and the channel count. */
+typedef struct {
+    const float *gain, *bias;
+    int period;
+} image_affine;
+
+typedef struct {
+    const char *name;
+    /* Fills taps->vectors, which has room for 16 bytes for each weight. */
+    void (*prepare)(image_taps *taps, int channels);
+    /* May read `width` pixels and IMAGE_SLACK bytes past the row, and write the slack of `out`. */
+    void (*across)(const uint8_t *row, const image_taps *taps, int channels, uint8_t *out);
+    void (*down)(const uint8_t *rows, ptrdiff_t stride, const int16_t *weights, int count,
+                 int bytes, uint8_t *out);
+    void (*reverse3)(const uint8_t *row, int pixels, uint8_t *out);
+    void (*split3)(const uint8_t *row, int pixels, uint8_t *out, ptrdiff_t plane);
+    /* Converts `count` values of type U8, U16 or F32 to F32, F16 or BF16. */
+    void (*convert)(const uint8_t *row, image_type from, int count, const image_affine *affine,
+                    image_type to, uint8_t *out);
+} image_kernels;
+
+extern const image_kernels portable_kernels;
+extern const image_kernels *kernels;
+/* NULL if this processor has no vector kernels. */
+const image_kernels *vector_kernels(void);
+
+static inline int image_type_bytes(image_type type) {
+    return type == IMAGE_U8 ? 1 : type == IMAGE_F32 ? 4 : 2;
+}
+
+#endif

@@ -1,0 +1,73 @@
+#include "store.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+int store_open(image_store *store, const image_plan *plan, const image_view *view, uint8_t *out) {
+    size_t channels = view->channels, values = 8 * channels;
+    size_t row_bytes = (plan->x.count * channels * view->item_bytes + 31) & ~(size_t)31;
+    ptrdiff_t item_bytes = plan->gain ? image_type_bytes(plan->type) : view->item_bytes;
+    store->plan = plan, store->view = view, store->out = out;
+    store->stride = plan->x.count * item_bytes * (plan->planar ? 1 : channels);
+    store->plane_bytes = store->stride * plan->y.count;
+    if (plan->stride) store->stride = plan->stride;
+    if (!(store->reversed = malloc(2 * row_bytes + 2 * values * sizeof(float)))) return -1;
+    store->planes = store->reversed + row_bytes;
+    store->gain = (float *)(store->planes + row_bytes);
+    store->bias = store->gain + values;
+    for (size_t i = 0; plan->gain && i < values; i++) {
+        size_t channel = plan->planar ? i / 8 : i % channels;
+        store->gain[i] = plan->gain[channel], store->bias[i] = plan->bias[channel];
+    }
+    return 0;
+}
+
+void store_close(image_store *store) { free(store->reversed); }
+
+/* Copies `count` items of `bytes` each that lie `step` apart. */
+static inline void gather_with(const uint8_t *from, ptrdiff_t step, int count, size_t bytes,
+                               uint8_t *out) {
+    for (int i = 0; i < count; i++) memcpy(out + i * bytes, from + i * step, bytes);
+}
+
+static void gather(const uint8_t *from, ptrdiff_t step, int count, size_t bytes, uint8_t *out) {
+    if (bytes == 1) gather_with(from, step, count, 1, out);
+    else if (bytes == 2) gather_with(from, step, count, 2, out);
+    else if (bytes == 4) gather_with(from, step, count, 4, out);
+    else if (bytes == 12) gather_with(from, step, count, 12, out);
+    else gather_with(from, step, count, bytes, out);
+}
+
+void store_row(const image_store *store, int y, const uint8_t *row) {
+    const image_plan *plan = store->plan;
+    int pixels = plan->x.count, channels = store->view->channels;
+    ptrdiff_t item = store->view->item_bytes, pixel = item * channels;
+    uint8_t *out = store->out + (plan->y.flip ? plan->y.count - 1 - y : y) * store->stride;
+    int splits = plan->planar && channels > 1;
+
+    if (plan->x.flip) {
+        uint8_t *into = splits || plan->gain ? store->reversed : out;
+        if (pixel == 3) kernels->reverse3(row, pixels, into);
+        else gather(row + (pixels - 1) * pixel, -pixel, pixels, pixel, into);
+        if (into == out) return;
+        row = into;
+    }
+    if (splits) {
+        uint8_t *into = plan->gain ? store->planes : out;
+        ptrdiff_t plane = plan->gain ? pixels * item : store->plane_bytes;
+        if (pixel == 3) kernels->split3(row, pixels, into, plane);
+        else
+            for (int c = 0; c < channels; c++)
+                gather(row + c * item, pixel, pixels, item, into + c * plane);
+        for (int c = 0; plan->gain && c < channels; c++) {
+            image_affine affine = {store->gain + 8 * c, store->bias + 8 * c, 8};
+            kernels->convert(into + c * plane, store->view->type, pixels, &affine, plan->type,
+                             out + c * store->plane_bytes);
+        }
+    } else if (plan->gain) {
+        image_affine affine = {store->gain, store->bias, 8 * channels};
+        kernels->convert(row, store->view->type, pixels * channels, &affine, plan->type, out);
+    } else {
+        memcpy(out, row, pixels * pixel);
+    }
+}

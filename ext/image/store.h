@@ -1,0 +1,20 @@
+/* The last step of a plan, row by row: flips, channel layout and normalisation. */
+#ifndef RINGLOAD_STORE_H
+#define RINGLOAD_STORE_H
+
+#include "kernels.h"
+
+typedef struct {
+    const image_plan *plan;
+    const image_view *view;
+    uint8_t *out, *reversed, *planes;
+    float *gain, *bias;
+    ptrdiff_t stride, plane_bytes;
+} image_store;
+
+int store_open(image_store *store, const image_plan *plan, const image_view *view, uint8_t *out);
+/* `row` holds plan->x.count pixels in the view's format, and `y` counts before any flip. */
+void store_row(const image_store *store, int y, const uint8_t *row);
+void store_close(image_store *store);
+
+#endif

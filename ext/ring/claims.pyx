@@ -1,0 +1,290 @@
+"""A worker's side of the ring: claiming rows of a slot and writing samples into them.
+
+The first row written to a slot proposes its layout: a signature and, for each leaf, a column or
+none. A leaf that does not fit its column exactly becomes a *note*, as does a failure. A slot
+without notes is finished as it stands.
+"""
+
+cimport numpy as cnp
+from cpython.bytes cimport PyBytes_FromStringAndSize
+from cpython.long cimport PyLong_AsLongLongAndOverflow
+from libc.stdint cimport int32_t, int64_t, uint32_t, uint64_t, uintptr_t
+from libc.string cimport memcmp, memcpy
+
+from c_ring cimport *
+
+import pickle
+
+import numpy as np
+
+from ringload._leaves import as_column_value, is_deferred
+from ringload._native.samples import flatten
+
+cnp.import_array()
+
+# Notes about a whole row carry one of these in place of a leaf's number.
+FAILURE = -1
+SIGNATURE = -2
+
+cdef enum Content:
+    ARRAY, TEXT, BYTES, PICKLE
+
+cdef struct Note:  # Followed by `ndim` sizes, then `nbytes` of content or of pickled dtype.
+    uint64_t before, data, nbytes
+    int32_t row, leaf, content, ndim, type_number, unused
+
+cdef object INT64 = np.dtype(np.int64), FLOAT64 = np.dtype(np.float64)
+
+
+cdef inline bint fits(cnp.ndarray column, cnp.ndarray value) noexcept:
+    return (value.ndim == column.ndim - 1
+            and memcmp(value.shape, column.shape + 1, value.ndim * sizeof(cnp.npy_intp)) == 0
+            and cnp.PyArray_EquivArrTypes(column, value))
+
+
+cdef inline bint is_plain(cnp.ndarray value) noexcept:
+    return cnp.PyArray_ISNUMBER(value) and cnp.PyArray_ISNOTSWAPPED(value)
+
+
+cdef class Claim:
+    """The rows that this worker holds: `count` from `first`, of a batch of `rows`."""
+
+    cdef object ring, layouts, notes_window
+    cdef ring_control *control
+    cdef ring_claim claim
+    cdef uint64_t notes_reach, data_reach
+    cdef list signature
+    cdef readonly object layout, data_window
+    cdef readonly list columns, data_windows
+    cdef readonly uint64_t epoch, origin, position
+    cdef readonly uint32_t ticket, rows, run_rows, first, count
+
+    def __cinit__(self, ring, layouts):
+        self.ring, self.layouts = ring, layouts
+        self.control = <ring_control *><uintptr_t>ring.control.address
+
+    def take(self, uint32_t runs, int64_t timeout_ns):
+        """Claim up to `runs` runs. Returns 1, 0 if there is no work in time, or -1 to stop."""
+        cdef int status
+        with nogil:
+            status = ring_take(self.control, runs, timeout_ns, &self.claim)
+        if status == 1:
+            self.epoch, self.origin = self.claim.task.epoch, self.claim.task.origin
+            self.position, self.ticket = self.claim.task.position, self.claim.ticket
+            self.rows, self.run_rows = self.claim.task.rows, self.claim.task.run_rows
+            self.first, self.count = self.claim.first, self.claim.count
+            self.layout = self.columns = self.signature = None
+            self.notes_window = self.data_window = None
+            self.notes_reach = self.data_reach = 0
+            self.data_windows = []
+        return status
+
+    def cancelled(self):
+        return ring_cancelled(self.control, self.claim.ticket) != 0
+
+    def finish(self):
+        """Hand the rows in. True if they were the last, so that we must `publish`."""
+        return ring_finish(self.control, self.claim.slot, self.claim.count) != 0
+
+    def publish(self, bytes description):
+        ring_publish(self.control, self.claim.slot, self.store(description))
+
+    def keys(self):
+        return self.load(self.claim.task.keys) if self.claim.task.keys else None
+
+    cdef char *notes_at(self, uint64_t offset, uint64_t nbytes) except NULL:
+        if offset + nbytes > self.notes_reach or self.notes_window is None:
+            if offset + nbytes >> 32:
+                raise MemoryError("The strings and objects of a batch exceed 4 GiB. "
+                                  "Use a smaller batch_size, or return arrays.")
+            self.notes_reach = (offset + nbytes) | 0xffff
+            self.notes_window = self.ring.window(self.claim.slot, RING_NOTES, self.notes_reach)
+        return <char *><uintptr_t>self.notes_window.address + offset
+
+    cdef object data_to(self, uint64_t end):
+        if end > self.data_reach or self.data_window is None:
+            self.data_reach = end | 0xffff
+            window = self.ring.window(self.claim.slot, RING_DATA, self.data_reach)
+            if window is not self.data_window:
+                self.data_window = window
+                self.data_windows.append(window)
+        return self.data_window
+
+    cdef uint64_t store(self, bytes content) except 0:
+        cdef uint64_t offset = ring_allocate(
+            self.control, self.claim.slot, RING_NOTES, len(content))
+        memcpy(self.notes_at(offset, len(content)), <char *>content, len(content))
+        return offset << 32 | <uint64_t>len(content)
+
+    cdef bytes load(self, uint64_t span):
+        return PyBytes_FromStringAndSize(self.notes_at(span >> 32, <uint32_t>span), <uint32_t>span)
+
+    cdef uint64_t reserve(self, uint64_t nbytes) except? 0:
+        # Memory first, so that a refused request does not count towards the slot's size.
+        self.data_to(ring_used(self.control, self.claim.slot, RING_DATA, 0) + nbytes)
+        cdef uint64_t offset = ring_allocate(self.control, self.claim.slot, RING_DATA, nbytes)
+        self.data_to(offset + nbytes)
+        return offset
+
+    def allocate(self, shape, dtype):
+        """An uninitialised array in the slot."""
+        nbytes = dtype.itemsize
+        for size in shape:
+            nbytes *= size
+        offset = self.reserve(nbytes)
+        return np.ndarray(shape, dtype, self.data_window, offset)
+
+    cpdef adopt_layout(self, list signature=None, list leaves=None):
+        """Set `layout` and `columns` to the slot's, proposing a sample's if it has none."""
+        cdef uint64_t span = ring_layout(self.control, self.claim.slot, 0)
+        if not span:
+            if signature is None:
+                return
+            offer = self.store(self.layouts.propose(signature, leaves))
+            span = ring_layout(self.control, self.claim.slot, offer)
+        layout = self.layouts.parse(self.load(span), self.rows)
+        self.columns = layout.columns(self.data_to(layout.nbytes))
+        ring_used(self.control, self.claim.slot, RING_DATA, layout.nbytes)
+        self.layout, self.signature = layout, layout.signature
+
+    def write(self, uint32_t row, sample):
+        cdef list signature = [], leaves = []
+        cdef int leaf
+        if row >= self.rows:
+            raise IndexError(row)
+        flatten(sample, signature, leaves)
+        if self.layout is None:
+            self.adopt_layout(signature, leaves)
+        if signature != self.signature:
+            self.note(row, SIGNATURE, signature)
+            for leaf in range(len(leaves)):
+                self.spill(row, leaf, leaves[leaf])
+            return
+        for leaf in range(len(leaves)):
+            column = self.columns[leaf]
+            if column is None or not self.put(<cnp.ndarray>column, row, leaves[leaf]):
+                self.spill(row, leaf, leaves[leaf])
+
+    cdef bint put(self, cnp.ndarray column, uint32_t row, value) except -1:
+        cdef char *into = column.data + row * column.strides[0]
+        cdef int overflow
+        if type(value) is cnp.ndarray:
+            if not fits(column, <cnp.ndarray>value):
+                return False
+            if cnp.PyArray_IS_C_CONTIGUOUS(<cnp.ndarray>value):
+                copy_row(into, (<cnp.ndarray>value).data, cnp.PyArray_NBYTES(<cnp.ndarray>value))
+            else:
+                column[row] = value
+        elif type(value) is int:
+            if column.ndim != 1 or column.descr is not INT64:
+                return False
+            (<int64_t *>into)[0] = PyLong_AsLongLongAndOverflow(value, &overflow)
+            return not overflow
+        elif type(value) is float:
+            if column.ndim != 1 or column.descr is not FLOAT64:
+                return False
+            (<double *>into)[0] = value
+        elif is_deferred(type(value)):
+            if value.shape != (<object>column).shape[1:] or value.dtype != column.descr:
+                return False
+            value.render_into(<uintptr_t>into)
+        else:
+            value = as_column_value(value)
+            return value is not None and self.put(column, row, value)
+        return True
+
+    cdef spill(self, uint32_t row, int leaf, value):
+        cdef cnp.ndarray array
+        cdef Note *note
+        if type(value) is str or type(value) is bytes:
+            return self.note(row, leaf, value)
+        if type(value) is cnp.ndarray and is_plain(<cnp.ndarray>value):
+            source = value
+        elif is_deferred(type(value)):
+            source = value
+        else:
+            source = as_column_value(value)
+            if source is None:
+                return self.note(row, leaf, value)
+
+        if type(source) is cnp.ndarray:
+            array = source
+            offset = self.reserve(cnp.PyArray_NBYTES(array))
+            if cnp.PyArray_IS_C_CONTIGUOUS(array):
+                copy_row(<char *><uintptr_t>self.data_window.address + <uint64_t>offset,
+                         array.data, cnp.PyArray_NBYTES(array))
+            else:
+                np.ndarray(source.shape, source.dtype, self.data_window, offset)[...] = source
+        else:
+            array = self.allocate(source.shape, source.dtype)
+            offset = <uintptr_t>array.data - self.data_window.address
+            source.render_into(<uintptr_t>array.data)
+        note = self.add_note(row, leaf, ARRAY, array.ndim,
+                             b"" if is_plain(array) else pickle.dumps(array.descr))
+        note.data, note.type_number = offset, cnp.PyArray_TYPE(array)
+        memcpy(note + 1, array.shape, array.ndim * sizeof(cnp.npy_intp))
+
+    cpdef note(self, uint32_t row, int leaf, value):
+        """Leave any picklable value for the worker that finishes the slot."""
+        if type(value) is bytes:
+            self.add_note(row, leaf, BYTES, 0, value)
+        elif type(value) is str:
+            self.add_note(row, leaf, TEXT, 0, value.encode("utf-8", "surrogatepass"))
+        else:
+            self.add_note(row, leaf, PICKLE, 0, pickle.dumps(value, pickle.HIGHEST_PROTOCOL))
+
+    cdef Note *add_note(self, uint32_t row, int leaf, Content content, int ndim,
+                        bytes payload) except NULL:
+        cdef uint64_t head = sizeof(Note) + ndim * sizeof(cnp.npy_intp)
+        cdef uint64_t offset = ring_allocate(
+            self.control, self.claim.slot, RING_NOTES, head + len(payload))
+        cdef Note *note = <Note *>self.notes_at(offset, head + len(payload))
+        note.row, note.leaf, note.content, note.ndim = row, leaf, content, ndim
+        note.nbytes = len(payload)
+        memcpy(<char *>note + head, <char *>payload, len(payload))
+        note.before = ring_note(self.control, self.claim.slot, offset)
+        return note
+
+    def notes(self):
+        """All notes of a finished slot, as {leaf: {row: value}}. Arrays are views of it."""
+        cdef uint64_t offset = ring_note(self.control, self.claim.slot, 0)
+        cdef dict notes = {}
+        cdef Note *note
+        cdef char *payload
+        if not offset:
+            return notes
+        cdef char *base = self.notes_at(0, ring_used(self.control, self.claim.slot, RING_NOTES, 0))
+        window = self.data_to(ring_used(self.control, self.claim.slot, RING_DATA, 0))
+        cdef char *data = <char *><uintptr_t>window.address
+        while offset:
+            note = <Note *>(base + offset)
+            payload = <char *>(note + 1) + note.ndim * sizeof(cnp.npy_intp)
+            if note.content == BYTES:
+                value = payload[:note.nbytes]
+            elif note.content == TEXT:
+                value = payload[:note.nbytes].decode("utf-8", "surrogatepass")
+            elif note.content == PICKLE:
+                value = pickle.loads(payload[:note.nbytes])
+            elif note.nbytes:
+                shape = [(<cnp.npy_intp *>(note + 1))[axis] for axis in range(note.ndim)]
+                value = np.ndarray(shape, pickle.loads(payload[:note.nbytes]), window, note.data)
+            else:
+                value = cnp.PyArray_SimpleNewFromData(
+                    note.ndim, <cnp.npy_intp *>(note + 1), note.type_number, data + note.data)
+                cnp.set_array_base(value, window)
+            rows = notes.get(note.leaf)
+            if rows is None:
+                rows = notes[note.leaf] = {}
+            (<dict>rows)[note.row] = value
+            offset = note.before
+        return notes
+
+    def offset_of(self, cnp.ndarray array):
+        """Where an array lies in the slot, or None unless it is there whole and aligned."""
+        cdef uintptr_t start = <uintptr_t>array.data, base
+        if cnp.PyArray_IS_C_CONTIGUOUS(array) and start % RING_ALIGN == 0:
+            for window in self.data_windows:
+                base = window.address
+                if base <= start < base + <uint64_t>window.nbytes:
+                    return start - base
+        return None

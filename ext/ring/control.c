@@ -1,0 +1,177 @@
+/* All of the ring's atomics. Unmarked operations are sequentially consistent. */
+#include "control.h"
+
+#include <limits.h>
+#include <stdalign.h>
+#include <stdatomic.h>
+
+#include "sys.h"
+
+enum { ORDERED, AWAITED, READY }; /* AWAITED is ORDERED with the trainer asleep on it. */
+
+#define PEEK(word) atomic_load_explicit(&(word), memory_order_relaxed)
+#define POKE(word, value) atomic_store_explicit(&(word), value, memory_order_relaxed)
+
+typedef struct {
+    alignas(64) _Atomic uint32_t state;
+    /* Copies of the task's sizes, which a worker reads before its claim is certain. */
+    _Atomic uint32_t rows, run_rows;
+    _Atomic uint32_t done;
+    ring_task task;
+    ring_span result;
+    alignas(64) _Atomic uint64_t layout;
+    _Atomic uint64_t notes, used[RING_REGIONS], committed[RING_REGIONS];
+} ring_slot;
+
+struct ring_control {
+    alignas(64) _Atomic uint64_t cursor; /* ticket << 32 | row */
+    alignas(64) _Atomic uint32_t ordered;
+    _Atomic uint32_t bell, sleepers, stopped;
+    alignas(64) _Atomic uint32_t wanted_from; /* Earlier tickets are delivered or cancelled. */
+    alignas(64) _Atomic uint32_t queue[RING_SLOTS];
+    ring_slot slots[RING_SLOTS];
+};
+
+uint64_t ring_control_bytes(void) { return sizeof(ring_control); }
+
+void ring_reset(ring_control *ring, uint32_t index) {
+    ring_slot *slot = &ring->slots[index];
+    POKE(slot->layout, 0);
+    POKE(slot->notes, 0);
+    POKE(slot->used[RING_DATA], 0);
+    POKE(slot->used[RING_NOTES], RING_ALIGN); /* Offset 0 means none. */
+}
+
+void ring_order(ring_control *ring, uint32_t index, const ring_task *task) {
+    ring_slot *slot = &ring->slots[index];
+    uint32_t ticket = PEEK(ring->ordered);
+    slot->task = *task;
+    POKE(slot->rows, task->rows);
+    POKE(slot->run_rows, task->run_rows);
+    POKE(slot->done, 0);
+    POKE(slot->state, ORDERED);
+    POKE(ring->queue[ticket % RING_SLOTS], index);
+    /* [ordered] Pairs with try_claim: whoever sees the ticket sees its task and an empty slot. */
+    atomic_store(&ring->ordered, ticket + 1);
+    /* [bell] Pairs with ring_take: either we see the sleeper, or its futex sees the new bell.
+     * We wake one worker and it wakes the next, so our cost does not grow with their number. */
+    atomic_fetch_add(&ring->bell, 1);
+    if (atomic_load(&ring->sleepers)) sys_wake(&ring->bell, 1);
+}
+
+int ring_ready(ring_control *ring, uint32_t index, int64_t timeout_ns) {
+    ring_slot *slot = &ring->slots[index];
+    /* [filled] Pairs with ring_publish: whoever sees READY sees every row and the result. */
+    uint32_t state = atomic_load(&slot->state);
+    if (state == READY || timeout_ns <= 0) return state == READY;
+    if (atomic_compare_exchange_strong(&slot->state, &state, AWAITED))
+        sys_wait(&slot->state, AWAITED, timeout_ns);
+    return atomic_load(&slot->state) == READY;
+}
+
+ring_span ring_result(ring_control *ring, uint32_t index) { return ring->slots[index].result; }
+
+void ring_cancel(ring_control *ring) {
+    uint32_t end = PEEK(ring->ordered);
+    atomic_store(&ring->wanted_from, end);
+    uint64_t cursor = atomic_exchange(&ring->cursor, (uint64_t)end << 32);
+    uint32_t claimed = (uint32_t)cursor;
+    for (uint32_t ticket = (uint32_t)(cursor >> 32); ticket != end; ticket++, claimed = 0) {
+        uint32_t index = PEEK(ring->queue[ticket % RING_SLOTS]);
+        if (ring_finish(ring, index, PEEK(ring->slots[index].rows) - claimed))
+            ring_publish(ring, index, 0);
+    }
+}
+
+void ring_stop(ring_control *ring) {
+    atomic_store(&ring->stopped, 1);
+    ring_cancel(ring);
+    atomic_fetch_add(&ring->bell, 1);
+    sys_wake(&ring->bell, INT_MAX);
+}
+
+static int try_claim(ring_control *ring, uint32_t runs, ring_claim *claim) {
+    uint64_t cursor = atomic_load(&ring->cursor), next;
+    do {
+        claim->ticket = (uint32_t)(cursor >> 32);
+        claim->first = (uint32_t)cursor;
+        /* [ordered] Pairs with ring_order. */
+        if (claim->ticket == atomic_load(&ring->ordered)) return 0;
+        /* These may be stale, but then the cursor has moved and the exchange fails. */
+        claim->slot = PEEK(ring->queue[claim->ticket % RING_SLOTS]);
+        ring_slot *slot = &ring->slots[claim->slot];
+        uint64_t left = PEEK(slot->rows) - claim->first;
+        uint64_t wanted = (uint64_t)runs * PEEK(slot->run_rows);
+        claim->count = (uint32_t)(wanted < left ? wanted : left);
+        next = wanted < left ? cursor + wanted : (uint64_t)(claim->ticket + 1) << 32;
+    } while (!atomic_compare_exchange_weak(&ring->cursor, &cursor, next));
+    claim->task = ring->slots[claim->slot].task;
+    if ((uint32_t)(next >> 32) != atomic_load(&ring->ordered) && atomic_load(&ring->sleepers))
+        sys_wake(&ring->bell, 1);
+    return 1;
+}
+
+int ring_take(ring_control *ring, uint32_t runs, int64_t timeout_ns, ring_claim *claim) {
+    uint32_t bell = atomic_load(&ring->bell);
+    if (atomic_load(&ring->stopped)) return -1;
+    if (try_claim(ring, runs, claim)) return 1;
+    if (timeout_ns <= 0) return 0;
+    /* [bell] Pairs with ring_order. */
+    atomic_fetch_add(&ring->sleepers, 1);
+    sys_wait(&ring->bell, bell, timeout_ns);
+    atomic_fetch_sub(&ring->sleepers, 1);
+    return try_claim(ring, runs, claim);
+}
+
+int ring_cancelled(ring_control *ring, uint32_t ticket) {
+    /* The second test keeps a mark from 2^31 tickets ago from looking like the future. */
+    uint32_t ahead = atomic_load(&ring->wanted_from) - ticket;
+    return ahead != 0 && ahead <= atomic_load(&ring->ordered) - ticket;
+}
+
+int ring_finish(ring_control *ring, uint32_t index, uint32_t rows) {
+    ring_slot *slot = &ring->slots[index];
+    uint32_t all = PEEK(slot->rows); /* After the addition the slot may be someone else's. */
+    /* [rows] Pairs with itself: the last to add sees what all the others wrote. */
+    return atomic_fetch_add(&slot->done, rows) + rows == all;
+}
+
+void ring_publish(ring_control *ring, uint32_t index, ring_span result) {
+    ring_slot *slot = &ring->slots[index];
+    slot->result = result;
+    /* [filled] Pairs with ring_ready. */
+    if (atomic_exchange(&slot->state, READY) == AWAITED) sys_wake(&slot->state, 1);
+}
+
+ring_span ring_layout(ring_control *ring, uint32_t index, ring_span offer) {
+    /* [layout] Pairs with itself: whoever sees a span sees the bytes in it. */
+    uint64_t standing = 0;
+    if (!offer) return atomic_load(&ring->slots[index].layout);
+    return atomic_compare_exchange_strong(&ring->slots[index].layout, &standing, offer) ? offer
+                                                                                        : standing;
+}
+
+uint64_t ring_note(ring_control *ring, uint32_t index, uint64_t note) {
+    /* Only the finisher walks the list, after [rows]. */
+    return atomic_exchange_explicit(&ring->slots[index].notes, note, memory_order_relaxed);
+}
+
+static uint64_t aligned(uint64_t bytes) { return (bytes + RING_ALIGN - 1) & -(uint64_t)RING_ALIGN; }
+
+uint64_t ring_allocate(ring_control *ring, uint32_t index, int region, uint64_t bytes) {
+    return atomic_fetch_add(&ring->slots[index].used[region], aligned(bytes));
+}
+
+static uint64_t raise_mark(_Atomic uint64_t *mark, uint64_t bytes) {
+    uint64_t now = atomic_load(mark);
+    while (now < bytes && !atomic_compare_exchange_weak(mark, &now, bytes)) {}
+    return now < bytes ? bytes : now;
+}
+
+uint64_t ring_used(ring_control *ring, uint32_t index, int region, uint64_t bytes) {
+    return raise_mark(&ring->slots[index].used[region], aligned(bytes));
+}
+
+uint64_t ring_committed(ring_control *ring, uint32_t index, int region, uint64_t bytes) {
+    return raise_mark(&ring->slots[index].committed[region], bytes);
+}

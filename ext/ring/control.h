@@ -1,0 +1,66 @@
+/* The hand-over of slots between the trainer and its workers.
+ *
+ *   FREE -> ORDERED   trainer: ring_order
+ *   ORDERED -> READY  whoever accounts for the slot's last row: ring_finish, then ring_publish
+ *   READY -> LEASED -> FENCED -> FREE   private to the trainer's process, see ring.pyx
+ *
+ * Orders queue up in ticket order. One cursor (ticket, row) marks the first unclaimed row, so
+ * workers always help the oldest batch. No party holds a lock. If a worker dies, its rows are
+ * never finished; the trainer notices between timed waits and abandons the whole ring. If the
+ * trainer dies, each worker's watchdog ends it.
+ *
+ * A slot has two bump-allocated regions: DATA holds arrays, NOTES what describes them. */
+#ifndef RINGLOAD_CONTROL_H
+#define RINGLOAD_CONTROL_H
+
+#include <stdint.h>
+
+enum { RING_SLOTS = 256, RING_ALIGN = 64 };
+enum { RING_DATA, RING_NOTES, RING_REGIONS };
+
+typedef struct ring_control ring_control;
+
+/* A byte range of NOTES, as offset << 32 | length. Zero means none. */
+typedef uint64_t ring_span;
+
+typedef struct {
+    uint64_t epoch, origin, position;
+    ring_span keys;
+    uint32_t rows, run_rows;
+} ring_task;
+
+typedef struct {
+    ring_task task;
+    uint32_t ticket, slot, first, count;
+} ring_claim;
+
+/* Zeroed memory of this size is an empty ring. */
+uint64_t ring_control_bytes(void);
+
+/* Trainer. ring_reset empties a FREE slot's regions ahead of its next order. */
+void ring_reset(ring_control *ring, uint32_t slot);
+void ring_order(ring_control *ring, uint32_t slot, const ring_task *task);
+int ring_ready(ring_control *ring, uint32_t slot, int64_t timeout_ns);
+ring_span ring_result(ring_control *ring, uint32_t slot);
+/* Withdraws every order. Each slot still turns READY, once no worker is inside it. */
+void ring_cancel(ring_control *ring);
+void ring_stop(ring_control *ring);
+
+/* Workers. ring_take gives 1 with a claim of at most `runs` runs, 0 on timeout, -1 on stop. */
+int ring_take(ring_control *ring, uint32_t runs, int64_t timeout_ns, ring_claim *claim);
+int ring_cancelled(ring_control *ring, uint32_t ticket);
+/* True for the one caller that must settle the slot and publish it. */
+int ring_finish(ring_control *ring, uint32_t slot, uint32_t rows);
+void ring_publish(ring_control *ring, uint32_t slot, ring_span result);
+
+/* The first layout offered to a slot stands, and is returned. Offer 0 to only look. */
+ring_span ring_layout(ring_control *ring, uint32_t slot, ring_span offer);
+/* Makes `note` the head of the slot's list and returns the head before it. */
+uint64_t ring_note(ring_control *ring, uint32_t slot, uint64_t note);
+
+uint64_t ring_allocate(ring_control *ring, uint32_t slot, int region, uint64_t bytes);
+/* These raise a mark to at least `bytes` and return it. The committed mark survives a reset. */
+uint64_t ring_used(ring_control *ring, uint32_t slot, int region, uint64_t bytes);
+uint64_t ring_committed(ring_control *ring, uint32_t slot, int region, uint64_t bytes);
+
+#endif

@@ -1,0 +1,131 @@
+"""The ring's memory: one sparse file, of which each process maps the parts it needs.
+
+The file starts with the control words and the workers' counters. Every region of every slot
+has a fixed, very large range after them, so a slot grows without moving: a longer mapping
+replaces the old one, which stays valid for as long as anything refers to it.
+"""
+
+import os
+
+from cpython.buffer cimport PyBuffer_FillInfo
+from libc.errno cimport errno
+from libc.stdint cimport uint64_t, uintptr_t
+
+from c_ring cimport *
+
+cdef uint64_t GRANULE = 1 << 16  # The largest page size of any supported system.
+cdef uint64_t REGION_BYTES = <uint64_t>1 << 38
+cdef uint64_t RANGES = RING_SLOTS * RING_REGIONS + 2
+
+
+cdef uint64_t granules(uint64_t nbytes) noexcept:
+    return (nbytes + GRANULE - 1) // GRANULE * GRANULE
+
+
+cdef object shortage(str action, uint64_t nbytes):
+    cdef int reason = errno
+    return MemoryError(
+        f"Cannot {action} {nbytes / 2**20:,.1f} MiB of shared memory: {os.strerror(reason)}. "
+        "Use a smaller batch_size, or raise the memory limit of this job.")
+
+
+cdef class Mapping:
+    """One shared mapping, unmapped with its last reference."""
+
+    cdef readonly uintptr_t address
+    cdef readonly uint64_t nbytes
+    cdef int discarding_pid
+
+    def __cinit__(self, int fd, uint64_t offset, uint64_t nbytes):
+        self.address = <uintptr_t>sys_map(fd, offset, nbytes)
+        if not self.address:
+            raise shortage("map", nbytes)
+        self.nbytes = nbytes
+
+    def discard_when_unmapped(self):
+        self.discarding_pid = sys_pid()
+
+    def __getbuffer__(self, Py_buffer *view, int flags):
+        PyBuffer_FillInfo(view, self, <void *>self.address, self.nbytes, 0, flags)
+
+    def __dealloc__(self):
+        if self.address:
+            sys_unmap(<void *>self.address, self.nbytes, self.discarding_pid == sys_pid())
+
+
+cdef class Ring:
+    """The shared file. Without `fd` it is created, and this process becomes its trainer."""
+
+    cdef readonly int fd
+    cdef readonly Mapping control
+    cdef uint64_t region_bytes
+    cdef list windows
+
+    def __cinit__(self, int fd=-1):
+        self.fd = fd
+        self.windows = [None] * (RING_SLOTS * RING_REGIONS)
+        if fd < 0:
+            region_bytes = min(REGION_BYTES, sys_memory_limit() // RANGES // GRANULE * GRANULE)
+            if region_bytes < ring_control_bytes():
+                raise MemoryError("The file size limit leaves no room for shared memory. "
+                                  "Raise it with `ulimit -f unlimited`.")
+            self.fd = sys_memory_create(region_bytes * RANGES)
+            if self.fd < 0 or sys_lifeline_hold(self.fd) < 0:
+                raise OSError(errno, f"Cannot create shared memory: {os.strerror(errno)}")
+        self.region_bytes = sys_memory_bytes(self.fd) // RANGES
+        self.control = self.committed(0, ring_control_bytes())
+
+    cdef Mapping committed(self, uint64_t offset, uint64_t nbytes):
+        if sys_memory_commit(self.fd, offset, granules(nbytes)) < 0:
+            raise shortage("allocate", nbytes)
+        return Mapping(self.fd, offset, granules(nbytes))
+
+    cdef uint64_t start(self, int slot, int region) noexcept nogil:
+        return (2 + slot * RING_REGIONS + region) * self.region_bytes
+
+    def counters(self, uint64_t nbytes):
+        return self.committed(self.region_bytes, nbytes)
+
+    def window(self, int slot, int region, uint64_t nbytes):
+        """A mapping of at least the first `nbytes` of a region, all backed by memory."""
+        cdef ring_control *control = <ring_control *>self.control.address
+        cdef Mapping window = self.windows[slot * RING_REGIONS + region]
+        cdef uint64_t have = ring_committed(control, slot, region, 0), need = granules(nbytes)
+        cdef int status
+        if need > self.region_bytes:
+            raise MemoryError(
+                f"A batch needs {nbytes / 2**20:,.0f} MiB, and the limit is "
+                f"{self.region_bytes / 2**20:,.0f} MiB. Use a smaller batch_size, or raise "
+                "`ulimit -f` if it is set.")
+        if need > have:
+            with nogil:
+                status = sys_memory_commit(self.fd, self.start(slot, region) + have, need - have)
+            if status < 0:
+                raise shortage("allocate", need)
+            ring_committed(control, slot, region, need)
+        if window is None or window.nbytes < need:
+            # Address space is cheap, while a new mapping faults every page in again.
+            need = min(2 * need + 16 * GRANULE, self.region_bytes)
+            window = Mapping(self.fd, self.start(slot, region), need)
+            self.windows[slot * RING_REGIONS + region] = window
+        return window
+
+    def discard(self, int slot):
+        """Give a slot's memory back. Only for a ring that no worker will write again."""
+        sys_memory_discard(self.fd, self.start(slot, 0), RING_REGIONS * self.region_bytes)
+
+    def become_worker(self):
+        """End this process as soon as the trainer closes the ring or dies."""
+        sys_tune_worker()
+        if sys_lifeline_watch(self.fd) < 0:
+            raise OSError(errno, f"Cannot start a watchdog thread: {os.strerror(errno)}")
+
+    def close(self):
+        self.windows = [None] * (RING_SLOTS * RING_REGIONS)
+        if self.fd >= 0:
+            sys_close(self.fd)
+            self.fd = -1
+
+    def __dealloc__(self):
+        if self.fd >= 0:
+            sys_close(self.fd)

@@ -1,0 +1,168 @@
+"""The trainer's side of the ring: which slot is where, and the leases on delivered ones.
+
+    FREE -> ORDERED -> READY -> LEASED -> FENCED -> FREE
+      order      (workers)   take     last view dies   release
+
+FENCED is skipped unless the pool is `fencing`. This bookkeeping is private to the process, so a
+forked child frees nothing, and no method runs Python code, so Ctrl-C cannot leave it half done.
+"""
+
+from cpython.buffer cimport PyBuffer_FillInfo
+from cpython.bytes cimport PyBytes_FromStringAndSize
+from libc.stdint cimport int64_t, uint32_t, uint64_t, uintptr_t
+from libc.string cimport memcpy
+
+from c_ring cimport *
+
+SLOTS = RING_SLOTS
+
+
+cdef enum Place:
+    FREE, ORDERED, CANCELLED, LEASED, FENCED, SIGNALLED
+
+
+cdef class Lease:
+    """Exports the arrays of one batch, and is the base of every view of them."""
+
+    cdef Pool pool
+    cdef char *address
+    cdef readonly int slot
+    cdef readonly object mapping
+    cdef readonly uint64_t nbytes
+    cdef readonly bytes description
+
+    def __getbuffer__(self, Py_buffer *view, int flags):
+        PyBuffer_FillInfo(view, self, self.address, self.nbytes, 0, flags)
+
+    def __dealloc__(self):
+        if self.pool is not None:
+            self.pool.places[self.slot] = FENCED if self.pool.fencing else FREE
+            self.pool.held -= 1
+            self.pool.fenced += self.pool.fencing
+
+
+cdef class Pool:
+    cdef object ring, control_mapping
+    cdef ring_control *control
+    cdef Place places[RING_SLOTS]
+    cdef int queue[RING_SLOTS]
+    cdef uint32_t head
+    cdef list leased_mappings
+    cdef public bint fencing
+    cdef readonly int pending, held, fenced, slots
+
+    def __cinit__(self, ring):
+        self.ring = ring
+        self.control_mapping = ring.control
+        self.control = <ring_control *><uintptr_t>ring.control.address
+        self.leased_mappings = [None] * RING_SLOTS
+
+    cdef int free_slot(self) noexcept:
+        """The lowest free slot, so that the same few stay warm; -1 if there is none."""
+        cdef int slot
+        for slot in range(RING_SLOTS):
+            if self.places[slot] == FREE or (
+                    self.places[slot] == CANCELLED and ring_ready(self.control, slot, 0)):
+                return slot
+        return -1
+
+    cdef int open(self) except -1:
+        if self.control == NULL:
+            raise ValueError("The ring is closed.")
+
+    def order(self, uint64_t epoch, uint64_t origin, uint64_t position, uint32_t rows,
+              uint32_t run_rows, bytes keys):
+        """Queue a batch for the workers. False if every slot is taken."""
+        cdef ring_task task = ring_task(epoch, origin, position, 0, rows, run_rows)
+        cdef uint64_t offset
+        self.open()
+        cdef int slot = self.free_slot()
+        if slot < 0:
+            return False
+        ring_reset(self.control, slot)
+        if keys is not None:
+            offset = ring_allocate(self.control, slot, RING_NOTES, len(keys))
+            notes = self.ring.window(slot, RING_NOTES, offset + len(keys))
+            memcpy(<char *><uintptr_t>notes.address + offset, <char *>keys, len(keys))
+            task.keys = offset << 32 | <uint64_t>len(keys)
+        ring_order(self.control, slot, &task)
+        self.places[slot] = ORDERED
+        self.queue[(self.head + self.pending) % RING_SLOTS] = slot
+        self.pending += 1
+        self.slots = max(self.slots, slot + 1)
+        return True
+
+    def take(self, int64_t timeout_ns):
+        """Lease the oldest order's slot, or return None if it is not ready in time."""
+        self.open()
+        if not self.pending:
+            return None
+        cdef ring_control *control = self.control
+        cdef int slot = self.queue[self.head % RING_SLOTS]
+        cdef bint ready = ring_ready(control, slot, 0)
+        if not ready and timeout_ns > 0:
+            keep_mapped = self.control_mapping
+            with nogil:
+                ready = ring_ready(control, slot, timeout_ns)
+            self.open()
+            del keep_mapped
+        if not ready:
+            return None
+
+        cdef uint64_t result = ring_result(control, slot)
+        cdef Lease lease = Lease.__new__(Lease)
+        notes = self.ring.window(slot, RING_NOTES, (result >> 32) + <uint32_t>result)
+        lease.description = PyBytes_FromStringAndSize(
+            <char *><uintptr_t>notes.address + (result >> 32), <uint32_t>result)
+        lease.nbytes = ring_used(control, slot, RING_DATA, 0)
+        lease.mapping = self.leased_mappings[slot] = self.ring.window(slot, RING_DATA, lease.nbytes)
+        lease.address = <char *><uintptr_t>lease.mapping.address
+        lease.slot = slot
+        lease.pool = self
+        self.places[slot] = LEASED
+        self.held += 1
+        self.head += 1
+        self.pending -= 1
+        return lease
+
+    def cancel(self):
+        """Withdraw all orders without waiting for the workers that are inside them."""
+        self.open()
+        ring_cancel(self.control)
+        while self.pending:
+            self.pending -= 1
+            self.places[self.queue[(self.head + self.pending) % RING_SLOTS]] = CANCELLED
+
+    def newly_fenced(self):
+        """The slots whose last view died since the last call. Each awaits `release`."""
+        slots = [slot for slot in range(self.slots) if self.places[slot] == FENCED]
+        for slot in slots:
+            self.places[slot] = SIGNALLED
+        return slots
+
+    def release(self, int slot):
+        if 0 <= slot < RING_SLOTS and self.places[slot] == SIGNALLED:
+            self.places[slot] = FREE
+            self.fenced -= 1
+
+    def stop(self):
+        """Ask the workers to leave."""
+        if self.control != NULL:
+            ring_stop(self.control)
+
+    def close(self):
+        """Free the memory, that of held batches when they die. The workers must be gone."""
+        if self.control != NULL:
+            for slot in range(self.slots):
+                if self.places[slot] < LEASED:
+                    self.ring.discard(slot)
+                else:
+                    self.leased_mappings[slot].discard_when_unmapped()
+        self.disown()
+
+    def disown(self):
+        """Let go of the ring without touching it, as a forked child must."""
+        if self.control != NULL:
+            self.control = NULL
+            self.ring.close()
+            self.ring = self.control_mapping = self.leased_mappings = None

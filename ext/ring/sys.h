@@ -1,0 +1,38 @@
+/* Every operating-system call of the ring, so that a port replaces one file.
+ * Calls that can fail return -1 or NULL and leave the reason in errno. */
+#ifndef RINGLOAD_SYS_H
+#define RINGLOAD_SYS_H
+
+#include <stdint.h>
+
+/* Nameless, sparse shared memory that vanishes with its last descriptor and mapping. */
+int sys_memory_create(uint64_t bytes);
+uint64_t sys_memory_limit(void);
+int64_t sys_memory_bytes(int fd);
+/* Takes the pages now, so that a shortage is an error here instead of a SIGBUS later. */
+int sys_memory_commit(int fd, uint64_t offset, uint64_t bytes);
+int sys_memory_discard(int fd, uint64_t offset, uint64_t bytes);
+
+void *sys_map(int fd, uint64_t offset, uint64_t bytes);
+void sys_unmap(void *address, uint64_t bytes, int discard);
+
+/* Sleeps while the 32-bit word holds `seen`. May return early for any reason. */
+void sys_wait(void *word, uint32_t seen, int64_t timeout_ns);
+void sys_wake(void *word, int count);
+
+/* The trainer holds a lifeline until it closes `fd` or dies; forked children do not inherit it.
+ * A worker's watchdog thread sleeps on it and ends the process when it is let go. */
+int sys_lifeline_hold(int fd);
+int sys_lifeline_watch(int fd);
+
+/* Best-effort scheduler and allocator settings for a worker. */
+void sys_tune_worker(void);
+
+int sys_open_file(const char *path, int64_t *bytes);
+int64_t sys_read_file(int fd, char *into, int64_t bytes);
+void sys_close(int fd);
+int sys_pid(void);
+
+int64_t sys_now_ns(void);
+
+#endif

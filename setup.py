@@ -1,0 +1,78 @@
+"""Builds the extensions. Codec libraries are used where their headers are installed."""
+
+import os
+import tempfile
+from pathlib import Path
+
+import numpy
+from Cython.Build import cythonize
+from setuptools import Extension, setup
+from setuptools.command.build_ext import build_ext
+from setuptools.errors import CCompilerError
+
+# The macro that enables a codec: its library, and a program that links only against that one.
+CODECS = {
+    "RINGLOAD_JPEG": (
+        "jpeg",
+        "#include <stdio.h>\n#include <jpeglib.h>\n"
+        "int main(void) { return JCS_EXT_BGR + jpeg_skip_scanlines(0, 0); }",
+    ),
+}
+
+
+def extension(folder: str, module: str, *sources: str) -> Extension:
+    return Extension(
+        f"ringload._native.{module}",
+        [f"ext/{folder}/{name}" for name in (f"{module}.pyx", *sources)],
+        depends=sorted(str(path) for path in Path("ext", folder).glob("*.h")),
+        include_dirs=[f"ext/{folder}", numpy.get_include()],
+        define_macros=[("NPY_NO_DEPRECATED_API", "NPY_1_7_API_VERSION")],
+        # Fused multiply-adds would make pixels depend on the processor.
+        extra_compile_args=["-O3", "-g1", "-ffp-contract=off", "-fvisibility=hidden", "-pthread"],
+        extra_link_args=["-pthread"],
+        libraries=["m"],
+    )
+
+
+class BuildWithCodecs(build_ext):
+    def build_extension(self, ext: Extension) -> None:
+        if ext.name.endswith(".image") and not os.environ.get("RINGLOAD_NO_CODECS"):
+            for macro, (library, program) in CODECS.items():
+                if self.links(library, program):
+                    ext.define_macros.append((macro, "1"))
+                    ext.libraries.append(library)
+        super().build_extension(ext)
+
+    def links(self, library: str, program: str) -> bool:
+        with tempfile.TemporaryDirectory() as folder:
+            source = Path(folder, "probe.c")
+            source.write_text(program)
+            try:
+                objects = self.compiler.compile([str(source)], output_dir=folder)
+                self.compiler.link_executable(objects, "probe", folder, libraries=[library])
+            except CCompilerError:
+                return False
+        return True
+
+    def finalize_options(self) -> None:
+        super().finalize_options()
+        self.force = True  # A codec's headers may have appeared since the last build.
+
+
+setup(
+    ext_modules=cythonize(
+        [
+            extension("ring", "memory", "control.c", "sys.c"),
+            extension("ring", "pool", "control.c", "sys.c"),
+            extension("ring", "claims", "control.c", "sys.c"),
+            extension("ring", "samples"),
+            extension("ring", "runs", "sys.c"),
+            extension("ring", "files", "sys.c"),
+            extension("image", "image", "render.c", "store.c", "portable.c", "avx2.c", "jpeg.c"),
+        ],
+        build_dir="build/cython",
+        include_path=["ext/ring", "ext/image"],
+        compiler_directives={"language_level": 3, "auto_pickle": False},
+    ),
+    cmdclass={"build_ext": BuildWithCodecs},
+)

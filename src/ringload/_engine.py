@@ -1,0 +1,93 @@
+"""Makes the batches of a course, on a feed that it starts when needed."""
+
+from time import perf_counter
+from typing import Any
+
+import numpy as np
+
+from ringload._counters import totals
+from ringload._description import Description, parse
+from ringload._errors import Failure, RingloadError
+from ringload._feed import Feed, Staffing
+from ringload._job import Job
+from ringload._order import Course
+from ringload._stats import Stage, Stats
+from ringload.outputs import Output
+
+# The trainer may hold this many slots, and more within the bytes. Further batches are copies.
+_HELD_SLOTS, _MAX_HELD_SLOTS, _HELD_BYTES = 4, 64, 1 << 30
+
+
+class Engine:
+    def __init__(self, job: Job, staffing: Staffing, output: Output) -> None:
+        self.job, self.staffing, self._output = job, staffing, output
+        self._feed: Feed | None = None
+        self.closed = False
+        self._raw, self._description = b"", Description([], b"")
+        self._earlier = np.zeros((len(job.stages()), 2), np.int64)
+        self._batches = self._samples = self._copies = 0
+        self._wait_s = 0.0
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Engine, (self.job, self.staffing, self._output)
+
+    def _start(self) -> Feed:
+        if self.closed:
+            raise RingloadError("The loader is closed. Make a new one to iterate again.")
+        self._earlier, self._feed = self._totals(), None
+        self._feed = Feed(self.job, self.staffing)
+        return self._feed
+
+    def next(self, course: Course) -> Any:
+        """The batch or the Failure of `course.ahead[0]`, which is popped unless this raises."""
+        started = perf_counter()
+        feed = self._feed
+        if feed is None or not feed.running:
+            feed = self._start()
+        task = course.ahead[0]
+        try:
+            batch = self._open(feed.take(course), feed.pool.held)
+            course.ahead.popleft()
+            if course.ahead or not self.job.order.sampled:
+                feed.top_up(course)
+        except BaseException:
+            if not course.ahead or course.ahead[0] is not task:
+                course.ahead.appendleft(task)
+            feed.reset()
+            raise
+        self._batches += 1
+        self._samples += task.rows
+        self._wait_s += perf_counter() - started
+        return batch
+
+    def _open(self, lease: Any, held: int) -> Any:
+        if lease.description != self._raw:
+            parsed = parse(lease.description)
+            if isinstance(parsed, Failure):
+                return parsed
+            self._raw, self._description = lease.description, parsed
+        copy = held > _HELD_SLOTS and (held > _MAX_HELD_SLOTS or held * lease.nbytes > _HELD_BYTES)
+        self._copies += copy
+        return self._description.assemble(self._output.arrays(lease, self._description, copy))
+
+    def _totals(self) -> Any:
+        if self._feed is None:
+            return self._earlier
+        return self._earlier + totals(self._feed.counters, len(self._earlier))
+
+    def stats(self) -> Stats:
+        stages = zip(self.job.stages(), self._totals().tolist(), strict=True)
+        return Stats(
+            self._batches,
+            self._samples,
+            self.staffing.workers,
+            self._feed.pool.slots if self._feed else 0,
+            self._copies,
+            self._wait_s,
+            [Stage(name, elapsed_ns / 1e9, calls) for name, (elapsed_ns, calls) in stages],
+        )
+
+    def close(self, grace_s: float) -> None:
+        self.closed = True
+        if self._feed:
+            self._feed.close(grace_s)

@@ -1,0 +1,95 @@
+"""The exceptions, and the form in which a worker's failure travels to the trainer."""
+
+import contextlib
+import pickle
+import traceback
+from dataclasses import dataclass
+from typing import Any
+
+
+class RingloadError(Exception):
+    """The base of ringload's own exceptions."""
+
+
+class SampleError(RingloadError):
+    """One sample failed, or the collation of one batch.
+
+    `index` is the sample's row in the source and `path` its file, or None where there is none.
+    `stage` names the step that failed. The worker's exception, if it pickles, is `__cause__`.
+    """
+
+    index: Any = None
+    path: str | None = None
+    stage: str = ""
+
+
+class FormatError(RingloadError):
+    """A list or container is damaged or ambiguous."""
+
+
+class WorkerError(RingloadError):
+    """A worker hangs, dies or cannot start."""
+
+
+class DecodeError(ValueError):
+    """Bad image bytes. Decoding is deferred, so any later stage may be the one to raise this."""
+
+
+@dataclass(frozen=True)
+class Origin:
+    """Where a sample came from. `place` adds to the path, for instance the line of a list."""
+
+    index: Any
+    path: str | None = None
+    place: str | None = None
+
+    def __str__(self) -> str:
+        details = ", ".join(part for part in (self.path, self.place) if part)
+        return f"sample {self.index!r}" + (f" ({details})" if details else "")
+
+
+@dataclass(frozen=True)
+class Failure:
+    message: str
+    stage: str
+    origin: Origin | None = None
+    trace: str = ""
+    cause: bytes | None = None
+    kind: type[RingloadError] = SampleError
+
+    @classmethod
+    def of(
+        cls,
+        error: BaseException,
+        subject: str,
+        stage: str,
+        origin: Origin | None = None,
+        kind: type[RingloadError] = SampleError,
+    ) -> "Failure":
+        reason = f"{type(error).__name__}: {error}"
+        if isinstance(error, DecodeError):
+            stage, reason = "Decode", str(error)
+        cause = None
+        with contextlib.suppress(Exception):
+            cause = pickle.dumps(error)
+        message = f"{subject[0].upper()}{subject[1:]} failed in {stage}: {reason}"
+        return cls(message, stage, origin, "".join(traceback.format_exception(error)), cause, kind)
+
+    def exception(self) -> RingloadError:
+        trace = f"\n\nIn the worker:\n{self.trace.rstrip()}" if self.trace else ""
+        error = self.kind(self.message + trace)
+        if isinstance(error, SampleError):
+            error.stage = self.stage
+            if self.origin:
+                error.index, error.path = self.origin.index, self.origin.path
+        if self.cause:
+            with contextlib.suppress(Exception):
+                error.__cause__ = pickle.loads(self.cause)
+        return error
+
+
+class Misfit(Exception):
+    """One row cannot join its batch. `template` has a `{}` for the sample."""
+
+    def __init__(self, row: int, template: str) -> None:
+        self.row, self.template = row, template

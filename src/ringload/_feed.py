@@ -1,0 +1,175 @@
+"""The trainer's end of a running ring: it keeps batches ordered, and waits for the next one."""
+
+import contextlib
+import os
+import time
+import weakref
+from dataclasses import dataclass
+from typing import Any
+
+from ringload._counters import POSITION, STAGE, map_counters
+from ringload._errors import WorkerError
+from ringload._job import Job
+from ringload._native.memory import Ring
+from ringload._native.pool import SLOTS, Lease, Pool
+from ringload._order import Course, Task
+from ringload._processes import Processes
+from ringload._seeding import generators_restored
+from ringload._source import reader_of
+from ringload._worker import Worker
+
+_POLL_NS = 50_000_000
+_CHECK_S = 0.25
+
+# Large batches get the least depth that keeps the workers busy. Small ones get more, up to these
+# limits, so that nobody sleeps and wakes for every batch.
+_MIN_DEPTH, _SMALL_DEPTH, _SMALL_BYTES = 4, 32, 8 << 20
+_MAX_DEPTH = SLOTS // 2
+
+
+@dataclass(frozen=True)
+class Staffing:
+    workers: int
+    start_method: str
+    timeout: float | None
+
+
+_feeds: "weakref.WeakSet[Feed]" = weakref.WeakSet()
+
+
+def _disown_feeds() -> None:
+    for feed in list(_feeds):
+        feed.disown()
+
+
+os.register_at_fork(after_in_child=_disown_feeds)
+
+
+class Feed:
+    """One ring and its workers. The first `pool.pending` tasks ahead in the course are ordered."""
+
+    def __init__(self, job: Job, staffing: Staffing) -> None:
+        self._job, self._staffing = job, staffing
+        ring = Ring()
+        self.pool = Pool(ring)
+        self.counters = map_counters(ring, staffing.workers, len(job.stages()))
+        self.counters[:, STAGE] = -1
+        self.running = True
+        self.course: Course | None = None
+        self._depth, self._nbytes, self._checked = 0, -1, 0.0
+        self._processes = Processes()
+        self._worker = None if staffing.workers else Worker(job, ring, self.counters[0])
+        _feeds.add(self)
+        try:
+            self._processes.start(job, ring.fd, staffing.workers, staffing.start_method)
+        except BaseException:
+            self.close(0)
+            raise
+
+    def take(self, course: Course) -> Lease:
+        """Lease the batch of `course.ahead[0]`. The caller then pops that task, or calls `reset`."""
+        pool = self.pool
+        if course is not self.course:
+            pool.cancel()
+            self.course = course
+        if self._worker:
+            return self._make(course.ahead[0], self._worker)
+        lease = pool.take(0) or self._wait(course)
+        if lease.nbytes > self._nbytes:
+            self._nbytes = lease.nbytes
+            self._depth = self._depth_for(course.ahead[0], lease.nbytes)
+        if time.monotonic() > self._checked + _CHECK_S:
+            self._check(course)
+        return lease
+
+    def reset(self) -> None:
+        """Forget what was ordered, after an exception has left it in doubt."""
+        self.course = None
+        if self._worker:  # Its claim will never be finished.
+            self.close(0)
+
+    def top_up(self, course: Course) -> None:
+        pool, ahead = self.pool, course.ahead
+        while (ordered := pool.pending) < self._depth:
+            if not ((ordered < len(ahead) or course.extend()) and pool.order(*ahead[ordered])):
+                break
+
+    def _depth_for(self, task: Task, nbytes: int) -> int:
+        workers, runs = self._staffing.workers, -(-task.rows // task.run_rows)
+        # A worker with a whole batch to itself needs the next one at hand.
+        busy = 2 * workers if runs == 1 else -(-workers // runs)
+        small = min(max(_SMALL_DEPTH, 2 * workers), _SMALL_BYTES // max(nbytes, 1))
+        return min(max(_MIN_DEPTH, busy, small), _MAX_DEPTH)
+
+    def _make(self, task: Task, worker: Worker) -> Lease:
+        self.pool.order(*task)
+        with generators_restored() if worker.runs_user_code else contextlib.nullcontext():
+            while worker.work(0) == 1:
+                pass
+        lease = self.pool.take(0)
+        assert lease is not None
+        return lease
+
+    def _wait(self, course: Course) -> Lease:
+        self._depth = self._depth or self._depth_for(course.ahead[0], _SMALL_BYTES)
+        timeout, started = self._staffing.timeout, time.monotonic()
+        while True:
+            self.top_up(course)
+            if not self.pool.pending:  # Every slot is taken by work that is being cancelled.
+                time.sleep(0.001)
+            elif lease := self.pool.take(_POLL_NS):
+                return lease
+            self._check(course)
+            if timeout and time.monotonic() > started + timeout:
+                busy = "; ".join(
+                    f"worker {number} is{doing}"
+                    for number in range(self._staffing.workers)
+                    if (doing := self._activity(number, course))
+                )
+                self.close(0)
+                raise WorkerError(
+                    f"No batch came within the timeout of {timeout:g} s: {busy or 'none started'}. "
+                    "Fix what blocks it, or raise timeout=."
+                )
+
+    def _check(self, course: Course) -> None:
+        self._checked = time.monotonic()
+        if dead := self._processes.dead():
+            doing = self._activity(dead[0], course)
+            self.close(0)
+            raise WorkerError(
+                f"Worker {dead[0]} {dead[1]}{doing}. If it was killed for memory, lower "
+                "num_workers or batch_size; to debug a crash, run with num_workers=0."
+            )
+
+    def _activity(self, number: int, course: Course) -> str:
+        position, stage = (int(self.counters[number, at]) for at in (POSITION, STAGE))
+        if stage < 0:
+            return ""
+        doing = f" in {self._job.stages()[stage]}"
+        for task in course.ahead:
+            start, stride = self._job.order.positions(task.position)
+            if 0 <= (row := (position - start) // stride) < task.rows:
+                key: Any = self._job.order.indices(task)[row]
+                key = key.item() if hasattr(key, "item") else key
+                return f"{doing} of {reader_of(self._job.source).origin(key)}"
+        return doing
+
+    def close(self, grace_s: float) -> None:
+        if self.running:
+            self.running = False
+            self.pool.stop()
+            try:
+                self._processes.end(grace_s)
+            finally:
+                self._let_go()
+                self.pool.close()
+
+    def disown(self) -> None:
+        self.running = False
+        self._processes.disown()
+        self._let_go()
+        self.pool.disown()
+
+    def _let_go(self) -> None:
+        self.counters, self._worker = self.counters.copy(), None

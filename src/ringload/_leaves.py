@@ -1,0 +1,88 @@
+"""What each Python type is to a batch: a container, an array, a number or just an object."""
+
+import enum
+import functools
+import sys
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+Array = NDArray[Any]
+
+# Carries bfloat16 bits to torch where ml_dtypes, which gives NumPy that type, is not installed.
+RAW_BFLOAT16 = np.dtype([("bfloat16", np.uint16)])
+
+
+class Kind(enum.IntEnum):
+    OBJECT = 0
+    NUMBER = 1
+    ARRAY = 2
+    DEFERRED = 3
+    TENSOR = 4
+    SCALAR = 5
+    DICT = 6
+    TUPLE = 7
+    LIST = 8
+
+
+def classify(cls: type) -> Kind:
+    torch = sys.modules.get("torch")
+    if issubclass(cls, str | bytes):
+        return Kind.OBJECT
+    if is_deferred(cls):
+        return Kind.DEFERRED
+    if torch and issubclass(cls, torch.Tensor):
+        return Kind.TENSOR
+    bases: list[tuple[Any, Kind]] = [
+        (np.ndarray, Kind.ARRAY),
+        (np.generic, Kind.SCALAR),
+        (int | float | complex, Kind.NUMBER),
+        (Mapping, Kind.DICT),
+        (tuple, Kind.TUPLE),
+        (list, Kind.LIST),
+    ]
+    return next((kind for base, kind in bases if issubclass(cls, base)), Kind.OBJECT)
+
+
+@functools.cache
+def is_deferred(cls: type) -> bool:
+    return hasattr(cls, "render_into")
+
+
+@functools.cache
+def bfloat16() -> np.dtype[Any]:
+    try:
+        import ml_dtypes
+    except ImportError:
+        return RAW_BFLOAT16
+    return np.dtype(ml_dtypes.bfloat16)
+
+
+def is_bfloat16(dtype: np.dtype[Any]) -> bool:
+    return dtype.kind == "V" and (dtype.name == "bfloat16" or dtype == RAW_BFLOAT16)
+
+
+def from_tensor(tensor: Any) -> Any:
+    """A CPU tensor as an array over the same memory. Sparse tensors stay objects."""
+    torch = sys.modules["torch"]
+    if not tensor.is_cpu:
+        raise TypeError(
+            f"A tensor is on {tensor.device}, and workers handle only CPU tensors. "
+            "Keep the data on the CPU, and move batches with the loader's device=."
+        )
+    if tensor.layout is not torch.strided:
+        return tensor
+    if tensor.dtype is torch.bfloat16:
+        return tensor.detach().view(torch.int16).numpy().view(bfloat16())
+    return tensor.numpy(force=True)
+
+
+def as_column_value(value: Any) -> Array | None:
+    """A leaf as an array that can be stacked in shared memory, or None if it is an object."""
+    if isinstance(value, int | float | complex):
+        value = np.asarray(value)
+    if not isinstance(value, np.ndarray) or value.dtype.kind in "OSUT" or value.dtype.hasobject:
+        return None
+    return value if value.dtype.isnative else value.astype(value.dtype.newbyteorder("="))

@@ -1,0 +1,192 @@
+"""The public loader: its arguments, checked and handed to the parts that act on them."""
+
+import multiprocessing
+import operator
+import warnings
+import weakref
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any
+
+from ringload._cores import default_workers
+from ringload._engine import Engine
+from ringload._epochs import Progress, Traversal
+from ringload._feed import Staffing
+from ringload._job import Job
+from ringload._op import Op, name_of
+from ringload._order import Batching, Order
+from ringload._padding import Padding
+from ringload._samplers import Sampling
+from ringload._seeding import owns_generator
+from ringload._stats import Stats
+from ringload.outputs import output_for
+
+_CLOSE_GRACE_S = 0.2
+
+
+class Loader:
+    """Iterates over batches that worker processes make from `source` with `ops`.
+
+    A batch has the structure of a sample. Its large arrays are views of shared memory, which is
+    reused only when nothing refers to them any more, so batches may be kept and changed freely.
+    Workers start at the first `next()`, and stay until `close()` or garbage collection.
+
+    Args:
+        source: Anything with `__len__` and `__getitem__`.
+        ops: Functions from a sample to a sample, built in or not, applied in order.
+        shuffle: Give each epoch its own order, which depends on `seed` and the epoch alone.
+        seed: Also decides the draws of random ops, and of user code that uses the global
+            generators of `random`, NumPy or torch.
+        pad_value: Pads arrays to the batch's largest. A number or `Pad` for all fields, or a dict
+            of those by field name, in which None asks for a list of unpadded arrays.
+        sampler, batch_sampler, batch_size, drop_last, collate_fn, worker_init_fn: As in PyTorch.
+        batch_ops: Functions from a batch to a batch. They run in a worker, on NumPy arrays that
+            they may change in place but must not keep.
+        output: "numpy" or "torch".
+        num_workers: By default, this rank's share of the usable cores. 0 runs in this process.
+        start_method: "fork", "forkserver" or "spawn". The last two pickle the source and ops.
+        timeout: Seconds to wait for a batch before raising `WorkerError`.
+
+    Raises:
+        SampleError: From `next()`, in place of a batch with a bad sample. Iteration can go on.
+    """
+
+    def __init__(
+        self,
+        source: Any,
+        ops: Iterable[Callable[[Any], Any]] = (),
+        *,
+        batch_size: int = 1,
+        shuffle: bool = False,
+        seed: int = 0,
+        drop_last: bool = False,
+        pad_value: Any = None,
+        sampler: Iterable[Any] | None = None,
+        batch_sampler: Iterable[Iterable[Any]] | None = None,
+        collate_fn: Callable[[list[Any]], Any] | None = None,
+        batch_ops: Iterable[Callable[[Any], Any]] = (),
+        output: str = "numpy",
+        num_workers: int | None = None,
+        worker_init_fn: Callable[[int], None] | None = None,
+        start_method: str = "fork",
+        timeout: float | None = None,
+    ) -> None:
+        if isinstance(source, str | bytes) or not hasattr(source, "__getitem__"):
+            raise TypeError(
+                f"A {type(source).__name__} is not a source. Pass an object with __len__ and "
+                "__getitem__, such as ImageFolder(path) or Arrays({...})."
+            )
+        batch_size = _at_least(1, "batch_size", batch_size)
+        if sampler is not None and shuffle:
+            raise ValueError("A sampler decides the order. Leave out shuffle=True.")
+        if batch_sampler is not None and (
+            batch_size != 1 or shuffle or drop_last or sampler is not None
+        ):
+            raise ValueError(
+                "A batch_sampler decides the batches. "
+                "Leave out batch_size, shuffle, sampler and drop_last."
+            )
+        if collate_fn and pad_value is not None:
+            raise ValueError("A collate_fn does its own padding. Leave out pad_value.")
+        if start_method not in multiprocessing.get_all_start_methods():
+            raise ValueError(
+                f'start_method must be "fork", "forkserver" or "spawn", not {start_method!r}.'
+            )
+        if timeout is not None and timeout < 0:
+            raise ValueError(f"timeout must be a number of seconds or None, not {timeout!r}.")
+
+        self.source, self.sampler, self.batch_sampler = source, sampler, batch_sampler
+        self.batch_size = batch_size if batch_sampler is None else None
+        self.num_workers = (
+            default_workers() if num_workers is None else _at_least(0, "num_workers", num_workers)
+        )
+        sampled = sampler is not None or batch_sampler is not None
+        order = Order(0 if sampled else len(source), operator.index(seed) % 2**64, shuffle, sampled)
+        job = Job(
+            source,
+            _callables("ops", ops),
+            order,
+            Padding(pad_value),
+            collate_fn,
+            _callables("batch_ops", batch_ops),
+            worker_init_fn,
+        )
+        _warn_of_own_generators(job)
+        whole_runs = collate_fn is not None
+        self._progress = Progress(
+            Sampling(
+                batch_sampler if sampler is None else sampler,
+                self.batch_size,
+                drop_last,
+                whole_runs,
+            )
+            if sampled
+            else Batching(order, batch_size, drop_last, whole_runs)
+        )
+        staffing = Staffing(self.num_workers, start_method, timeout)
+        self._engine = Engine(job, staffing, output_for(output))
+        weakref.finalize(self, self._engine.close, 0)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        weakref.finalize(self, self._engine.close, 0)
+
+    def __iter__(self) -> Iterator[Any]:
+        """Iterate over the next epoch: the one after the last that delivered a batch."""
+        return Traversal(self, self._progress, self._engine)
+
+    def __len__(self) -> int:
+        return len(self._progress.batching)
+
+    def set_epoch(self, epoch: int) -> None:
+        """Go to the start of `epoch`. An iterator in use follows."""
+        self._progress.set_epoch(_at_least(0, "epoch", epoch))
+
+    @property
+    def indices(self) -> Any:
+        """The source rows of the batch just delivered, as int64, or None before the first.
+
+        A sampler's keys come as a list if they are not all integers.
+        """
+        task = self._progress.delivered
+        return task and self._engine.job.order.indices(task)
+
+    def stats(self) -> Stats:
+        """Where the time has gone so far. Print it, or call its `to_dict()`."""
+        return self._engine.stats()
+
+    def close(self) -> None:
+        """End the workers and free the ring. Batches that are still held stay valid."""
+        self._engine.close(_CLOSE_GRACE_S)
+
+    def __enter__(self) -> "Loader":
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+
+def _at_least(low: int, name: str, value: Any) -> int:
+    if isinstance(value, bool) or not hasattr(value, "__index__") or value < low:
+        raise ValueError(f"{name} must be an integer of at least {low}, not {value!r}.")
+    return operator.index(value)
+
+
+def _callables(name: str, given: Any) -> tuple[Any, ...]:
+    functions = (given,) if callable(given) else tuple(given)
+    for function in functions:
+        if isinstance(function, type) and issubclass(function, Op):
+            raise TypeError(f"{name} has the class {function.__name__}. Add () to make an op.")
+        if not callable(function):
+            raise TypeError(f"{name} must hold functions, and {function!r} is not one.")
+    return functions
+
+
+def _warn_of_own_generators(job: Job) -> None:
+    for code in (job.source, *job.ops, job.collate_fn, *job.batch_ops):
+        if getattr(code, "rng", None) is not True and owns_generator(code):
+            warnings.warn(
+                f"{name_of(code)} has a random generator of its own. Every worker gets a copy, so "
+                "its draws repeat between workers and depend on timing. Draw from the global "
+                "generators, or from the one that ops.Map(fn, rng=True) supplies.",
+                stacklevel=3,
+            )

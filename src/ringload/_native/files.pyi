@@ -1,0 +1,3 @@
+MAX_FILE_BYTES: int
+
+def read_file(path: bytes) -> bytes: ...

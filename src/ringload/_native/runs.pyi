@@ -1,0 +1,37 @@
+from collections.abc import Callable
+from typing import Any
+
+from numpy.typing import NDArray
+
+def mix(*values: int) -> int: ...
+def source_rows(
+    key: int | None, size: int, lap: int, start: int, stride: int, count: int, carry_on: bool
+) -> NDArray[Any]: ...
+
+class Draw:
+    def __init__(self, key: int = 0) -> None: ...
+    def bits(self) -> int: ...
+    def uniform(self, low: float, high: float) -> float: ...
+    def chance(self, p: float) -> bool: ...
+    def below(self, limit: int) -> int: ...
+
+class Steps:
+    def __init__(
+        self,
+        fetch: Callable[[Any], Any],
+        steps: list[Callable[[Any, Draw], Any]],
+        fail: Callable[[int, Any, int, Exception], None],
+        counters: NDArray[Any],
+    ) -> None: ...
+    def run(
+        self,
+        keys: list[Any],
+        first: int,
+        epoch_key: int,
+        position: int,
+        stride: int,
+        run_rows: int,
+        reseed: Callable[[int], None] | None,
+        cancelled: Callable[[], bool],
+        sink: Callable[[int, Any], None],
+    ) -> None: ...

@@ -1,0 +1,66 @@
+"""What the core needs from an op, and how plain callables are adapted to that."""
+
+import functools
+import random
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from ringload._native.runs import Draw
+from ringload._native.samples import realize
+
+Step = Callable[[Any, Draw], Any]
+
+
+class Op:
+    """A built-in op. It may leave deferred arrays in a sample, and never writes to its input."""
+
+    _runs_user_code = False
+
+    def _step(self, shared: bool) -> Step:
+        """The op as a function. With `shared`, the sample's arrays may belong to the source."""
+        raise NotImplementedError
+
+    def _name(self) -> str:
+        return type(self).__name__
+
+    def __call__(self, sample: Any) -> Any:
+        """Apply the op to one sample, drawing from the `random` module if it is random."""
+        return realize(self._step(True)(sample, Draw(random.getrandbits(64))), False)
+
+
+def name_of(function: Any) -> str:
+    if isinstance(function, Op):
+        return function._name()
+    if isinstance(function, functools.partial):
+        return name_of(function.func)
+    return str(getattr(function, "__name__", type(function).__name__))
+
+
+def runs_user_code(op: Any) -> bool:
+    return not isinstance(op, Op) or op._runs_user_code
+
+
+def returned(result: Any) -> Any:
+    if result is None:
+        raise TypeError("It returned None. Return the value, also after changing it in place.")
+    return result
+
+
+def compile_ops(ops: Sequence[Any], shared: bool) -> list[Step]:
+    """One step for each op. User code gets computed arrays that it is free to change."""
+    steps: list[Step] = []
+    deferred = False
+    for op in ops:
+        if isinstance(op, Op):
+            steps.append(op._step(shared))
+            deferred = True
+        else:
+            steps.append(_adapt(op, deferred, shared))
+            deferred = shared = False
+    return steps
+
+
+def _adapt(function: Callable[[Any], Any], deferred: bool, shared: bool) -> Step:
+    if deferred or shared:
+        return lambda sample, _: returned(function(realize(sample, shared)))
+    return lambda sample, _: returned(function(sample))

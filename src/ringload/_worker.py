@@ -1,0 +1,163 @@
+"""What a worker does with a claim: fill its rows and, if they were the last, finish the batch."""
+
+import pickle
+from time import monotonic_ns
+from typing import Any
+
+from ringload._counters import STAGE, count
+from ringload._description import describe_batch, describe_failure
+from ringload._errors import Failure, Misfit, Origin
+from ringload._job import Job
+from ringload._layout import Layouts
+from ringload._leaves import Array
+from ringload._native.claims import FAILURE, Claim
+from ringload._native.runs import Steps, mix
+from ringload._native.samples import realize
+from ringload._op import Op, compile_ops, returned, runs_user_code
+from ringload._seeding import reseed
+from ringload._settle import settle
+from ringload._source import reader_of
+
+# Cheap runs are claimed several at a time, until a claim takes about this long.
+_CLAIM_NS = 1_000_000
+
+
+class Worker:
+    def __init__(self, job: Job, ring: Any, counters: Array) -> None:
+        self._job, self._reader, self._stages = job, reader_of(job.source), job.stages()
+        self._claim = Claim(ring, Layouts(job.padding))
+        self._counters = counters.data
+        steps = compile_ops(job.ops, self._reader.shared)
+        self._steps = Steps(self._reader.fetch, steps, self._fail, counters)
+        self._collate_stage = len(steps) + 2
+        self._reseeds = bool(
+            self._reader.runs_user_code or job.collate_fn or any(map(runs_user_code, job.ops))
+        )
+        self.runs_user_code = self._reseeds or bool(job.batch_ops)
+        self._gather = None if steps or job.collate_fn else self._reader.gather
+        self._runs = 1
+        self._sampled: tuple[int, list[Any]] = (-1, [])
+        self._samples: list[Any] = []
+        self._checked: Any = None
+        self.broken: Failure | None = None
+
+    def work(self, timeout_ns: int) -> int:
+        """Do one claim. Returns 1, 0 if none came in time, or -1 once the ring has stopped."""
+        claim = self._claim
+        waiting = monotonic_ns()
+        status = claim.take(self._runs, timeout_ns)
+        started = monotonic_ns()
+        count(self._counters, len(self._stages) - 1, started - waiting)
+        if status == 1:
+            self._fill()
+            each_ns = (monotonic_ns() - started) * claim.run_rows // claim.count + 1
+            self._runs = max(1, min(_CLAIM_NS // each_ns, 4 * self._runs))
+            if claim.finish():
+                claim.publish(b"" if claim.cancelled() else self._describe())
+                self._counters[STAGE] = -1
+            self._samples = []
+        return status
+
+    def _keys(self, first: int, rows: int) -> Any:
+        claim = self._claim
+        if not self._job.order.sampled:
+            return self._job.order.rows(claim.epoch, claim.origin, claim.position, first, rows)
+        if self._sampled[0] != claim.ticket:
+            self._sampled = claim.ticket, pickle.loads(claim.keys())
+        return self._sampled[1][first : first + rows]
+
+    def _fill(self) -> None:
+        claim = self._claim
+        if self.broken:
+            claim.note(claim.first, FAILURE, self.broken)
+            return
+        keys, first = self._keys(claim.first, claim.count), claim.first
+        if self._gather and not isinstance(keys, list):
+            # One row sets the layout. If it is not a column for each leaf, the rest follow it.
+            self._run(keys[:1].tolist(), first)
+            keys, first = keys[1:], first + 1
+            if claim.columns and all(column is not None for column in claim.columns):
+                started = monotonic_ns()
+                self._gather(keys, [part[first : first + len(keys)] for part in claim.columns])
+                count(self._counters, 0, monotonic_ns() - started)
+                return
+        self._run(keys if isinstance(keys, list) else keys.tolist(), first)
+
+    def _run(self, keys: list[Any], first: int) -> None:
+        claim, order = self._claim, self._job.order
+        self._steps.run(
+            keys,
+            first,
+            order.draw_key(claim.epoch),
+            *order.positions(claim.position),
+            claim.run_rows,
+            reseed if self._reseeds else None,
+            claim.cancelled,
+            self._keep if self._job.collate_fn else claim.write,
+        )
+
+    def _keep(self, row: int, sample: Any) -> None:
+        ops = self._job.ops
+        if not ops or any(isinstance(op, Op) for op in ops):
+            sample = realize(sample, self._reader.shared and not self._reader.runs_user_code)
+        self._samples.append(sample)
+
+    def _origin(self, key: Any) -> Origin:
+        try:
+            return self._reader.origin(key)
+        except Exception:  # The key itself may be what is wrong.
+            return Origin(key)
+
+    def _fail(self, row: int, key: Any, stage: int, error: Exception) -> None:
+        origin = self._origin(key)
+        self._claim.note(row, FAILURE, Failure.of(error, str(origin), self._stages[stage], origin))
+
+    def _all_keys(self) -> list[Any]:
+        keys = self._keys(0, self._claim.rows)
+        return keys if isinstance(keys, list) else list(keys.tolist())
+
+    def _describe(self) -> bytes:
+        stage = self._counters[STAGE] = self._collate_stage
+        try:
+            return self._finish()
+        except Misfit as misfit:
+            origin = self._origin(self._all_keys()[misfit.row])
+            message = misfit.template.replace("{}", str(origin), 1)
+            return describe_failure(Failure(message, self._stages[stage], origin))
+        except Exception as error:
+            first = self._origin(self._all_keys()[0])
+            subject, name = (
+                f"the batch that starts with {first}",
+                self._stages[self._counters[STAGE]],
+            )
+            return describe_failure(Failure.of(error, subject, name))
+
+    def _finish(self) -> bytes:
+        job, claim, stage = self._job, self._claim, self._collate_stage
+        started = monotonic_ns()
+        notes = claim.notes()
+        if FAILURE in notes:
+            return describe_failure(notes[FAILURE][min(notes[FAILURE])])
+        if job.collate_fn:
+            batch = job.collate_fn(self._samples)
+        else:
+            if claim.layout is None:
+                claim.adopt_layout()
+            if not (notes or job.batch_ops or job.padding.always_acts):
+                if claim.layout is not self._checked:
+                    job.padding.check(claim.layout.paths)
+                    self._checked = claim.layout
+                count(self._counters, stage, monotonic_ns() - started)
+                return bytes(claim.layout.description)
+            batch = settle(claim, notes, job.padding)
+
+        if job.batch_ops:
+            reseed(mix(job.order.draw_key(claim.epoch), *job.order.positions(claim.position)))
+        for op in job.batch_ops:
+            count(self._counters, stage, (now := monotonic_ns()) - started)
+            stage, started = stage + 1, now
+            self._counters[STAGE] = stage
+            batch = returned(op(batch))
+        description = describe_batch(batch, claim)
+        count(self._counters, stage, monotonic_ns() - started)
+        return description

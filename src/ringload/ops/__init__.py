@@ -1,0 +1,30 @@
+"""Built-in ops. Any other function from a sample to a sample is an op as well.
+
+Each takes `key=`, the field to read (by default "image" of a dict, item 0 of a tuple, or a bare
+array), and `out=`, the field to write (by default the same). Images are HWC until `ToCHW`.
+"""
+
+from ringload.ops._decode import Decode
+from ringload.ops._geometry import (
+    CenterCrop,
+    RandomCrop,
+    RandomHorizontalFlip,
+    RandomResizedCrop,
+    RandomVerticalFlip,
+    Resize,
+)
+from ringload.ops._map import Map
+from ringload.ops._values import Normalize, ToCHW
+
+__all__ = [
+    "CenterCrop",
+    "Decode",
+    "Map",
+    "Normalize",
+    "RandomCrop",
+    "RandomHorizontalFlip",
+    "RandomResizedCrop",
+    "RandomVerticalFlip",
+    "Resize",
+    "ToCHW",
+]

@@ -1,0 +1,248 @@
+"""Ops that move pixels. Their parameters and draws follow torchvision's."""
+
+import math
+import operator
+from collections.abc import Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass
+from typing import Any
+
+from ringload._native.image import Image
+from ringload._native.runs import Draw
+from ringload._native.samples import get_field, set_field
+from ringload._op import Step
+from ringload.ops._field import Edit, FieldOp, as_image, as_tuple
+from ringload.ops._scene import Scene
+
+Size = int | Sequence[int]
+View = Image | Scene
+
+_PILLOW_FILTERS = {0: "nearest", 2: "bilinear", 3: "bicubic", "nearest-exact": "nearest"}
+
+
+@dataclass(frozen=True)
+class _Geometric(FieldOp):
+    """With several keys there is one draw: the first is the image, and the others are masks."""
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if not 0 <= getattr(self, "p", 1) <= 1:
+            raise ValueError(f"p of {self._name()} must be between 0 and 1.")
+        if getattr(self, "antialias", True) is False:
+            raise ValueError(f"{self._name()} always antialiases. Leave out antialias=False.")
+        if isinstance(fill := getattr(self, "fill", 0), Mapping):
+            keys = ["image" if key is None else key for key in as_tuple(self.key)]
+            if unknown := [key for key in fill if key not in keys]:
+                raise ValueError(f"fill names {unknown[0]!r}, which is not among the keys {keys}.")
+            self._set("fill", dict(fill))
+
+    def _set_filter(self, *choices: str) -> None:
+        given = vars(self)["interpolation"]
+        name = getattr(given, "value", given)
+        name = _PILLOW_FILTERS.get(name, name)
+        if name not in choices:
+            raise ValueError(f"interpolation must be one of {choices}, not {given!r}.")
+        self._set("interpolation", name)
+
+    def _move(self, view: View, draw: Draw) -> None:
+        raise NotImplementedError
+
+    def _editor(self, shared: bool) -> Edit:
+        move, p = self._move, getattr(self, "p", 1)
+
+        def edit(value: Any, draw: Draw) -> Image:
+            image = value if type(value) is Image else as_image(value)
+            if p == 1 or draw.chance(p):
+                move(image, draw)
+            return image
+
+        return edit
+
+    def _step(self, shared: bool) -> Step:
+        fields, p = self._fields(), getattr(self, "p", 1)
+        if len(fields) == 1 and not isinstance(getattr(self, "fill", 0), Mapping):
+            return super()._step(shared)
+
+        def step(sample: Any, draw: Draw) -> Any:
+            scene = Scene({key: as_image(get_field(sample, key)).copy() for key, _ in fields})
+            if p == 1 or draw.chance(p):
+                self._move(scene, draw)
+            for key, out in fields:
+                sample = set_field(sample, key if out is None else out, scene.images[key])
+            return sample
+
+        return step
+
+
+def _sizes(name: str, given: Any, lengths: tuple[int, ...], low: int = 1) -> tuple[int, ...]:
+    values = tuple(given) if isinstance(given, Sequence) else (given,)
+    if len(values) not in lengths or not all(
+        hasattr(value, "__index__") and low <= value < 1 << 24 for value in values
+    ):
+        counts = " or ".join(map(str, lengths))
+        raise ValueError(f"{name} must be {counts} integers of at least {low}, not {given!r}.")
+    return tuple(map(operator.index, values))
+
+
+def _height_width(size: Size) -> tuple[int, int]:
+    values = _sizes("size", size, (1, 2))
+    return values[0], values[-1]
+
+
+@dataclass(frozen=True)
+class Resize(_Geometric):
+    """Resizes to `(height, width)`, or so that the short side is `size` and the long one at most
+    `max_size`. `interpolation` is "bilinear", "bicubic" or "nearest"."""
+
+    size: Any
+    interpolation: Any = "bilinear"
+    max_size: int | None = None
+    antialias: bool = True
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self._set_filter("nearest", "bilinear", "bicubic")
+        sizes = _sizes("size", self.size, (1, 2))
+        self._set("size", sizes[0] if len(sizes) == 1 else sizes)
+        if self.max_size is not None and (len(sizes) == 2 or self.max_size <= sizes[0]):
+            raise ValueError("max_size goes with a single size, and must be greater than it.")
+
+    def _move(self, view: View, draw: Draw) -> None:
+        if isinstance(self.size, tuple):
+            height, width = self.size
+        else:
+            short, long = sorted((view.width, view.height))
+            short, long = self.size, int(self.size * long / short)
+            if self.max_size is not None and long > self.max_size:
+                short, long = max(1, int(self.max_size * short / long)), self.max_size
+            width, height = (short, long) if view.width <= view.height else (long, short)
+        view.resize(width, height, self.interpolation)
+
+
+@dataclass(frozen=True)
+class CenterCrop(_Geometric):
+    """Keeps the central `size` or `(height, width)`. A smaller image is padded with `fill`."""
+
+    size: Any
+    _: KW_ONLY
+    fill: Any = 0
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self._set("size", _height_width(self.size))
+
+    def _move(self, view: View, draw: Draw) -> None:
+        height, width = self.size
+        left, top = _centred(view.width, width), _centred(view.height, height)
+        view.crop(left, top, width, height, self.fill)
+
+
+def _centred(have: int, want: int) -> int:
+    return round((have - want) / 2) if have >= want else -((want - have) // 2)
+
+
+@dataclass(frozen=True)
+class RandomCrop(_Geometric):
+    """Keeps a random `size` or `(height, width)`, after padding.
+
+    `padding` is one number, (sides, top and bottom), or (left, top, right, bottom).
+    `padding_mode` is "constant", which uses `fill`, "edge", "reflect" or "symmetric".
+    """
+
+    size: Any
+    padding: Any = None
+    pad_if_needed: bool = False
+    fill: Any = 0
+    padding_mode: str = "constant"
+    _: KW_ONLY
+    p: float = 1.0
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self._set("size", _height_width(self.size))
+        self._set("padding", (_sizes("padding", self.padding or 0, (1, 2, 4), 0) * 4)[:4])
+        if self.padding_mode not in (modes := ("constant", "edge", "reflect", "symmetric")):
+            raise ValueError(f"padding_mode must be one of {modes}, not {self.padding_mode!r}.")
+
+    def _move(self, view: View, draw: Draw) -> None:
+        height, width = self.size
+        left, top, right, bottom = self.padding
+        spare_x, spare_y = view.width + left + right - width, view.height + top + bottom - height
+        if spare_x < 0 or spare_y < 0:
+            if not self.pad_if_needed:
+                raise ValueError(
+                    f"An image of {view.width} x {view.height} pixels is too small for a crop of "
+                    f"{width} x {height}. Resize it first, or set pad_if_needed=True."
+                )
+            if spare_x < 0:
+                left, right, spare_x = left - spare_x, right - spare_x, -spare_x
+            if spare_y < 0:
+                top, bottom, spare_y = top - spare_y, bottom - spare_y, -spare_y
+        y, x = draw.below(spare_y + 1), draw.below(spare_x + 1)
+        if self.padding_mode == "constant":
+            view.crop(x - left, y - top, width, height, self.fill)
+        else:
+            view.pad(left, top, right, bottom, self.padding_mode)
+            view.crop(x, y, width, height)
+
+
+@dataclass(frozen=True)
+class RandomResizedCrop(_Geometric):
+    """Crops a random share `scale` of the area, with an aspect in `ratio`, and resizes it."""
+
+    size: Any
+    scale: tuple[float, float] = (0.08, 1.0)
+    ratio: tuple[float, float] = (3 / 4, 4 / 3)
+    interpolation: Any = "bilinear"
+    antialias: bool = True
+    _: KW_ONLY
+    p: float = 1.0
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self._set("size", _height_width(self.size))
+        self._set_filter("nearest", "bilinear", "bicubic")
+        for name in ("scale", "ratio"):
+            bounds = tuple(getattr(self, name))
+            if len(bounds) != 2 or not 0 <= bounds[0] <= bounds[1] or not self.ratio[0]:
+                raise ValueError(f"{name} must be positive bounds (low, high), not {bounds}.")
+            self._set(name, bounds)
+
+    def _move(self, view: View, draw: Draw) -> None:
+        view.crop(*self._box(view.width, view.height, draw))
+        view.resize(self.size[1], self.size[0], self.interpolation)
+
+    def _box(self, full_width: int, full_height: int, draw: Draw) -> tuple[int, int, int, int]:
+        low, high = self.ratio
+        for _ in range(10):
+            area = full_width * full_height * draw.uniform(*self.scale)
+            ratio = math.exp(draw.uniform(math.log(low), math.log(high)))
+            width, height = round(math.sqrt(area * ratio)), round(math.sqrt(area / ratio))
+            if 0 < width <= full_width and 0 < height <= full_height:
+                top = draw.below(full_height - height + 1)
+                return draw.below(full_width - width + 1), top, width, height
+        width, height = full_width, full_height
+        if width / height < low:
+            height = max(1, round(width / low))
+        elif width / height > high:
+            width = max(1, round(height * high))
+        return (full_width - width) // 2, (full_height - height) // 2, width, height
+
+
+@dataclass(frozen=True)
+class RandomHorizontalFlip(_Geometric):
+    """Swaps left and right with probability `p`."""
+
+    p: float = 0.5
+
+    def _move(self, view: View, draw: Draw) -> None:
+        view.flip(True)
+
+
+@dataclass(frozen=True)
+class RandomVerticalFlip(_Geometric):
+    """Swaps top and bottom with probability `p`."""
+
+    p: float = 0.5
+
+    def _move(self, view: View, draw: Draw) -> None:
+        view.flip(False)

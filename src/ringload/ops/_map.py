@@ -1,0 +1,66 @@
+"""User functions as ops on one field."""
+
+from collections.abc import Callable
+from dataclasses import KW_ONLY, dataclass
+from typing import Any
+
+import numpy as np
+
+from ringload._native.runs import Draw
+from ringload._native.samples import realize, set_field
+from ringload._op import Step, name_of, returned
+from ringload.ops._field import Edit, FieldOp, as_array
+
+
+@dataclass(frozen=True)
+class Map(FieldOp):
+    """Applies `fn` to the field `key` or, with no key, to the whole sample.
+
+    Args:
+        pil: Hand `fn` a PIL image, of the default image field if there is no key. A PIL result
+            becomes an array again. This is how to use torchvision's transforms.
+        rng: Call `fn(value, generator)` with a `numpy.random.Generator` seeded for this sample.
+    """
+
+    fn: Callable[..., Any]
+    _: KW_ONLY
+    pil: bool = False
+    rng: bool = False
+
+    _runs_user_code = True
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if not callable(self.fn):
+            raise TypeError(f"Map needs a function, and {self.fn!r} is not one.")
+
+    def _name(self) -> str:
+        return name_of(self.fn)
+
+    def _editor(self, shared: bool) -> Edit:
+        if self.pil:
+            from PIL import Image
+
+        def apply(value: Any, draw: Draw) -> Any:
+            if not self.pil:
+                value = realize(value, shared)
+            elif isinstance(value, Image.Image):
+                value = value.copy() if shared else value
+            else:
+                pixels = as_array(value)
+                value = Image.fromarray(pixels[..., 0] if pixels.shape[2:] == (1,) else pixels)
+            extra = (np.random.default_rng(draw.bits()),) if self.rng else ()
+            result = returned(self.fn(value, *extra))
+            return np.array(result) if self.pil and isinstance(result, Image.Image) else result
+
+        return apply
+
+    def _step(self, shared: bool) -> Step:
+        # With out=, the input stays in the sample and must survive whatever `fn` does to it.
+        shared = shared or self.out is not None
+        if self.key is not None or self.pil:
+            return super()._step(shared)
+        apply = self._editor(shared)
+        if self.out is None:
+            return apply
+        return lambda sample, draw: set_field(sample, self.out, apply(sample, draw))

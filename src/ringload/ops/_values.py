@@ -1,0 +1,93 @@
+"""Ops that change the values or the axes of an array."""
+
+import functools
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from ringload._leaves import Array, bfloat16, is_bfloat16
+from ringload._native.image import Image
+from ringload.ops._field import Edit, FieldOp, as_image
+
+
+@dataclass(frozen=True)
+class Normalize(FieldOp):
+    """Computes `(x * scale - mean) / std` for each channel, or with one mean and std for all.
+
+    `scale` defaults to 1/255 for uint8 and to 1 for floats. It must be given for other integers,
+    and for uint8 with a mean above 1. `dtype` is "float32", "float16" or "bfloat16".
+    """
+
+    mean: Any
+    std: Any
+    scale: float | None = None
+    dtype: Any = "float32"
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        for name in ("mean", "std"):
+            self._set(name, tuple(np.asarray(getattr(self, name), np.float64).ravel().tolist()))
+        sizes = {len(self.mean), len(self.std)}
+        if 0 in sizes or len(sizes - {1}) > 1:
+            raise ValueError("mean and std need one value, or one for each channel.")
+        if not all(self.std):
+            raise ValueError("std must not be 0. Use 1 to leave the spread as it is.")
+        name = getattr(self.dtype, "__name__", str(self.dtype)).removeprefix("torch.")
+        if name not in ("float32", "float16", "bfloat16"):
+            raise ValueError(f'dtype must be "float32", "float16" or "bfloat16", not {name!r}.')
+        self._set("dtype", name)
+
+    def _scale_for(self, dtype: np.dtype[Any]) -> float:
+        if self.scale is not None:
+            return self.scale
+        if dtype.kind == "f" or is_bfloat16(dtype):
+            return 1
+        if dtype != np.uint8:
+            raise ValueError(
+                f"The range of {dtype} values is unknown. Pass scale=, such as 1 / 65535, or 1."
+            )
+        if max(self.mean) > 1:
+            raise ValueError(
+                f"A mean of {max(self.mean):g} does not suit pixels scaled to [0, 1]. "
+                "Pass scale=1 if mean and std are in grey levels, or else scale=1 / 255."
+            )
+        return 1 / 255
+
+    def _affine(self, dtype: np.dtype[Any], channels: int) -> Array:
+        if (given := max(len(self.mean), len(self.std))) not in (1, channels):
+            raise ValueError(
+                f"mean and std have {given} values, but the image has {channels} channels. "
+                "Give one value for each, or one for all."
+            )
+        affine = np.empty((2, channels), np.float32)
+        affine[0] = self._scale_for(dtype) / np.array(self.std)
+        affine[1] = -np.array(self.mean) / np.array(self.std)
+        return affine
+
+    def _editor(self, shared: bool) -> Edit:
+        affine = functools.lru_cache(16)(self._affine)
+        dtype = bfloat16() if self.dtype == "bfloat16" else np.dtype(self.dtype)
+
+        def normalize(value: Any, _: Any) -> Any:
+            if type(value) is not Image:
+                if np.ndim(value) == 1:  # A row of features is one pixel with many channels.
+                    return normalize(np.reshape(value, (1, 1, -1)), _).render().ravel()
+                value = as_image(value)
+            value.rescale_values(affine(value.dtype, value.channels), dtype)
+            return value
+
+        return normalize
+
+
+@dataclass(frozen=True)
+class ToCHW(FieldOp):
+    """Moves the channels first. An HW image becomes 1HW."""
+
+    def _editor(self, shared: bool) -> Edit:
+        def to_chw(value: Any, _: Any) -> Image:
+            image = value if type(value) is Image else as_image(value)
+            image.to_planar()
+            return image
+
+        return to_chw

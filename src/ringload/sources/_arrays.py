@@ -1,0 +1,103 @@
+"""Rows of arrays in memory, or mapped from files."""
+
+import mmap
+import operator
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from ringload._errors import Origin
+from ringload._leaves import Array, Kind, classify, from_tensor
+from ringload._native.samples import realize
+from ringload._source import Reader, Source
+
+
+class Arrays(Source):
+    """Sample i is `{name: array[i]}` for each of `arrays`, which have one length.
+
+    A value may be a NumPy array, a CPU tensor, or a sequence with an item for each sample, such as
+    a list of rows of different lengths. Nothing is copied whole, or written to.
+    """
+
+    def __init__(self, arrays: Mapping[Any, Any]) -> None:
+        if not hasattr(arrays, "keys") or not (names := list(arrays.keys())):
+            raise TypeError('Arrays takes a dict of arrays, such as {"x": x, "y": y}.')
+        self._columns = {name: _column(name, arrays[name]) for name in names}
+        first = len(self)
+        for name, column in self._columns.items():
+            if len(column) != first:
+                raise ValueError(
+                    f"Field {name!r} has {len(column):,} rows, but {names[0]!r} has {first:,}. "
+                    "Give every array one row for each sample, along its first axis."
+                )
+
+    def __len__(self) -> int:
+        return len(next(iter(self._columns.values())))
+
+    def __getitem__(self, index: int) -> dict[Any, Any]:
+        sample: dict[Any, Any] = realize(self._views(operator.index(index)), True)
+        return sample
+
+    def _views(self, index: int) -> dict[Any, Any]:
+        return {name: column[index] for name, column in self._columns.items()}
+
+    def _gather(self, rows: Array, outs: list[Array]) -> None:
+        for column, out in zip(self._columns.values(), outs, strict=True):
+            if column.flags.c_contiguous and column.flags.aligned and column.dtype == out.dtype:
+                column.take(rows, 0, out, "clip")  # Any other mode goes through a buffer.
+            else:  # `take` would first copy the whole array.
+                out[...] = column[rows]
+
+    def _reader(self) -> Reader:
+        numeric = all(
+            isinstance(column, np.ndarray) and column.dtype.kind in "biufc"
+            for column in self._columns.values()
+        )
+        return Reader(self._views, Origin, shared=True, gather=self._gather if numeric else None)
+
+    def __getstate__(self) -> dict[Any, Any]:
+        return {name: _by_reference(column) for name, column in self._columns.items()}
+
+    def __setstate__(self, columns: dict[Any, Any]) -> None:
+        self._columns = columns
+
+
+def _column(name: Any, value: Any) -> Any:
+    if classify(type(value)) is Kind.TENSOR:
+        value = from_tensor(value)
+    elif isinstance(value, np.ndarray) or hasattr(value, "to_numpy"):
+        value = np.asarray(value)  # A Series would be indexed by its labels.
+    if isinstance(value, str | bytes | Mapping) or not getattr(
+        value, "ndim", hasattr(value, "__len__")
+    ):
+        raise TypeError(
+            f"Field {name!r} is a single {type(value).__name__}. Give it a row for each sample."
+        )
+    return value
+
+
+class _MappedView:
+    """Pickles a view of a memory-mapped file as its place in that file."""
+
+    def __init__(self, *place: Any) -> None:
+        self._place = place
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _map_view, self._place
+
+
+def _map_view(path: str, offset: int, shape: Any, dtype: Any, strides: Any) -> Array:
+    return np.ndarray(shape, dtype, np.memmap(path, np.uint8, "r"), offset, strides)
+
+
+def _by_reference(column: Any) -> Any:
+    root = column
+    while isinstance(root, np.ndarray) and isinstance(root.base, np.ndarray):
+        root = root.base
+    if not (isinstance(root, np.memmap) and isinstance(root.base, mmap.mmap)):
+        return column
+    if root.filename is None or root.mode == "c":  # The file does not hold its content.
+        return column
+    offset = root.offset + column.ctypes.data - root.ctypes.data
+    return _MappedView(str(root.filename), offset, column.shape, column.dtype, column.strides)

@@ -1,0 +1,48 @@
+import gc
+import os
+from pathlib import Path
+
+import psutil
+import pytest
+from support import jpeg, photo, ring_descriptors, ring_mappings
+
+
+@pytest.fixture(scope="session")
+def data():
+    """The folder of public sample files, which is not part of the repository."""
+    folder = os.environ.get("RINGLOAD_DATA")
+    if not folder:
+        pytest.skip("RINGLOAD_DATA is not set")
+    return Path(folder)
+
+
+@pytest.fixture(scope="session")
+def folder(tmp_path_factory):
+    """24 JPEGs of different sizes in three classes."""
+    root = tmp_path_factory.mktemp("folder")
+    for number in range(24):
+        path = root / "abc"[number % 3] / f"{number:02}.jpg"
+        path.parent.mkdir(exist_ok=True)
+        path.write_bytes(jpeg(photo(90 + 7 * number, 200 - 5 * number, number)))
+    return root
+
+
+def _leftovers():
+    helpers = ("resource_tracker", "forkserver")
+    children = [
+        child
+        for child in psutil.Process().children()
+        if child.status() == psutil.STATUS_ZOMBIE
+        or not any(name in " ".join(child.cmdline()) for name in helpers)
+    ]
+    return children, ring_descriptors(), ring_mappings()
+
+
+@pytest.fixture(autouse=True)
+def nothing_is_left_behind(request):
+    failures = request.session.testsfailed
+    yield
+    if any(_leftovers()):
+        gc.collect()
+    if not failures and not request.session.testsfailed:  # A traceback keeps a loader alive.
+        assert _leftovers() == ([], [], [])

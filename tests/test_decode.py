@@ -1,0 +1,177 @@
+"""Decoding against Pillow, on good and bad files."""
+
+import io
+import random
+import shutil
+import struct
+
+import numpy as np
+import pytest
+from PIL import Image, ImageOps
+from support import encoded, jpeg, photo, pillow, through
+
+import ringload as rl
+from ringload import ops
+
+
+def opened(path):
+    try:
+        image = Image.open(path)
+        image.load()
+    except Exception:
+        return None
+    return image
+
+
+@pytest.mark.filterwarnings("ignore:Palette images")
+@pytest.mark.parametrize("mode", ["RGB", "BGR", "L", None])
+def test_every_sample_file_decodes_as_in_pillow(data, mode):
+    paths = [path for path in sorted((data / "formats").rglob("*")) if path.is_file()]
+    assert len(paths) > 300
+    for path in paths + sorted((data / "imagenet").rglob("*.JPEG"))[::5]:
+        image, content = opened(path), path.read_bytes()
+        if image is None or (mode and image.mode[0] == "I"):
+            with pytest.raises(rl.SampleError, match="mode=None" if image else "in Decode"):
+                through(content, ops.Decode(mode))
+            continue
+        expected = np.asarray(image.convert(mode.replace("BGR", "RGB")) if mode else image)
+        expected = expected[..., ::-1] if mode == "BGR" else expected
+        assert np.array_equal(through(content, ops.Decode(mode)), expected), path
+
+
+def assert_crops_equal_the_whole(content, count):
+    whole = pillow(content)
+    height, width = whole.shape[:2]
+    rng = random.Random(len(content))
+    for _ in range(count):
+        size = rng.randint(1, height), rng.choice([rng.randint(1, width), min(2, width)])
+        steps = [ops.Decode(), ops.RandomCrop(size, key=("image", "whole"))]
+        source = [{"image": content, "whole": whole}]
+        with rl.Loader(source, steps, sampler=[0] * 4, batch_size=4, num_workers=0) as loader:
+            (batch,) = loader
+        assert np.array_equal(batch["image"], batch["whole"])
+
+
+@pytest.mark.parametrize("subsampling", [0, 1, 2])
+@pytest.mark.parametrize(
+    "options", [{}, {"progressive": True}, {"restart_marker_blocks": 3}, {"optimize": True}]
+)
+def test_a_region_equals_that_part_of_the_whole(subsampling, options):
+    for width, height in [(97, 70), (16, 33), (3, 50), (130, 5)]:
+        noise = np.random.default_rng(width).integers(256, size=(height, width, 3), dtype=np.uint8)
+        assert_crops_equal_the_whole(jpeg(noise, subsampling=subsampling, **options), 25)
+
+
+def test_regions_of_the_sample_files_equal_the_whole(data):
+    for path in sorted((data / "formats").rglob("*.jpg")):
+        if opened(path):
+            assert_crops_equal_the_whole(path.read_bytes(), 3)
+
+
+PIXELS = photo(120, 90)
+GOOD = jpeg(PIXELS)
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        jpeg(PIXELS[..., 0]),
+        jpeg(Image.fromarray(PIXELS).convert("CMYK")),
+        jpeg(PIXELS, progressive=True),
+        GOOD + b"\0trailing \xff\xd8\xff bytes",
+        GOOD[:20] + b"\0junk" + GOOD[20:],
+        encoded(PIXELS, "PNG"),
+        encoded(PIXELS, "BMP"),
+        encoded(PIXELS, "GIF"),
+    ],
+    ids=["grey", "cmyk", "progressive", "trailing", "junk", "png", "bmp", "gif"],
+)
+def test_unusual_files_just_work_under_any_name(tmp_path, content):
+    (tmp_path / "x.JPEG").write_bytes(content)
+    (batch,) = rl.Loader(rl.ImageFolder(tmp_path), [ops.Decode()])
+    assert np.array_equal(batch["image"][0], pillow(content))
+
+
+def with_size(content, width, height):
+    at = content.index(b"\xff\xc0") + 5
+    return content[:at] + struct.pack(">HH", height, width) + content[at + 4 :]
+
+
+def with_scans(count):
+    content = jpeg(PIXELS, progressive=True)
+    return content[:-2] + content[content.rindex(b"\xff\xda") : -2] * count + content[-2:]
+
+
+@pytest.mark.parametrize(
+    ("content", "reason"),
+    [
+        (b"", "empty"),
+        (b"<html>404</html>", "not an image.*<html>"),
+        (GOOD[: len(GOOD) // 2], "truncated"),
+        (GOOD[:-2], "truncated"),
+        (GOOD[:100], "truncated"),
+        (GOOD.replace(b"\xff\xdb", b"\xff\xfe"), "damaged: "),
+        (encoded(PIXELS, "PNG")[:5000], "truncated"),
+        (with_size(GOOD, 60_000, 60_000), "60,000 x 60,000 pixels, and the limit is"),
+        (b"P5 60000 60000 255 ", "limit"),
+        (with_scans(600), "610 scans, and the limit is 500"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_a_bad_file_is_named_after_the_good_batches(folder, tmp_path, content, reason):
+    root = shutil.copytree(folder, tmp_path / "copy")
+    (root / "b/11.jpg").write_bytes(content)
+    steps = [ops.Decode(), ops.RandomResizedCrop(8)]
+    with rl.Loader(rl.ImageFolder(root), steps, batch_size=4, num_workers=2) as loader:
+        batches = iter(loader)
+        assert [len(next(batches)["image"]) for _ in range(3)] == [4, 4, 4]
+        with pytest.raises(rl.SampleError, match=f"Sample 12 .*b/11.jpg.*{reason}") as caught:
+            next(batches)
+        assert len(list(batches)) == 3
+    error = caught.value
+    assert (error.index, error.path, error.stage) == (12, str(root / "b/11.jpg"), "Decode")
+    assert "Traceback" in str(error)
+
+
+def test_a_truncated_jpeg_fails_whichever_crop_is_drawn():
+    thumbnail = b"\xff\xe1" + struct.pack(">H", len(GOOD) + 2) + GOOD
+    content = (GOOD[:2] + thumbnail + GOOD[2:])[:-40]
+    with rl.Loader([content] * 50, [ops.Decode(), ops.RandomCrop(4)], num_workers=0) as loader:
+        batches = iter(loader)
+        for _ in range(50):
+            with pytest.raises(rl.SampleError, match="truncated"):
+                next(batches)
+
+
+def test_a_missing_file_and_a_failing_op_name_their_stage(folder, tmp_path):
+    def my_blur(sample):
+        raise KeyError("radius")
+
+    with pytest.raises(
+        rl.SampleError, match=r"(?s)00\.jpg\) failed in my_blur.*raise Key"
+    ) as caught:
+        list(rl.Loader(rl.ImageFolder(folder), [my_blur]))
+    assert isinstance(caught.value.__cause__, KeyError)
+    del caught
+    (tmp_path / "gone.jpg").symlink_to("nowhere")
+    with pytest.raises(rl.SampleError, match=r"gone\.jpg\) failed in read: FileNotFoundError"):
+        list(rl.Loader(rl.ImageFolder(tmp_path)))
+
+
+@pytest.mark.parametrize("orientation", range(1, 9))
+def test_exif_rotation_is_opt_in(orientation):
+    exif = Image.Exif()
+    exif[0x0112] = orientation
+    content = jpeg(PIXELS, exif=exif)
+    turned = np.asarray(ImageOps.exif_transpose(Image.open(io.BytesIO(content))))
+    assert np.array_equal(through(content, ops.Decode(exif=True)), turned)
+    assert np.array_equal(through(content, ops.Decode()), pillow(content))
+
+
+@pytest.mark.parametrize("size", [400, 200, 100, 40])
+@pytest.mark.parametrize("subsampling", [0, 2])
+def test_reduced_decoding_stays_close(size, subsampling):
+    content = jpeg(photo(1203, 907), subsampling=subsampling, quality=90)
+    steps = [ops.CenterCrop((801, 1001)), ops.Resize(size), ops.CenterCrop(size - 3)]
+    exact, quick = (through(content, ops.Decode(reduce=flag), *steps) for flag in (False, True))
+    assert np.abs(exact.astype(int) - quick).mean() < 2
