@@ -96,10 +96,10 @@ def test_slots_grow_while_earlier_batches_are_held(workers):
 def test_memory_does_not_grow_with_epochs():
     with rl.Loader(Numbered(64, 100_000), batch_size=8, num_workers=2) as loader:
         for epoch in range(60):
-            for batch in loader:
+            for _ in loader:
                 if epoch % 3 == 0:
                     break
-        assert ring_bytes() < 10 * batch["x"].nbytes
+        assert ring_bytes() < 10 * 8 * 400_000
 
 
 def test_large_batches_need_no_more_slots_for_32_workers_than_for_2():

@@ -203,7 +203,7 @@ def test_a_sampler_is_told_the_epoch_and_iterated_at_the_first_next():
         assert sampler.passes == 0 and len(loader) == 2
         assert [labels(batches)[0], labels(loader)[0], labels(loader)[0]] == [0, 1, 2]
         assert sampler.passes == 3 and loader.indices.tolist() == [0, 1]
-    assert list(pickle.loads(pickle.dumps(sampler)))[0] == 2
+    assert next(iter(pickle.loads(pickle.dumps(sampler)))) == 2
 
 
 @pytest.mark.parametrize("epochs", [(3, 4), (0, 0), (5, 0)])

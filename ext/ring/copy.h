@@ -4,25 +4,39 @@
 
 #include <stdint.h>
 #include <string.h>
-#ifdef __SSE2__
-#include <emmintrin.h>
+
+#ifdef __x86_64__
+#include <immintrin.h>
+
+/* Both take whole cache lines, and an aligned destination. */
+__attribute__((target("avx512f"))) static void stream_avx512(char *into, const char *source,
+                                                             size_t bytes) {
+    for (size_t at = 0; at < bytes; at += 64) {
+        _mm_prefetch(source + at + 2048, _MM_HINT_T1);
+        _mm512_stream_si512((void *)(into + at), _mm512_loadu_si512(source + at));
+    }
+}
+
+__attribute__((target("avx"))) static void stream_avx(char *into, const char *source,
+                                                      size_t bytes) {
+    for (size_t at = 0; at < bytes; at += 32) {
+        _mm_prefetch(source + at + 2048, _MM_HINT_T1);
+        _mm256_stream_si256((void *)(into + at), _mm256_loadu_si256((const void *)(source + at)));
+    }
+}
 #endif
 
 /* No worker reads a large row again, so it bypasses the cache: that saves fetching the slot's
  * old bytes, and keeps the worker's own data cached. */
 static inline void copy_row(char *into, const char *source, size_t bytes) {
-#ifdef __SSE2__
-    if (bytes >= 64 << 10) {
-        size_t at = -(uintptr_t)into & 63;
-        memcpy(into, source, at);
-        for (; at + 64 <= bytes; at += 64) {
-            _mm_prefetch(source + at + 2048, _MM_HINT_T1);
-            for (int part = 0; part < 64; part += 16)
-                _mm_stream_si128((__m128i *)(into + at + part),
-                                 _mm_loadu_si128((const __m128i *)(source + at + part)));
-        }
+#ifdef __x86_64__
+    if (bytes >= 64 << 10 && __builtin_cpu_supports("avx")) {
+        size_t head = -(uintptr_t)into & 63, body = (bytes - head) & ~(size_t)63;
+        memcpy(into, source, head);
+        (__builtin_cpu_supports("avx512f") ? stream_avx512 : stream_avx)(into + head, source + head,
+                                                                         body);
         _mm_sfence();
-        into += at, source += at, bytes -= at;
+        into += head + body, source += head + body, bytes -= head + body;
     }
 #endif
     memcpy(into, source, bytes);

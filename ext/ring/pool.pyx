@@ -7,14 +7,23 @@ FENCED is skipped unless the pool is `fencing`. This bookkeeping is private to t
 forked child frees nothing, and no method runs Python code, so Ctrl-C cannot leave it half done.
 """
 
+cimport numpy as cnp
 from cpython.buffer cimport PyBuffer_FillInfo
 from cpython.bytes cimport PyBytes_FromStringAndSize
+from cpython.ref cimport Py_INCREF
 from libc.stdint cimport int64_t, uint32_t, uint64_t, uintptr_t
 from libc.string cimport memcpy
 
 from c_ring cimport *
 
+cnp.import_array()
+
 SLOTS = RING_SLOTS
+
+
+cdef extern from "numpy/arrayobject.h":
+    object PyArray_NewFromDescr(type cls, cnp.dtype dtype, int ndim, cnp.npy_intp *shape,
+                                cnp.npy_intp *strides, void *data, int flags, void *prototype)
 
 
 cdef enum Place:
@@ -34,6 +43,33 @@ cdef class Lease:
     def __getbuffer__(self, Py_buffer *view, int flags):
         PyBuffer_FillInfo(view, self, self.address, self.nbytes, 0, flags)
 
+    def arrays(self, list fields, uint64_t copy_below):
+        """An array for each (shape, dtype, offset): a view, or a copy if it has fewer bytes."""
+        cdef cnp.npy_intp sizes[64]
+        cdef uint64_t nbytes, offset
+        cdef cnp.dtype dtype
+        cdef cnp.ndarray array
+        cdef tuple shape
+        cdef list arrays = []
+        for field in fields:
+            shape, dtype, offset = (<tuple>field)[0], (<tuple>field)[1], (<tuple>field)[2]
+            nbytes = dtype.itemsize
+            for axis in range(len(shape)):  # The shape of an array, so at most 64 long.
+                sizes[axis] = shape[axis]
+                nbytes *= sizes[axis]
+            if offset + nbytes > self.nbytes:
+                raise ValueError("A field lies outside its slot.")
+            Py_INCREF(dtype)  # The constructor steals a reference.
+            if nbytes < copy_below:
+                array = PyArray_NewFromDescr(cnp.ndarray, dtype, len(shape), sizes, NULL, NULL, 0, NULL)
+                memcpy(array.data, self.address + offset, nbytes)
+            else:
+                array = PyArray_NewFromDescr(cnp.ndarray, dtype, len(shape), sizes, NULL,
+                                             self.address + offset, cnp.NPY_ARRAY_CARRAY, NULL)
+                cnp.set_array_base(array, self)
+            arrays.append(array)
+        return arrays
+
     def __dealloc__(self):
         if self.pool is not None:
             self.pool.places[self.slot] = FENCED if self.pool.fencing else FREE
@@ -47,7 +83,9 @@ cdef class Pool:
     cdef Place places[RING_SLOTS]
     cdef int queue[RING_SLOTS]
     cdef uint32_t head
-    cdef list leased_mappings
+    cdef list mappings
+    cdef char *addresses[RING_SLOTS * RING_REGIONS]
+    cdef uint64_t reaches[RING_SLOTS * RING_REGIONS]
     cdef public bint fencing
     cdef readonly int pending, held, fenced, slots
 
@@ -55,7 +93,16 @@ cdef class Pool:
         self.ring = ring
         self.control_mapping = ring.control
         self.control = <ring_control *><uintptr_t>ring.control.address
-        self.leased_mappings = [None] * RING_SLOTS
+        self.mappings = [None] * (RING_SLOTS * RING_REGIONS)
+
+    cdef char *reach(self, int slot, int region, uint64_t nbytes) except NULL:
+        """The start of a region, mapped for at least `nbytes`."""
+        cdef int at = slot * RING_REGIONS + region
+        if nbytes > self.reaches[at] or self.addresses[at] == NULL:
+            self.mappings[at] = self.ring.window(slot, region, nbytes)
+            self.addresses[at] = <char *><uintptr_t>self.mappings[at].address
+            self.reaches[at] = nbytes
+        return self.addresses[at]
 
     cdef int free_slot(self) noexcept:
         """The lowest free slot, so that the same few stay warm; -1 if there is none."""
@@ -82,8 +129,7 @@ cdef class Pool:
         ring_reset(self.control, slot)
         if keys is not None:
             offset = ring_allocate(self.control, slot, RING_NOTES, len(keys))
-            notes = self.ring.window(slot, RING_NOTES, offset + len(keys))
-            memcpy(<char *><uintptr_t>notes.address + offset, <char *>keys, len(keys))
+            memcpy(self.reach(slot, RING_NOTES, offset + len(keys)) + offset, <char *>keys, len(keys))
             task.keys = offset << 32 | <uint64_t>len(keys)
         ring_order(self.control, slot, &task)
         self.places[slot] = ORDERED
@@ -111,12 +157,11 @@ cdef class Pool:
 
         cdef uint64_t result = ring_result(control, slot)
         cdef Lease lease = Lease.__new__(Lease)
-        notes = self.ring.window(slot, RING_NOTES, (result >> 32) + <uint32_t>result)
-        lease.description = PyBytes_FromStringAndSize(
-            <char *><uintptr_t>notes.address + (result >> 32), <uint32_t>result)
+        cdef char *notes = self.reach(slot, RING_NOTES, (result >> 32) + <uint32_t>result)
+        lease.description = PyBytes_FromStringAndSize(notes + (result >> 32), <uint32_t>result)
         lease.nbytes = ring_used(control, slot, RING_DATA, 0)
-        lease.mapping = self.leased_mappings[slot] = self.ring.window(slot, RING_DATA, lease.nbytes)
-        lease.address = <char *><uintptr_t>lease.mapping.address
+        lease.address = self.reach(slot, RING_DATA, lease.nbytes)
+        lease.mapping = self.mappings[slot * RING_REGIONS + RING_DATA]
         lease.slot = slot
         lease.pool = self
         self.places[slot] = LEASED
@@ -157,7 +202,7 @@ cdef class Pool:
                 if self.places[slot] < LEASED:
                     self.ring.discard(slot)
                 else:
-                    self.leased_mappings[slot].discard_when_unmapped()
+                    self.mappings[slot * RING_REGIONS + RING_DATA].discard_when_unmapped()
         self.disown()
 
     def disown(self):
@@ -165,4 +210,4 @@ cdef class Pool:
         if self.control != NULL:
             self.control = NULL
             self.ring.close()
-            self.ring = self.control_mapping = self.leased_mappings = None
+            self.ring = self.control_mapping = self.mappings = None

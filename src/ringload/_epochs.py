@@ -9,7 +9,7 @@ from ringload._samplers import Sampling
 
 
 class Progress:
-    """`start` is where the next traversal begins. `rewinds` counts the times it was moved by hand."""
+    """`start` is where the next traversal begins. `rewinds` counts its moves by hand."""
 
     def __init__(self, batching: Batching | Sampling) -> None:
         self.batching = batching

@@ -67,7 +67,7 @@ class Feed:
             raise
 
     def take(self, course: Course) -> Lease:
-        """Lease the batch of `course.ahead[0]`. The caller then pops that task, or calls `reset`."""
+        """Lease the batch of `course.ahead[0]`. The caller pops that task, or calls `reset`."""
         pool = self.pool
         if course is not self.course:
             pool.cancel()

@@ -3,7 +3,7 @@
 import enum
 import functools
 import sys
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
@@ -46,9 +46,7 @@ def classify(cls: type) -> Kind:
     return next((kind for base, kind in bases if issubclass(cls, base)), Kind.OBJECT)
 
 
-@functools.cache
-def is_deferred(cls: type) -> bool:
-    return hasattr(cls, "render_into")
+is_deferred: Callable[[type], bool] = functools.cache(lambda cls: hasattr(cls, "render_into"))
 
 
 @functools.cache
@@ -57,7 +55,8 @@ def bfloat16() -> np.dtype[Any]:
         import ml_dtypes
     except ImportError:
         return RAW_BFLOAT16
-    return np.dtype(ml_dtypes.bfloat16)
+    dtype: np.dtype[Any] = np.dtype(ml_dtypes.bfloat16)
+    return dtype
 
 
 def is_bfloat16(dtype: np.dtype[Any]) -> bool:

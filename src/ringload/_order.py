@@ -84,7 +84,7 @@ class Course:
         self.ahead: deque[Task] = deque()
 
     def extend(self) -> bool:
-        """Add one task to `ahead`, if there is another."""
+        """Add to `ahead`, if there is another task."""
         raise NotImplementedError
 
     def continues(self, place: Place) -> bool:
@@ -134,17 +134,18 @@ class _OwnCourse(Course):
         self._next = batching.task(*place)
 
     def extend(self) -> bool:
-        task, batching = self._next, self._batching
-        if task is None:
-            return False
-        end = task.position + task.rows * batching.order.world_size
-        following = batching.task(task.epoch, task.origin, end) or batching.task(
-            task.epoch + 1, task.origin + end if batching.steps else 0, 0
-        )
+        # Several at once: after a training step the caches are cold, and only the first is slow.
+        batching, task, tasks = self._batching, self._next, []
+        while task and len(tasks) < 16:
+            tasks.append(task)
+            end = task.position + task.rows * batching.order.world_size
+            task = batching.task(task.epoch, task.origin, end) or batching.task(
+                task.epoch + 1, task.origin + end if batching.steps else 0, 0
+            )
         # Python checks for signals after calls, so Ctrl-C cannot come between these two.
-        self._next = following
-        self.ahead.append(task)
-        return True
+        self._next = task
+        self.ahead.extend(tasks)
+        return bool(tasks)
 
     def continues(self, place: Place) -> bool:
         return bool(self.ahead) and self.ahead[0][:3] == place

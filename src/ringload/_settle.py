@@ -20,14 +20,15 @@ Notes = dict[int, dict[int, Any]]
 
 
 def settle(claim: Any, notes: Notes, padding: Padding) -> Any:
-    """The batch, whose arrays lie in the slot. Raises Misfit for a row that cannot be part of it."""
+    """The batch, whose arrays lie in the slot. Raises Misfit for a row that does not fit."""
     signature, paths, columns = claim.layout.signature, claim.layout.paths, claim.columns
     if SIGNATURE in notes:
         signature, paths, notes = _align(claim, notes)
         columns = [None] * len(paths)
     padding.check(paths)
 
-    fields, extras = [], {}
+    fields: list[Any] = []
+    extras: dict[Any, Array] = {}
     for leaf, (path, column) in enumerate(zip(paths, columns, strict=True)):
         noted, rule = notes.get(leaf, {}), padding.rule(path)
         if not noted and (rule is None or rule == Pad(rule.value)):
@@ -153,7 +154,7 @@ def _stack(
             out[row, : len(value)] = value
     else:
         for row, value in enumerate(values):
-            out[(row, *map(slice, value.shape))] = value
+            out[row, ...][tuple(map(slice, value.shape))] = value
     return out
 
 

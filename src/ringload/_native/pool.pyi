@@ -1,3 +1,5 @@
+from typing import Any
+
 from ringload._native.memory import Mapping, Ring
 
 SLOTS: int
@@ -7,6 +9,7 @@ class Lease:
     mapping: Mapping
     nbytes: int
     description: bytes
+    def arrays(self, fields: list[Any], copy_below: int) -> list[Any]: ...
     def __buffer__(self, flags: int, /) -> memoryview: ...
 
 class Pool:

@@ -81,11 +81,11 @@ def _is_turned(data: bytes) -> bool:
     from PIL import Image
 
     with Image.open(io.BytesIO(data)) as image:
-        return image.getexif().get(_ORIENTATION, 1) != 1
+        return bool(image.getexif().get(_ORIENTATION, 1) != 1)
 
 
 def _with_pillow(data: bytes, mode: str | None, exif: bool) -> Array:
-    from PIL import Image, ImageOps
+    from PIL import Image, ImageOps, UnidentifiedImageError
 
     if not data:
         raise DecodeError("The file is empty. Fetch it again, or remove it.")
@@ -93,7 +93,7 @@ def _with_pillow(data: bytes, mode: str | None, exif: bool) -> Array:
         image: Image.Image = Image.open(io.BytesIO(data))
         native.check_pixels(*image.size)
         image.load()
-    except Image.UnidentifiedImageError:
+    except UnidentifiedImageError:
         raise DecodeError(
             f"The bytes are not an image that Pillow can read; they start with {data[:16]!r}. "
             "Convert the file, or remove it."

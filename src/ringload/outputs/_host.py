@@ -21,13 +21,8 @@ def require(package: str, purpose: str) -> Any:
 
 class Output:
     def arrays(self, lease: Any, description: Description, copy: bool) -> list[Any]:
-        arrays = []
-        for shape, dtype, offset in description.fields:
-            array: Array = np.ndarray(shape, dtype, lease, offset)
-            arrays.append(
-                self.convert(array.copy() if copy or array.nbytes < SMALL_FIELD_BYTES else array)
-            )
-        return arrays
+        arrays = lease.arrays(description.fields, lease.nbytes + 1 if copy else SMALL_FIELD_BYTES)
+        return [*map(self.convert, arrays)]
 
     def convert(self, array: Array) -> Any:
         if array.dtype.names and array.dtype == RAW_BFLOAT16:

@@ -78,7 +78,7 @@ def _list(folder: str) -> tuple[list[str], list[str]]:
 
 def _walk(root: str, top: str) -> Iterator[str]:
     found: list[tuple[str, list[str]]] = []
-    waiting = [(top, (os.path.realpath(root),))]
+    waiting: list[tuple[str, tuple[str, ...]]] = [(top, (os.path.realpath(root),))]
     while waiting:
         folder, above = waiting.pop()
         real = os.path.realpath(os.path.join(root, folder))

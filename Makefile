@@ -1,0 +1,30 @@
+# Each target sets up what it needs: system headers, a virtual environment, and ringload in it.
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+NATIVE := setup.py pyproject.toml $(wildcard ext/*/*)
+
+.PHONY: bench test lint pillow-simd
+
+bench: $(VENV)/.installed-core
+	$(BIN)/python -m ringload.bench $(ARGS)
+
+test: $(VENV)/.installed-dev
+	$(BIN)/python -m pytest $(ARGS)
+
+lint: $(VENV)/.installed-dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+pillow-simd: | $(BIN)/python
+	$(BIN)/pip uninstall -y pillow && CC="cc -mavx2" $(BIN)/pip install --no-cache-dir pillow-simd
+
+$(BIN)/python:
+	sh tools/install-headers.sh
+	$(PYTHON) -m venv $(VENV)
+
+# The stem names the extras. The extensions are rebuilt whenever their sources change.
+$(VENV)/.installed-%: $(NATIVE) | $(BIN)/python
+	$(BIN)/pip install --quiet --editable ".$(if $(filter core,$*),,[$*])"
+	touch $@
