@@ -113,3 +113,13 @@ def test_interrupt_exits_cleanly(tmp_path):
     assert process.returncode == 130
     assert "Traceback" not in errors
     assert not list(tmp_path.iterdir())
+
+
+def test_a_slow_step_hides_the_loader(tmp_path):
+    result = bench(flat_folder(tmp_path), "--json", "--device", "cpu", "--step-ms", 50)
+    measured = json.loads(result.stdout)["loaders"]["ringload"]
+    assert measured["batches_per_second"] <= 20 and 0 <= measured["wait_share"] < 1
+
+
+def test_a_missing_gpu_is_explained(tmp_path):
+    assert_refused(bench(flat_folder(tmp_path), "--device", "cuda:99"), "device='cuda:99'")

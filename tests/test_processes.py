@@ -1,5 +1,6 @@
 """Workers start, stop and die without a hang or a leftover."""
 
+import gc
 import multiprocessing
 import os
 import pickle
@@ -52,6 +53,19 @@ def test_a_collected_loader_closes():
     batch = next(iter(loader))
     del loader
     assert not multiprocessing.active_children() and intact(batch)
+
+
+def test_a_loader_that_its_own_ops_refer_to_is_collected():
+    class Trainer:
+        def op(self, sample):
+            return sample
+
+    trainer = Trainer()
+    trainer.loader = rl.Loader(range(4), [trainer.op], num_workers=1)
+    next(iter(trainer.loader))
+    del trainer
+    gc.collect()
+    assert not multiprocessing.active_children()
 
 
 def test_a_closed_loader_says_so():

@@ -10,6 +10,7 @@ from ringload._description import Description, parse
 from ringload._errors import Failure, RingloadError
 from ringload._feed import Feed, Staffing
 from ringload._job import Job
+from ringload._op import Op, returned
 from ringload._order import Course
 from ringload._stats import Stage, Stats
 from ringload.outputs import Output
@@ -19,8 +20,13 @@ _HELD_SLOTS, _MAX_HELD_SLOTS, _HELD_BYTES = 4, 64, 1 << 30
 
 
 class Engine:
-    def __init__(self, job: Job, staffing: Staffing, output: Output) -> None:
+    def __init__(
+        self, job: Job, staffing: Staffing, output: Output, device_ops: tuple[Any, ...]
+    ) -> None:
         self.job, self.staffing, self._output = job, staffing, output
+        self._device_ops = device_ops
+        self._finishers = [op._on_batch() if isinstance(op, Op) else op for op in device_ops]
+        self._staged: Any = None
         self._feed: Feed | None = None
         self.closed = False
         self._raw, self._description = b"", Description([], b"")
@@ -29,13 +35,13 @@ class Engine:
         self._wait_s = 0.0
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Engine, (self.job, self.staffing, self._output)
+        return Engine, (self.job, self.staffing, self._output, self._device_ops)
 
     def _start(self) -> Feed:
         if self.closed:
             raise RingloadError("The loader is closed. Make a new one to iterate again.")
         self._earlier, self._feed = self._totals(), None
-        self._feed = Feed(self.job, self.staffing)
+        self._feed = Feed(self.job, self.staffing, self._output)
         return self._feed
 
     def next(self, course: Course) -> Any:
@@ -44,10 +50,20 @@ class Engine:
         feed = self._feed
         if feed is None or not feed.running:
             feed = self._start()
-        task = course.ahead[0]
+        task, output = course.ahead[0], self._output
         try:
-            batch = self._open(feed.take(course), feed.pool.held)
+            output.poll()
+            if not (feed.taken and feed.course is course):
+                self._staged = self._stage(feed.take(course), feed.pool.held)
+            batch, self._staged = self._staged, None
+            if type(batch) is not Failure:
+                batch = output.deliver(batch)
+                for finish in self._finishers:
+                    batch = returned(finish(batch))
+            feed.taken = 0
             course.ahead.popleft()
+            if output.ahead and (lease := feed.take_early()):
+                self._staged = self._stage(lease, 0)
             if course.ahead or not self.job.order.sampled:
                 feed.top_up(course)
         except BaseException:
@@ -60,7 +76,7 @@ class Engine:
         self._wait_s += perf_counter() - started
         return batch
 
-    def _open(self, lease: Any, held: int) -> Any:
+    def _stage(self, lease: Any, held: int) -> Any:
         if lease.description != self._raw:
             parsed = parse(lease.description)
             if isinstance(parsed, Failure):
@@ -68,7 +84,7 @@ class Engine:
             self._raw, self._description = lease.description, parsed
         copy = held > _HELD_SLOTS and (held > _MAX_HELD_SLOTS or held * lease.nbytes > _HELD_BYTES)
         self._copies += copy
-        return self._description.assemble(self._output.arrays(lease, self._description, copy))
+        return self._output.stage(lease, self._description, copy)
 
     def _totals(self) -> Any:
         if self._feed is None:
@@ -76,6 +92,7 @@ class Engine:
         return self._earlier + totals(self._feed.counters, len(self._earlier))
 
     def stats(self) -> Stats:
+        output = self._output
         stages = zip(self.job.stages(), self._totals().tolist(), strict=True)
         return Stats(
             self._batches,
@@ -84,10 +101,13 @@ class Engine:
             self._feed.pool.slots if self._feed else 0,
             self._copies,
             self._wait_s,
-            [Stage(name, elapsed_ns / 1e9, calls) for name, (elapsed_ns, calls) in stages],
+            output.transfer_bytes,
+            [Stage(name, elapsed_ns / 1e9, calls) for name, (elapsed_ns, calls) in stages]
+            + [Stage("transfer", output.transfer_s, output.transfers)] * output.ahead,
+            list(output.warnings),
         )
 
-    def close(self, grace_s: float) -> None:
-        self.closed = True
+    def close(self, may_block: bool) -> None:
+        self.closed, self._staged = True, None
         if self._feed:
-            self._feed.close(grace_s)
+            self._feed.close(may_block)

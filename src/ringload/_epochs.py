@@ -38,8 +38,7 @@ class Progress:
 class Traversal:
     """An iterator over one epoch. Which one is decided by its first `next()`."""
 
-    def __init__(self, loader: Any, progress: Progress, engine: Engine) -> None:
-        self._loader = loader  # It closes when collected.
+    def __init__(self, progress: Progress, engine: Engine) -> None:
         self._progress, self._engine = progress, engine
         self._course = Course()
         self._rewinds = self._epoch = -1

@@ -1,6 +1,8 @@
 """The trainer's end of a running ring: it keeps batches ordered, and waits for the next one."""
 
+import atexit
 import contextlib
+import multiprocessing.util  # noqa: F401  Its exit hook, which can hang, must run after ours.
 import os
 import time
 import weakref
@@ -17,9 +19,11 @@ from ringload._processes import Processes
 from ringload._seeding import generators_restored
 from ringload._source import reader_of
 from ringload._worker import Worker
+from ringload.outputs import Output
 
 _POLL_NS = 50_000_000
 _CHECK_S = 0.25
+_GRACE_S = 0.2
 
 # Large batches get the least depth that keeps the workers busy. Small ones get more, up to these
 # limits, so that nobody sleeps and wakes for every batch.
@@ -42,55 +46,79 @@ def _disown_feeds() -> None:
         feed.disown()
 
 
+def _close_feeds() -> None:
+    for feed in list(_feeds):
+        feed.close()
+
+
 os.register_at_fork(after_in_child=_disown_feeds)
+atexit.register(_close_feeds)
 
 
 class Feed:
-    """One ring and its workers. The first `pool.pending` tasks ahead in the course are ordered."""
+    """One ring and its workers.
 
-    def __init__(self, job: Job, staffing: Staffing) -> None:
-        self._job, self._staffing = job, staffing
+    Of the tasks ahead in the course, the first `taken` are leased and the next `pool.pending` are
+    ordered. The caller lowers `taken` when it pops one.
+    """
+
+    running = False
+
+    def __init__(self, job: Job, staffing: Staffing, output: Output) -> None:
+        self._job, self._staffing, self._output = job, staffing, output
+        self.taken = 0
         ring = Ring()
         self.pool = Pool(ring)
         self.counters = map_counters(ring, staffing.workers, len(job.stages()))
         self.counters[:, STAGE] = -1
-        self.running = True
         self.course: Course | None = None
         self._depth, self._nbytes, self._checked = 0, -1, 0.0
         self._processes = Processes()
         self._worker = None if staffing.workers else Worker(job, ring, self.counters[0])
         _feeds.add(self)
+        self.running = True
         try:
             self._processes.start(job, ring.fd, staffing.workers, staffing.start_method)
+            output.attach(self.pool)
         except BaseException:
-            self.close(0)
+            self.close()
             raise
 
     def take(self, course: Course) -> Lease:
-        """Lease the batch of `course.ahead[0]`. The caller pops that task, or calls `reset`."""
+        """Lease the batch of `course.ahead[0]`."""
         pool = self.pool
         if course is not self.course:
             pool.cancel()
             self.course = course
+        self.taken = 0
         if self._worker:
-            return self._make(course.ahead[0], self._worker)
-        lease = pool.take(0) or self._wait(course)
-        if lease.nbytes > self._nbytes:
-            self._nbytes = lease.nbytes
-            self._depth = self._depth_for(course.ahead[0], lease.nbytes)
-        if time.monotonic() > self._checked + _CHECK_S:
-            self._check(course)
+            lease = self._make(course.ahead[0], self._worker)
+        else:
+            lease = pool.take(0) or self._wait(course)
+            if lease.nbytes > self._nbytes:
+                self._nbytes = lease.nbytes
+                self._depth = self._depth_for(course.ahead[0], lease.nbytes)
+            if time.monotonic() > self._checked + _CHECK_S:
+                self._check(course)
+        self.taken = 1
+        return lease
+
+    def take_early(self) -> Lease | None:
+        """The same, only if it is ready."""
+        lease = self.pool.take(0)
+        self.taken = int(lease is not None)
         return lease
 
     def reset(self) -> None:
         """Forget what was ordered, after an exception has left it in doubt."""
         self.course = None
         if self._worker:  # Its claim will never be finished.
-            self.close(0)
+            self.close()
 
     def top_up(self, course: Course) -> None:
         pool, ahead = self.pool, course.ahead
-        while (ordered := pool.pending) < self._depth:
+        while pool.pending < self._depth:
+            ordered = self.taken + pool.pending
             if not ((ordered < len(ahead) or course.extend()) and pool.order(*ahead[ordered])):
                 break
 
@@ -114,8 +142,9 @@ class Feed:
         self._depth = self._depth or self._depth_for(course.ahead[0], _SMALL_BYTES)
         timeout, started = self._staffing.timeout, time.monotonic()
         while True:
+            self._output.poll()
             self.top_up(course)
-            if not self.pool.pending:  # Every slot is taken by work that is being cancelled.
+            if not self.pool.pending:  # Every slot is fenced, or its work is being cancelled.
                 time.sleep(0.001)
             elif lease := self.pool.take(_POLL_NS):
                 return lease
@@ -126,7 +155,7 @@ class Feed:
                     for number in range(self._staffing.workers)
                     if (doing := self._activity(number, course))
                 )
-                self.close(0)
+                self.close()
                 raise WorkerError(
                     f"No batch came within the timeout of {timeout:g} s: {busy or 'none started'}. "
                     "Fix what blocks it, or raise timeout=."
@@ -136,7 +165,7 @@ class Feed:
         self._checked = time.monotonic()
         if dead := self._processes.dead():
             doing = self._activity(dead[0], course)
-            self.close(0)
+            self.close()
             raise WorkerError(
                 f"Worker {dead[0]} {dead[1]}{doing}. If it was killed for memory, lower "
                 "num_workers or batch_size; to debug a crash, run with num_workers=0."
@@ -155,19 +184,24 @@ class Feed:
                 return f"{doing} of {reader_of(self._job.source).origin(key)}"
         return doing
 
-    def close(self, grace_s: float) -> None:
+    def close(self, may_block: bool = False) -> None:
         if self.running:
             self.running = False
             self.pool.stop()
             try:
-                self._processes.end(grace_s)
+                self._processes.end(_GRACE_S if may_block else 0)
+                self._output.detach(may_block)
             finally:
                 self._let_go()
                 self.pool.close()
 
+    def __del__(self) -> None:
+        self.close()
+
     def disown(self) -> None:
         self.running = False
         self._processes.disown()
+        self._output.disown()
         self._let_go()
         self.pool.disown()
 

@@ -3,7 +3,6 @@
 import multiprocessing
 import operator
 import warnings
-import weakref
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
@@ -19,8 +18,6 @@ from ringload._samplers import Sampling
 from ringload._seeding import owns_generator
 from ringload._stats import Stats
 from ringload.outputs import output_for
-
-_CLOSE_GRACE_S = 0.2
 
 
 class Loader:
@@ -41,7 +38,11 @@ class Loader:
         sampler, batch_sampler, batch_size, drop_last, collate_fn, worker_init_fn: As in PyTorch.
         batch_ops: Functions from a batch to a batch. They run in a worker, on NumPy arrays that
             they may change in place but must not keep.
-        output: "numpy" or "torch".
+        output: "numpy", "torch" or "jax".
+        device: Where batches arrive: "cpu", "cuda" or "cuda:N"; for JAX also a device or sharding.
+        device_ops: Functions from a batch to a batch that run last, in this process, on `device`.
+            `Normalize` and `ToCHW` work here, so that only uint8 is transferred.
+        pin_memory: Page-lock the ring, for non-blocking copies of your own.
         num_workers: By default, this rank's share of the usable cores. 0 runs in this process.
         start_method: "fork", "forkserver" or "spawn". The last two pickle the source and ops.
         timeout: Seconds to wait for a batch before raising `WorkerError`.
@@ -65,6 +66,9 @@ class Loader:
         collate_fn: Callable[[list[Any]], Any] | None = None,
         batch_ops: Iterable[Callable[[Any], Any]] = (),
         output: str = "numpy",
+        device: Any = None,
+        device_ops: Iterable[Callable[[Any], Any]] = (),
+        pin_memory: bool = False,
         num_workers: int | None = None,
         worker_init_fn: Callable[[int], None] | None = None,
         start_method: str = "fork",
@@ -123,16 +127,16 @@ class Loader:
             else Batching(order, batch_size, drop_last, whole_runs)
         )
         staffing = Staffing(self.num_workers, start_method, timeout)
-        self._engine = Engine(job, staffing, output_for(output))
-        weakref.finalize(self, self._engine.close, 0)
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state)
-        weakref.finalize(self, self._engine.close, 0)
+        self._engine = Engine(
+            job,
+            staffing,
+            output_for(output, device, pin_memory),
+            _callables("device_ops", device_ops),
+        )
 
     def __iter__(self) -> Iterator[Any]:
         """Iterate over the next epoch: the one after the last that delivered a batch."""
-        return Traversal(self, self._progress, self._engine)
+        return Traversal(self._progress, self._engine)
 
     def __len__(self) -> int:
         return len(self._progress.batching)
@@ -156,7 +160,7 @@ class Loader:
 
     def close(self) -> None:
         """End the workers and free the ring. Batches that are still held stay valid."""
-        self._engine.close(_CLOSE_GRACE_S)
+        self._engine.close(True)
 
     def __enter__(self) -> "Loader":
         return self

@@ -20,6 +20,10 @@ class Op:
         """The op as a function. With `shared`, the sample's arrays may belong to the source."""
         raise NotImplementedError
 
+    def _on_batch(self) -> Callable[[Any], Any]:
+        """The op as a function on a delivered batch, in any framework."""
+        raise TypeError(f"{self._name()} cannot be a device op. Move it to the list of ops.")
+
     def _name(self) -> str:
         return type(self).__name__
 

@@ -135,7 +135,8 @@ class _OwnCourse(Course):
 
     def extend(self) -> bool:
         # Several at once: after a training step the caches are cold, and only the first is slow.
-        batching, task, tasks = self._batching, self._next, []
+        batching, task = self._batching, self._next
+        tasks: list[Task] = []
         while task and len(tasks) < 16:
             tasks.append(task)
             end = task.position + task.rows * batching.order.world_size

@@ -21,7 +21,9 @@ class Stats:
     slots: int
     copied_batches: int
     wait_seconds: float
+    transfer_bytes: int
     stages: list[Stage]
+    warnings: list[str]
 
     def to_dict(self) -> dict[str, Any]:
         return asdict(self)
@@ -41,4 +43,4 @@ class Stats:
         ]
         if self.copied_batches:
             lines.append(f"{self.copied_batches:,} batches were copied, because many were held.")
-        return "\n".join(lines)
+        return "\n".join(lines + self.warnings)

@@ -25,12 +25,16 @@ def _parse_arguments() -> argparse.Namespace:
     add("--workers", type=int, metavar="N", help="default: chosen from the available cores")
     add("--size", type=int, default=224, metavar="PIXELS", help="crop size (default: %(default)s)")
     add("--seconds", type=float, default=6, metavar="S", help="per loader (default: %(default)s)")
+    add("--device", help='deliver torch tensors there, for instance "cuda"')
+    add("--step-ms", type=float, default=0, metavar="MS", help="a simulated training step")
     add("--compare", action="store_true", help="also run PyTorch's DataLoader on the same files")
     add("--json", action="store_true", help="print the report as JSON")
     args = parser.parse_args()
     for name in ("batch_size", "size", "seconds"):
         if not 0 < getattr(args, name) < math.inf:
             parser.error(f"--{name.replace('_', '-')} must be a positive number")
+    if not 0 <= args.step_ms < math.inf:
+        parser.error("--step-ms must be 0 or more")
     if args.workers is not None and args.workers < 0:
         parser.error("--workers must be 0 or more")
     return args
@@ -52,6 +56,8 @@ def main() -> int:
             size=args.size,
             seconds=args.seconds,
             compare=args.compare,
+            device=args.device,
+            step_ms=args.step_ms,
         )
     except (rl.RingloadError, OSError, ValueError, ImportError) as error:
         print(f"error: {_summary(error)}", file=sys.stderr)

@@ -11,6 +11,7 @@ from torch.utils.data import BatchSampler, DataLoader, RandomSampler
 from torchvision import transforms
 
 import ringload as rl
+from ringload.bench._device import is_cuda
 from ringload.bench._pipeline import MEAN, STD, Settings
 
 
@@ -60,10 +61,11 @@ def batches(source: rl.ImageFolder, settings: Settings) -> Generator[Any, None, 
         batch_sampler=endless_order(),
         num_workers=settings.workers,
         worker_init_fn=_ignore_interrupts,
+        pin_memory=is_cuda(settings.device),
     )
     try:
         for images, _ in loader:
-            yield images
+            yield images.to(settings.device or "cpu", non_blocking=True)
     except ValueError as error:
         # DataLoader puts the worker's traceback in front of the message.
         raise ValueError(str(error).rpartition("ValueError: ")[2]) from None

@@ -1,4 +1,4 @@
-"""The measuring loop: a trainer that takes batches and does nothing with them."""
+"""The measuring loop: a trainer that takes batches, and at most pretends to use them."""
 
 from __future__ import annotations
 
@@ -19,6 +19,7 @@ class Measurement:
     samples_per_second: float
     batches_per_second: float
     first_batch_seconds: float
+    wait_share: float
     trainer_cpu_cores: float
     workers_cpu_cores: float
     trainer_memory_bytes: float
@@ -26,10 +27,16 @@ class Measurement:
 
 
 def measure(
-    batches: Iterator[Any], *, seconds: float, workers: int, advance: Callable[[float], None]
+    batches: Iterator[Any],
+    step: Callable[[], float],
+    *,
+    seconds: float,
+    workers: int,
+    advance: Callable[[float], None],
 ) -> Measurement:
     """Time an endless iterator of images, whose workers have not started, for `seconds` or more.
 
+    `step` runs after each batch, and returns the seconds for which it kept the device busy.
     `advance` is told each further share of the measurement that is done; the shares add up to 1.
     """
     start = time.perf_counter()
@@ -41,8 +48,15 @@ def measure(
     # time makes the interval end at the point of a burst where it began.
     burst = max(1, workers)
 
+    stepping = 0.0
+
     def take_burst() -> int:
-        return sum(len(next(batches)) for _ in range(burst))
+        nonlocal stepping
+        samples = 0
+        for _ in range(burst):
+            samples += len(next(batches))
+            stepping += step()
+        return samples
 
     # Batches prefetched during start-up would otherwise count as free.
     warm = time.perf_counter() + _WARM_UP_SECONDS
@@ -50,7 +64,7 @@ def measure(
         take_burst()
 
     samples = bursts = 0
-    elapsed = done = progress_cpu = 0.0
+    elapsed = done = progress_cpu = stepping = 0.0
     workers_cpu, trainer_cpu = _usage.cpu_seconds(pids), time.process_time()
     start = time.perf_counter()
     while elapsed < seconds:
@@ -70,6 +84,7 @@ def measure(
         samples_per_second=samples / elapsed,
         batches_per_second=bursts * burst / elapsed,
         first_batch_seconds=first_batch_seconds,
+        wait_share=max(0.0, 1 - stepping / elapsed),
         trainer_cpu_cores=trainer_cpu / elapsed,
         workers_cpu_cores=workers_cpu / elapsed,
         trainer_memory_bytes=_usage.memory_bytes([os.getpid()]),

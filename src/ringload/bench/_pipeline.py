@@ -18,15 +18,15 @@ class Settings:
     batch_size: int
     workers: int
     size: int
+    device: str | None
+    step_ms: float
 
 
-def default_workers(source: rl.ImageFolder) -> int:
-    with rl.Loader(source) as loader:
-        return int(loader.num_workers)
+def placement(device: str | None) -> dict[str, Any]:
+    return {"output": "torch", "device": device} if device else {}
 
 
-def batches(source: rl.ImageFolder, settings: Settings) -> Generator[Any, None, None]:
-    """Yield batches of images, epoch after epoch. Closing the generator ends the workers."""
+def loader_for(source: rl.ImageFolder, settings: Settings) -> rl.Loader:
     steps = [
         ops.Decode(),
         ops.RandomResizedCrop(settings.size),
@@ -34,9 +34,19 @@ def batches(source: rl.ImageFolder, settings: Settings) -> Generator[Any, None, 
         ops.Normalize(mean=MEAN, std=STD),
         ops.ToCHW(),
     ]
-    with rl.Loader(
-        source, steps, batch_size=settings.batch_size, shuffle=True, num_workers=settings.workers
-    ) as loader:
+    return rl.Loader(
+        source,
+        steps,
+        batch_size=settings.batch_size,
+        shuffle=True,
+        num_workers=settings.workers,
+        **placement(settings.device),
+    )
+
+
+def batches(source: rl.ImageFolder, settings: Settings) -> Generator[Any, None, None]:
+    """Yield batches of images, epoch after epoch. Closing the generator ends the workers."""
+    with loader_for(source, settings) as loader:
         while True:
             for batch in loader:
                 yield batch["image"]

@@ -12,7 +12,7 @@ from rich.console import Console
 from rich.progress import Progress
 
 import ringload as rl
-from ringload.bench import _pipeline, _synthetic
+from ringload.bench import _device, _pipeline, _synthetic
 from ringload.bench._measure import Measurement, measure, medians, speedup
 from ringload.bench._pipeline import Settings
 from ringload.bench._report import Report
@@ -40,6 +40,8 @@ def run(
     size: int,
     seconds: float,
     compare: bool,
+    device: str | None,
+    step_ms: float,
 ) -> Report:
     """Measure each loader for `seconds` in all, on `path` or else on synthetic images."""
     console = Console(stderr=True)
@@ -66,10 +68,12 @@ def run(
             _synthetic.write_images(Path(root))
         announce("Listing files")
         source = rl.ImageFolder(root)
-        if workers is None:
-            workers = _pipeline.default_workers(source)
-        settings = Settings(min(batch_size, len(source)), workers, size)
+        # This also refuses a missing device before anything is measured.
+        with rl.Loader(source, num_workers=workers, **_pipeline.placement(device)) as probe:
+            workers = probe.num_workers
+        settings = Settings(min(batch_size, len(source)), workers, size, device, step_ms)
 
+        step = _device.simulated_step(device, step_ms)
         loaders: dict[str, _Batches] = {"ringload": _pipeline.batches}
         if compare:
             announce("Importing torch")
@@ -85,8 +89,17 @@ def run(
                 announce(f"Measuring {name}")
                 with contextlib.closing(open_batches(source, settings)) as batches:
                     results[name].append(
-                        measure(batches, seconds=seconds / rounds, workers=workers, advance=advance)
+                        measure(
+                            batches,
+                            step,
+                            seconds=seconds / rounds,
+                            workers=workers,
+                            advance=advance,
+                        )
                     )
+
+        announce("Measuring the transfer")
+        transfer = _device.measure_transfer(source, settings) if _device.is_cuda(device) else None
 
     return Report(
         path=path,
@@ -94,6 +107,7 @@ def run(
         images=len(source),
         settings=settings,
         rounds=rounds,
+        transfer=transfer,
         loaders={name: medians(measurements) for name, measurements in results.items()},
         speedup=speedup(results["ringload"], results["DataLoader"]) if compare else None,
     )

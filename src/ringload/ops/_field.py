@@ -45,7 +45,10 @@ class FieldOp(Op):
         raise NotImplementedError
 
     def _step(self, shared: bool) -> Step:
-        steps: list[Step] = [FieldStep(self._editor(shared), *field) for field in self._fields()]
+        return self._on_fields(self._editor(shared))
+
+    def _on_fields(self, edit: Edit) -> Step:
+        steps: list[Step] = [FieldStep(edit, *field) for field in self._fields()]
 
         def each(sample: Any, draw: Draw) -> Any:
             for step in steps:

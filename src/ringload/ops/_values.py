@@ -1,6 +1,8 @@
 """Ops that change the values or the axes of an array."""
 
 import functools
+import sys
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -8,6 +10,8 @@ import numpy as np
 
 from ringload._leaves import Array, bfloat16, is_bfloat16
 from ringload._native.image import Image
+from ringload._native.runs import Draw
+from ringload._op import Step
 from ringload.ops._field import Edit, FieldOp, as_image
 
 
@@ -79,6 +83,39 @@ class Normalize(FieldOp):
 
         return normalize
 
+    def _on_batch(self) -> Callable[[Any], Any]:
+        torch: Any = sys.modules.get("torch")
+
+        @functools.lru_cache(16)
+        def constants(name: str, shape: tuple[int, ...], device: Any) -> Any:
+            channels = max(len(self.mean), len(self.std))
+            dtype = bfloat16() if name == "bfloat16" else np.dtype(name)
+            affine = self._affine(dtype, channels).reshape(2, *shape)
+            return affine if device is None else torch.from_numpy(affine).to(device)
+
+        def normalize(value: Any, _: Any) -> Any:
+            name, shape = str(value.dtype).removeprefix("torch."), self._channel_shape(value.shape)
+            if torch and isinstance(value, torch.Tensor):
+                gain, bias = constants(name, shape, value.device)
+                value = value if name == "uint8" else value.float()
+                return (value * gain).add_(bias).to(getattr(torch, self.dtype))
+            gain, bias = constants(name, shape, None)
+            dtype = bfloat16() if self.dtype == "bfloat16" else self.dtype
+            return (value.astype(np.float32) * gain + bias).astype(dtype)
+
+        return functools.partial(_without_draws, self._on_fields(normalize))
+
+    def _channel_shape(self, batch: tuple[int, ...]) -> tuple[int, ...]:
+        """The shape in which one value for each channel broadcasts over a batch."""
+        channels = max(len(self.mean), len(self.std))
+        axes = {axis for axis in (1, len(batch) - 1) if batch[axis : axis + 1] == (channels,)}
+        if channels > 1 and len(axes) != 1:
+            raise ValueError(
+                f"Cannot tell which axis of a batch of shape {tuple(batch)} holds the {channels} "
+                "channels. Normalize it in the list of ops instead."
+            )
+        return (channels, *[1] * (len(batch) - 1 - max(axes, default=len(batch))))
+
 
 @dataclass(frozen=True)
 class ToCHW(FieldOp):
@@ -91,3 +128,18 @@ class ToCHW(FieldOp):
             return image
 
         return to_chw
+
+    def _on_batch(self) -> Callable[[Any], Any]:
+        def to_nchw(value: Any, _: Any) -> Any:
+            if value.ndim not in (3, 4):
+                raise ValueError(f"ToCHW needs a batch of images, not {tuple(value.shape)}.")
+            if value.ndim == 3:
+                return value[:, None]
+            # No pixel moves, so a tensor comes out in torch's channels-last format.
+            return (value.permute if hasattr(value, "permute") else value.transpose)(0, 3, 1, 2)
+
+        return functools.partial(_without_draws, self._on_fields(to_nchw))
+
+
+def _without_draws(step: Step, batch: Any) -> Any:
+    return step(batch, Draw())

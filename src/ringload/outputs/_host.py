@@ -1,12 +1,14 @@
 """Batches in host memory: NumPy arrays, and torch tensors over the same bytes."""
 
 import importlib
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from ringload._description import Description
 from ringload._leaves import RAW_BFLOAT16, Array, is_bfloat16
+from ringload._native.pool import Lease, Pool
 
 # Smaller fields are copied out of the slot, so that keeping labels does not hold it.
 SMALL_FIELD_BYTES = 64 << 10
@@ -20,32 +22,56 @@ def require(package: str, purpose: str) -> Any:
 
 
 class Output:
-    def arrays(self, lease: Any, description: Description, copy: bool) -> list[Any]:
+    """Makes batches of leases, in two steps. All methods run in the trainer.
+
+    An output that works `ahead` has the next batch staged before it is asked for.
+    """
+
+    ahead = False
+
+    def __init__(self, convert: Callable[[Array], Any]) -> None:
+        self.convert = convert
+        self.warnings: list[str] = []
+        self.transfers = self.transfer_bytes = 0
+        self.transfer_s = 0.0
+
+    def attach(self, pool: Pool) -> None:
+        """Start on a new ring, whose workers are already running."""
+
+    def poll(self) -> None:
+        """Free the slots that a device has finished reading."""
+
+    def stage(self, lease: Lease, description: Description, copy: bool) -> Any:
+        """With `copy`, the batch must not keep its slot."""
         arrays = lease.arrays(description.fields, lease.nbytes + 1 if copy else SMALL_FIELD_BYTES)
-        return [*map(self.convert, arrays)]
+        return description.assemble([*map(self.convert, arrays)])
 
-    def convert(self, array: Array) -> Any:
-        if array.dtype.names and array.dtype == RAW_BFLOAT16:
-            require("ml_dtypes", "bfloat16 in NumPy")
-        return array
+    def deliver(self, staged: Any) -> Any:
+        return staged
+
+    def detach(self, may_block: bool) -> None:
+        """Leave the ring, which is about to close."""
+
+    def disown(self) -> None:
+        """In a forked child: drop the ring without a call to any device."""
 
 
-class TorchOutput(Output):
+def to_numpy(array: Array) -> Array:
+    if array.dtype.names and array.dtype == RAW_BFLOAT16:
+        require("ml_dtypes", "bfloat16 outside torch")
+    return array
+
+
+class ToTorch:
     def __init__(self) -> None:
         self._torch = require("torch", 'output="torch"')
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return TorchOutput, ()
+        return ToTorch, ()
 
-    def convert(self, array: Array) -> Any:
+    def __call__(self, array: Array) -> Any:
         if array.dtype.kind in "biufc":
             return self._torch.from_numpy(array)
         if is_bfloat16(array.dtype):
             return self._torch.from_numpy(array.view(np.int16)).view(self._torch.bfloat16)
         return array  # Dates and records have no tensor type.
-
-
-def output_for(name: str) -> Output:
-    if name not in ("numpy", "torch"):
-        raise ValueError(f'output must be "numpy" or "torch", not {name!r}.')
-    return Output() if name == "numpy" else TorchOutput()

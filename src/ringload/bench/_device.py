@@ -1,0 +1,94 @@
+"""The device's side of a benchmark: a stand-in for the model, and the rate of transfers."""
+
+from __future__ import annotations
+
+import itertools
+import time
+from collections import deque
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import ringload as rl
+from ringload.bench._pipeline import Settings, loader_for
+
+_COPIES = 20
+
+
+@dataclass(frozen=True)
+class Transfer:
+    bytes_per_second: float
+    bare_bytes_per_second: float
+
+
+def is_cuda(device: str | None) -> bool:
+    return bool(device and device.startswith("cuda"))
+
+
+def simulated_step(device: str | None, step_ms: float) -> Callable[[], float]:
+    """Return a step that reports how many seconds of work have finished since the last call."""
+    if is_cuda(device) and step_ms:
+        return _gpu_step(str(device), step_ms)
+
+    def sleep() -> float:
+        start = time.perf_counter()
+        if step_ms:
+            time.sleep(step_ms / 1000)
+        return time.perf_counter() - start
+
+    return sleep
+
+
+def _timed(action: Callable[[], Any]) -> Callable[[], float]:
+    """Queue GPU work, and return a function that waits for it and gives its seconds."""
+    import torch
+
+    start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
+    start.record()
+    action()
+    end.record()
+
+    def seconds() -> float:
+        end.synchronize()
+        return float(start.elapsed_time(end)) / 1000
+
+    return seconds
+
+
+def _gpu_step(device: str, step_ms: float) -> Callable[[], float]:
+    import torch
+
+    torch.cuda.set_device(torch.device(device).index or 0)
+    cycles = 50_000_000
+    for _ in range(2):  # The first kernel also wakes the GPU up.
+        seconds = _timed(lambda: torch.cuda._sleep(cycles))()
+    cycles = int(cycles * step_ms / 1000 / seconds)
+    queued: deque[Callable[[], float]] = deque()
+
+    # As in training, the host runs one step ahead of the GPU.
+    def step() -> float:
+        queued.append(_timed(lambda: torch.cuda._sleep(cycles)))
+        return queued.popleft()() if len(queued) > 1 else 0.0
+
+    return step
+
+
+def measure_transfer(source: rl.ImageFolder, settings: Settings) -> Transfer:
+    """Time the loader's copies, and copies of as many bytes from torch's own pinned memory."""
+    import torch
+
+    with loader_for(source, settings) as loader:
+        epochs = itertools.chain.from_iterable(itertools.repeat(loader))
+        readings = []
+        for _ in range(2):  # The first round pins the slots.
+            deque(itertools.islice(epochs, _COPIES), maxlen=0)
+            stats = loader.stats().to_dict()
+            stage = next(stage for stage in stats["stages"] if stage["name"] == "transfer")
+            readings.append((stats["transfer_bytes"], stage["seconds"], stage["calls"]))
+    nbytes, seconds, calls = (after - before for before, after in zip(*readings, strict=True))
+
+    host = torch.zeros(nbytes // calls, dtype=torch.uint8).pin_memory()
+    with torch.cuda.device(settings.device):
+        target = host.to(settings.device)
+        bare = sum(_timed(lambda: target.copy_(host, non_blocking=True))() for _ in range(_COPIES))
+    return Transfer(nbytes / seconds, _COPIES * len(host) / bare)
