@@ -17,6 +17,10 @@ CODECS = {
         "#include <stdio.h>\n#include <jpeglib.h>\n"
         "int main(void) { return JCS_EXT_BGR + jpeg_skip_scanlines(0, 0); }",
     ),
+    "RINGLOAD_PNG": (
+        "deflate",
+        "#include <libdeflate.h>\nint main(void) { return !libdeflate_alloc_decompressor(); }",
+    ),
 }
 
 
@@ -68,7 +72,10 @@ setup(
             extension("ring", "samples"),
             extension("ring", "runs", "sys.c"),
             extension("ring", "files", "sys.c"),
-            extension("image", "image", "render.c", "store.c", "portable.c", "avx2.c", "jpeg.c"),
+            extension(
+                "image", "image", "render.c", "store.c", "portable.c", "avx2.c", "jpeg.c", "png.c"
+            ),
+            extension("image", "effects", "warp.c", "range.c"),
         ],
         build_dir="build/cython",
         include_path=["ext/ring", "ext/image"],

@@ -35,6 +35,7 @@ CONTENDERS = {
         overlay=True,
         build_variables={"CC": "cc -mavx2"},
     ),
+    "dataloader-opencv": Contender("dataloader_opencv", ("opencv-python-headless",), overlay=True),
     "dataloader-batched": Contender("dataloader_batched", note="in process, one gather a batch"),
     "tfdata": Contender("tfdata", ("tensorflow-cpu", "numpy"), note="never antialiased"),
     "dali": Contender("dali", ("nvidia-dali-cuda120", "numpy"), note="on the CPU"),

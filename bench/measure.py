@@ -22,7 +22,12 @@ def check(batch: tuple[Any, Any], workload: Workload) -> None:
     """Raise ValueError unless the contender delivers what the workload defines."""
     samples, labels = (np.asarray(field) for field in batch)
     shapes = [(workload.batch_size, *shape) for shape in workload.shapes]
-    if samples.shape not in shapes or samples.dtype != workload.dtype:
+    matches = any(
+        len(shape) == samples.ndim
+        and all(size in (-1, actual) for size, actual in zip(shape, samples.shape, strict=True))
+        for shape in shapes
+    )
+    if not matches or samples.dtype != workload.dtype:
         raise ValueError(
             f"Got {samples.dtype} {samples.shape}; the workload needs {workload.dtype} {shapes}."
         )

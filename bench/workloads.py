@@ -7,6 +7,7 @@ environments, so it needs nothing but NumPy.
 
 from __future__ import annotations
 
+import tarfile
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
@@ -18,6 +19,7 @@ CROP = 224
 EVAL_RESIZE = 256
 MEAN = (0.485, 0.456, 0.406)
 STD = (0.229, 0.224, 0.225)
+CIFAR_MEAN_BGR = (114.06, 123.05, 125.30)
 FASTEST_PEER = "fastest peer"
 
 
@@ -45,6 +47,39 @@ def linked_imagenet(data: Path, scratch: Path, count: int) -> Path:
     for row in range(count):
         (root / str(row % 10) / f"{row}.jpg").symlink_to(files[row % len(files)])
     return root
+
+
+def listed_cifar(data: Path, scratch: Path, count: int) -> Path:
+    """Return a "path label" list of 50,000 files: copies of the PNGs in `data`/cifar10.tar.gz."""
+    listing = scratch / "cifar" / "train.txt"
+    with tarfile.open(data / "cifar10.tar.gz") as archive:
+        files = [archive.extractfile(member) for member in archive if member.name.endswith(".png")]
+        images = [file.read() for file in files if file]
+    listing.parent.mkdir()
+    for row in range(50_000):
+        listing.with_name(f"{row}.png").write_bytes(images[row % len(images)])
+    listing.write_text("".join(f"{row}.png {row % 10}\n" for row in range(50_000)))
+    return listing
+
+
+def read_list(listing: str) -> tuple[list[str], list[int]]:
+    rows = [line.split() for line in Path(listing).read_text().splitlines()]
+    return [str(Path(listing).with_name(name)) for name, _ in rows], [int(n) for _, n in rows]
+
+
+class TokenRows:
+    """Rows of 16 to 512 token ids, made into whatever type the contender pads."""
+
+    def __init__(self, convert: Callable[[NDArray[np.int32]], object] = np.asarray) -> None:
+        rng = np.random.default_rng(0)
+        sizes = rng.integers(16, 513, 50_000)
+        self._rows = [convert(rng.integers(30_000, size=size, dtype=np.int32)) for size in sizes]
+
+    def __len__(self) -> int:
+        return len(self._rows)
+
+    def __getitem__(self, index: int) -> tuple[object, int]:
+        return self._rows[index], index % 2
 
 
 def small_images() -> tuple[NDArray[np.uint8], NDArray[np.int64]]:
@@ -79,7 +114,8 @@ class Job:
 class Workload:
     batch_size: int
     shapes: tuple[tuple[int, ...], ...]
-    """A sample has any one of these, so that each contender may keep its natural layout."""
+    """A sample has any one of these, so that each contender may keep its natural layout.
+    A size of -1 stands for any."""
     dtype: str
     peers: tuple[str, ...]
     targets: dict[str, float]
@@ -114,4 +150,16 @@ WORKLOADS = {
     ),
     "transport": Workload(128, ((3, CROP, CROP),), "float32", ("dataloader",), {"dataloader": 8}),
     "arrays": Workload(64, ((32, 32, 3),), "uint8", _ARRAY_PEERS, {"dataloader": 20}),
+    "png": Workload(
+        64,
+        ((3, 32, 32),),
+        "float32",
+        ("dataloader", "dataloader-opencv", "tfdata", "dali"),
+        {"dataloader": 6, FASTEST_PEER: 3},
+        listed_cifar,
+    ),
+    "rotate": Workload(
+        64, ((32, 32, 3),), "float32", ("dataloader-opencv",), {"dataloader-opencv": 6}
+    ),
+    "tokens": Workload(64, ((-1,),), "int32", ("dataloader",), {"dataloader": 5}),
 }

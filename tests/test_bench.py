@@ -50,7 +50,13 @@ def test_json_report_of_a_flat_folder_smaller_than_a_batch(tmp_path):
     assert result.returncode == 0, result.stderr
     report = json.loads(result.stdout)
     assert (report["images"], report["synthetic"]) == (3, False)
-    assert report["settings"] == {"batch_size": 3, "workers": 2, "size": 32}
+    assert report["settings"] == {
+        "batch_size": 3,
+        "workers": 2,
+        "size": 32,
+        "device": None,
+        "step_ms": 0,
+    }
     ours = report["loaders"]["ringload"]
     assert ours["samples_per_second"] == pytest.approx(3 * ours["batches_per_second"])
     assert ours["workers_memory_bytes"] > 0

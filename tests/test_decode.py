@@ -175,3 +175,23 @@ def test_reduced_decoding_stays_close(size, subsampling):
     steps = [ops.CenterCrop((801, 1001)), ops.Resize(size), ops.CenterCrop(size - 3)]
     exact, quick = (through(content, ops.Decode(reduce=flag), *steps) for flag in (False, True))
     assert np.abs(exact.astype(int) - quick).mean() < 2
+
+
+@pytest.mark.parametrize("stored", ["RGB", "RGBA", "L", "LA", "P", "1"])
+@pytest.mark.parametrize("size", [(1, 1), (33, 20), (300, 400)])
+def test_png_equals_pillow_whole_and_cropped(stored, size):
+    image = Image.fromarray(photo(*size)).convert(stored)
+    content = encoded(image, "PNG")
+    assert np.array_equal(through(content, ops.Decode(None)), np.asarray(image))
+    assert np.array_equal(through(content, ops.Decode("L")), pillow(content, "L"))
+    assert np.array_equal(through(content, ops.Decode("BGR")), pillow(content)[..., ::-1])
+    assert_crops_equal_the_whole(content, 3)
+
+
+@pytest.mark.parametrize("stored", ["RGB", "1"])
+def test_no_changed_byte_of_a_png_goes_unnoticed(stored):
+    content = encoded(Image.fromarray(photo(9, 7)).convert(stored), "PNG")
+    for at in range(len(content) - 12):
+        changed = content[:at] + bytes([content[at] ^ 4]) + content[at + 1 :]
+        with pytest.raises(ValueError, match=r"truncated|damaged|not an image|limit"):
+            ops.Decode()(changed)

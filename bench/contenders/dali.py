@@ -8,15 +8,17 @@ from typing import Any
 from nvidia import dali
 from nvidia.dali import fn, types
 
-from workloads import CROP, EVAL_RESIZE, MEAN, STD, Job
+from workloads import CIFAR_MEAN_BGR, CROP, EVAL_RESIZE, MEAN, STD, Job, read_list
 
 VERSIONS = {"dali": dali.__version__}
 
 
-def _images(job: Job, transform: Callable[[Any], Any]) -> Iterator[Any]:
+def _images(job: Job, transform: Callable[[Any], Any], **files: Any) -> Iterator[Any]:
     pipeline = dali.Pipeline(batch_size=job.batch_size, num_threads=job.workers, device_id=None)
     with pipeline:
-        encoded, labels = fn.readers.file(file_root=job.root, shuffle_after_epoch=True)
+        encoded, labels = fn.readers.file(
+            **files or {"file_root": job.root}, shuffle_after_epoch=True
+        )
         pipeline.set_outputs(transform(encoded), labels)
     pipeline.build()
     while True:
@@ -57,3 +59,17 @@ def eval(job: Job) -> Iterator[Any]:
         return fn.resize(image, size=(CROP, CROP))
 
     return _images(job, transform)
+
+
+def png(job: Job) -> Iterator[Any]:
+    def transform(encoded: Any) -> Any:
+        return fn.crop_mirror_normalize(
+            fn.decoders.image(encoded, output_type=types.BGR),
+            mean=list(CIFAR_MEAN_BGR),
+            mirror=fn.random.coin_flip(),
+            dtype=types.FLOAT,
+            output_layout="CHW",
+        )
+
+    paths, labels = read_list(job.root)
+    return _images(job, transform, files=paths, labels=labels)

@@ -2,17 +2,31 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+import random
+from collections.abc import Callable, Iterator
 from importlib.metadata import version
 from typing import Any
 
-import PIL
+import numpy as np
+import PIL.Image
 import torch
+from torch.nn.utils.rnn import pad_sequence
 from torch.utils.data import DataLoader, TensorDataset
 from torchvision import transforms
 from torchvision.datasets import ImageFolder
 
-from workloads import CROP, EVAL_RESIZE, MEAN, STD, Job, ReadyArrays, small_images
+from workloads import (
+    CIFAR_MEAN_BGR,
+    CROP,
+    EVAL_RESIZE,
+    MEAN,
+    STD,
+    Job,
+    ReadyArrays,
+    TokenRows,
+    read_list,
+    small_images,
+)
 
 VERSIONS = {
     "torch": version("torch"),
@@ -21,7 +35,7 @@ VERSIONS = {
 }
 
 
-def _batches(job: Job, dataset: Any) -> Iterator[Any]:
+def batches_of(job: Job, dataset: Any, **options: Any) -> Iterator[Any]:
     loader = DataLoader(
         dataset,
         batch_size=job.batch_size,
@@ -29,13 +43,14 @@ def _batches(job: Job, dataset: Any) -> Iterator[Any]:
         drop_last=True,
         num_workers=job.workers,
         persistent_workers=True,
+        **options,
     )
     while True:
         yield from loader
 
 
 def _images(job: Job, steps: list[Any]) -> Iterator[Any]:
-    return _batches(job, ImageFolder(job.root, transforms.Compose(steps)))
+    return batches_of(job, ImageFolder(job.root, transforms.Compose(steps)))
 
 
 def train(job: Job) -> Iterator[Any]:
@@ -63,8 +78,38 @@ def eval(job: Job) -> Iterator[Any]:
 
 
 def transport(job: Job) -> Iterator[Any]:
-    return _batches(job, ReadyArrays())
+    return batches_of(job, ReadyArrays())
 
 
 def arrays(job: Job) -> Iterator[Any]:
-    return _batches(job, TensorDataset(*map(torch.from_numpy, small_images())))
+    return batches_of(job, TensorDataset(*map(torch.from_numpy, small_images())))
+
+
+class ListedPngs:
+    def __init__(self, listing: str, read_bgr: Callable[[str], Any]) -> None:
+        self._paths, self._labels = read_list(listing)
+        self._read_bgr, self._mean = read_bgr, np.float32(CIFAR_MEAN_BGR).reshape(3, 1, 1)
+
+    def __len__(self) -> int:
+        return len(self._paths)
+
+    def __getitem__(self, index: int) -> tuple[Any, int]:
+        image = self._read_bgr(self._paths[index])[:, :: random.choice((1, -1))]
+        planes = np.ascontiguousarray(image.transpose(2, 0, 1), np.float32)
+        planes -= self._mean
+        return torch.from_numpy(planes), self._labels[index]
+
+
+def png(job: Job) -> Iterator[Any]:
+    def read_bgr(path: str) -> Any:
+        return np.asarray(PIL.Image.open(path))[..., ::-1]
+
+    return batches_of(job, ListedPngs(job.root, read_bgr))
+
+
+def tokens(job: Job) -> Iterator[Any]:
+    def pad(samples: list[Any]) -> Any:
+        rows, labels = zip(*samples, strict=True)
+        return pad_sequence(list(rows), batch_first=True), torch.tensor(labels)
+
+    return batches_of(job, TokenRows(torch.from_numpy), collate_fn=pad)

@@ -8,12 +8,22 @@ from typing import Any
 
 import ringload as rl
 from ringload import ops
-from workloads import CROP, EVAL_RESIZE, MEAN, STD, Job, ReadyArrays, small_images
+from workloads import (
+    CIFAR_MEAN_BGR,
+    CROP,
+    EVAL_RESIZE,
+    MEAN,
+    STD,
+    Job,
+    ReadyArrays,
+    TokenRows,
+    small_images,
+)
 
 VERSIONS = {name: version(name) for name in ("ringload", "numpy", "torch")}
 
 
-def _batches(job: Job, source: Any, steps: Sequence[Any] = ()) -> Iterator[Any]:
+def _batches(job: Job, source: Any, steps: Sequence[Any] = (), **options: Any) -> Iterator[Any]:
     loader = rl.Loader(
         source,
         steps,
@@ -22,6 +32,7 @@ def _batches(job: Job, source: Any, steps: Sequence[Any] = ()) -> Iterator[Any]:
         drop_last=True,
         output="torch",
         num_workers=job.workers,
+        **options,
     )
     while True:
         for batch in loader:
@@ -53,3 +64,19 @@ def transport(job: Job) -> Iterator[Any]:
 def arrays(job: Job) -> Iterator[Any]:
     images, labels = small_images()
     return _batches(job, rl.Arrays({"image": images, "label": labels}))
+
+
+def png(job: Job) -> Iterator[Any]:
+    normalize = ops.Normalize(CIFAR_MEAN_BGR, 1, scale=1)
+    steps = [ops.Decode("BGR"), ops.RandomHorizontalFlip(), normalize, ops.ToCHW()]
+    return _batches(job, rl.ListFile(job.root), steps)
+
+
+def rotate(job: Job) -> Iterator[Any]:
+    images, labels = small_images()
+    steps = [ops.MinMax(), ops.RandomRotation(180, "bilinear")]
+    return _batches(job, rl.Arrays({"image": images, "label": labels}), steps)
+
+
+def tokens(job: Job) -> Iterator[Any]:
+    return _batches(job, TokenRows(), pad_value=0)

@@ -11,7 +11,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from workloads import CROP, EVAL_RESIZE, MEAN, STD, Job, small_images
+from workloads import CIFAR_MEAN_BGR, CROP, EVAL_RESIZE, MEAN, STD, Job, read_list, small_images
 
 VERSIONS = {"tensorflow": tf.__version__}
 
@@ -105,3 +105,21 @@ def arrays(job: Job) -> Iterator[Any]:
         .map(lambda rows: (tf.gather(images, rows), tf.gather(labels, rows)))
     )
     return _batches(job, dataset)
+
+
+def png(job: Job) -> Iterator[Any]:
+    paths, labels = read_list(job.root)
+    mean = tf.reshape(CIFAR_MEAN_BGR, (3, 1, 1))
+
+    def read(path: Any, label: Any) -> Any:
+        return tf.io.decode_png(tf.io.read_file(path), channels=3), label
+
+    # On whole batches, which spares tf.data's cost per element and op.
+    def finish(images: Any, labels: Any) -> Any:
+        flips = tf.random.uniform((job.batch_size, 1, 1, 1)) < 0.5
+        planes = tf.reverse(tf.transpose(images, (0, 3, 1, 2)), [1])
+        return tf.cast(tf.where(flips, tf.reverse(planes, [3]), planes), tf.float32) - mean, labels
+
+    dataset = tf.data.Dataset.from_tensor_slices((paths, labels)).shuffle(len(paths)).repeat()
+    dataset = dataset.map(read, job.workers).batch(job.batch_size, drop_remainder=True)
+    return _batches(job, dataset.map(finish, job.workers))

@@ -1,3 +1,4 @@
+cimport numpy as cnp
 from libc.stddef cimport ptrdiff_t
 from libc.stdint cimport uint8_t
 
@@ -34,7 +35,7 @@ cdef extern from "image.h" nogil:
 
 cdef extern from "codec.h" nogil:
     ctypedef enum codec_mode:
-        CODEC_RGB, CODEC_BGR, CODEC_GREY
+        CODEC_RGB, CODEC_BGR, CODEC_GREY, CODEC_STORED
 
     ctypedef enum codec_status:
         CODEC_OK, CODEC_TRUNCATED, CODEC_DAMAGED, CODEC_NO_MEMORY
@@ -51,7 +52,34 @@ cdef extern from "codec.h" nogil:
         void *block
         char message[200]
 
-    const int codec_has_jpeg
+    const int codec_has_jpeg, codec_has_png
     codec_status jpeg_survey(const uint8_t *data, size_t nbytes, codec_header *header)
     codec_status jpeg_decode(const uint8_t *data, size_t nbytes, const codec_header *header,
                              const codec_request *request, codec_result *result)
+    codec_status png_survey(const uint8_t *data, size_t nbytes, codec_header *header)
+    codec_status png_decode(const uint8_t *data, size_t nbytes, const codec_header *header,
+                            const codec_request *request, codec_result *result)
+
+
+cdef extern from "effects.h" nogil:
+    ctypedef enum warp_border:
+        BORDER_CONSTANT, BORDER_EDGE, BORDER_REFLECT, BORDER_SYMMETRIC
+
+    ctypedef struct warp_job:
+        const uint8_t *pixels
+        const uint8_t *fill
+        int width, height, channels, item_bytes, out_width, out_height, bilinear
+        image_type type
+        warp_border border
+        double m[6]
+
+    void warp(const warp_job *job, uint8_t *out)
+    int min_max(const uint8_t *values, image_type type, size_t count, float *out)
+
+
+cdef inline image_type type_of(cnp.dtype dtype) noexcept:
+    if dtype.type_num == cnp.NPY_UINT8:
+        return IMAGE_U8
+    if dtype.type_num == cnp.NPY_UINT16:
+        return IMAGE_U16
+    return IMAGE_F32 if dtype.type_num == cnp.NPY_FLOAT32 else IMAGE_OTHER

@@ -4,7 +4,7 @@
 
 #include "image.h"
 
-typedef enum { CODEC_RGB, CODEC_BGR, CODEC_GREY } codec_mode;
+typedef enum { CODEC_RGB, CODEC_BGR, CODEC_GREY, CODEC_STORED } codec_mode;
 typedef enum { CODEC_OK, CODEC_TRUNCATED, CODEC_DAMAGED, CODEC_NO_MEMORY } codec_status;
 
 enum { CODEC_MESSAGE = 200 };
@@ -28,12 +28,17 @@ typedef struct {
     char message[CODEC_MESSAGE];
 } codec_result;
 
-extern const int codec_has_jpeg;
+extern const int codec_has_jpeg, codec_has_png;
 
 /* Walks all markers up to the end of the image, so that truncation shows whatever is decoded. */
 codec_status jpeg_survey(const uint8_t *data, size_t bytes, codec_header *header);
 codec_status jpeg_decode(const uint8_t *data, size_t bytes, const codec_header *header,
                          const codec_request *request, codec_result *result);
+
+/* Reads the header alone. Every decode checks the whole file. */
+codec_status png_survey(const uint8_t *data, size_t bytes, codec_header *header);
+codec_status png_decode(const uint8_t *data, size_t bytes, const codec_header *header,
+                        const codec_request *request, codec_result *result);
 
 /* Pillow's conversion to mode "L". `out` may be `rgb`. */
 static inline void codec_luma(const uint8_t *rgb, int pixels, uint8_t *out) {

@@ -7,6 +7,7 @@ that form first computes the pixels so far, which become the source of a new pla
 cimport numpy as cnp
 from libc.stdint cimport int64_t, uint8_t, uintptr_t
 from libc.stdlib cimport free
+from libc.string cimport memcmp
 
 from c_image cimport *
 
@@ -15,16 +16,17 @@ import os
 import numpy as np
 
 from ringload._errors import DecodeError
+from ringload._native.effects import Warp
 
 cnp.import_array()
 
-HAS_JPEG = bool(codec_has_jpeg)
+HAS_JPEG, HAS_PNG = bool(codec_has_jpeg), bool(codec_has_png)
 MAX_PIXELS = 178_956_970  # Where Pillow refuses, too.
 MAX_SCANS = 500
 
 cdef object UINT8 = np.dtype(np.uint8)
 cdef dict FILTERS = {"nearest": IMAGE_NEAREST, "bilinear": IMAGE_BILINEAR, "bicubic": IMAGE_BICUBIC}
-cdef dict MODES = {"RGB": CODEC_RGB, "BGR": CODEC_BGR, "L": CODEC_GREY}
+cdef dict MODES = {"RGB": CODEC_RGB, "BGR": CODEC_BGR, "L": CODEC_GREY, None: CODEC_STORED}
 
 
 def select_kernels(bint vector):
@@ -49,14 +51,6 @@ cdef int check(codec_status status, str detail) except -1:
         raise MemoryError("Not enough memory to decode the image.")
 
 
-cdef image_type type_of(cnp.dtype dtype) noexcept:
-    if dtype.type_num == cnp.NPY_UINT8:
-        return IMAGE_U8
-    if dtype.type_num == cnp.NPY_UINT16:
-        return IMAGE_U16
-    return IMAGE_F32 if dtype.type_num == cnp.NPY_FLOAT32 else IMAGE_OTHER
-
-
 cdef inline image_axis whole(int length) noexcept:
     return image_axis(0, length, length, 0, length, 0)
 
@@ -74,25 +68,28 @@ def open_encoded(bytes data, mode, bint reduce):
     """A plan for an image that we decode ourselves, or None if it is a job for Pillow."""
     cdef Image image = Image.__new__(Image)
     cdef const uint8_t *start = data
-    if len(data) < 3 or start[0] != 0xff or start[1] != 0xd8 or start[2] != 0xff:
-        return None
-    check(jpeg_survey(start, len(data), &image.header), "it has no frame or no scan")
+    if len(data) >= 3 and not memcmp(start, b"\xff\xd8\xff", 3):
+        check(jpeg_survey(start, len(data), &image.header), "it has no frame or no scan")
+    elif len(data) >= 8 and not memcmp(start, b"\x89PNG\r\n\x1a\n", 8):
+        check(png_survey(start, len(data), &image.header), "")
+        image.png = True
     check_pixels(image.header.width, image.header.height)
     if image.header.scans > MAX_SCANS:
         raise DecodeError(f"The JPEG has {image.header.scans:,} scans, and the limit is "
                           f"{MAX_SCANS}. Save it again, or remove it.")
     if not image.header.native:
         return None
-    if mode is None:
-        mode = "L" if image.header.channels == 1 else "RGB"
-    image.encoded, image.mode, image.reduce, image.source_dtype = data, MODES[mode], reduce, UINT8
-    image.channels, image.tail = (1, ()) if image.mode == CODEC_GREY else (3, (3,))
+    image.encoded, image.mode, image.source_dtype = data, MODES[mode], UINT8
+    image.reduce = reduce and not image.png
+    image.channels = (image.header.channels if image.mode == CODEC_STORED
+                      else 1 if image.mode == CODEC_GREY else 3)
+    image.tail = () if image.channels == 1 else (image.channels,)
     image.plan.x, image.plan.y = whole(image.header.width), whole(image.header.height)
     return image
 
 
-def open_array(cnp.ndarray pixels):
-    """A plan for pixels whose first two axes are height and width. They are never written."""
+def open_array(pixels):
+    """A plan for an array, deferred or not, of height x width x anything. It is never written."""
     cdef Image image = Image.__new__(Image)
     image.start_from(pixels)
     return image
@@ -102,25 +99,35 @@ cdef class Image:
     cdef image_plan plan
     cdef codec_header header
     cdef codec_mode mode
-    cdef bint reduce
+    cdef bint reduce, png
     cdef bytes encoded
-    cdef cnp.ndarray pixels
-    cdef object source_dtype, affine
+    cdef object source, source_dtype, affine
     cdef tuple tail
     cdef readonly int channels
 
-    cdef int start_from(self, cnp.ndarray pixels) except -1:
-        if pixels.ndim < 2 or pixels.size == 0 or pixels.dtype.kind not in "biufV":
-            raise ValueError(f"An array of shape {(<object>pixels).shape} and type {pixels.dtype} "
-                             "is not an image. Point the op's key= at one.")
-        if pixels.size // pixels.shape[0] >= 1 << 28 or pixels.shape[0] >= 1 << 28:
-            raise ValueError(f"An image of shape {(<object>pixels).shape} is too large.")
-        if not cnp.PyArray_ISCARRAY_RO(pixels):
-            pixels = np.require(pixels, pixels.dtype.newbyteorder("="), "CA")
-        self.pixels, self.source_dtype, self.encoded, self.affine = pixels, pixels.descr, None, None
-        self.tail = (<object>pixels).shape[2:]
-        self.channels = pixels.size // (pixels.shape[0] * pixels.shape[1])
-        self.plan.x, self.plan.y = whole(pixels.shape[1]), whole(pixels.shape[0])
+    cdef int start_from(self, pixels) except -1:
+        cdef tuple shape = pixels.shape
+        cdef cnp.dtype dtype = pixels.dtype
+        cdef int64_t channels = 1
+        for size in shape[2:]:
+            channels *= size
+        if len(shape) < 2 or 0 in shape or dtype.kind not in b"biufV":
+            raise ValueError(f"An array of shape {shape} and type {dtype} is not an image. "
+                             "Point the op's key= at one.")
+        if shape[1] * channels >= 1 << 28 or shape[0] >= 1 << 28:
+            raise ValueError(f"An image of shape {shape} is too large.")
+        if isinstance(pixels, cnp.ndarray) and not cnp.PyArray_ISCARRAY_RO(<cnp.ndarray>pixels):
+            dtype = dtype.newbyteorder("=")
+            pixels = np.require(pixels, dtype, "CA")
+        self.source, self.source_dtype, self.encoded, self.affine = pixels, dtype, None, None
+        self.tail, self.channels = shape[2:], channels
+        self.plan.x, self.plan.y = whole(shape[1]), whole(shape[0])
+
+    cdef bint untouched(self) except -1:
+        """Whether the plan, its layout aside, leaves an array as it is."""
+        return (self.encoded is None and self.affine is None and not self.resized()
+                and not (self.plan.x.flip or self.plan.y.flip)
+                and self.source.shape[:2] == (self.plan.y.count, self.plan.x.count))
 
     cdef int settle(self) except -1:
         self.start_from(self.interleaved())
@@ -149,8 +156,8 @@ cdef class Image:
     def copy(self):
         cdef Image twin = Image.__new__(Image)
         twin.plan, twin.header, twin.mode, twin.reduce = self.plan, self.header, self.mode, self.reduce
-        twin.encoded, twin.pixels, twin.source_dtype = self.encoded, self.pixels, self.source_dtype
-        twin.affine, twin.tail, twin.channels = self.affine, self.tail, self.channels
+        twin.encoded, twin.source, twin.source_dtype = self.encoded, self.source, self.source_dtype
+        twin.affine, twin.tail, twin.channels, twin.png = self.affine, self.tail, self.channels, self.png
         return twin
 
     def crop(self, int left, int top, int width, int height, fill=0):
@@ -223,7 +230,13 @@ cdef class Image:
         widths = [(top, bottom), (left, right)] + [(0, 0)] * len(self.tail)
         self.start_from(np.pad(self.interleaved(), widths, mode))
 
-    cdef cnp.ndarray interleaved(self):
+    def warp(self, matrix, int width, int height, str filter, str border, fill):
+        self.start_from(Warp(self.interleaved(), matrix, width, height, filter, border, fill))
+
+    cpdef cnp.ndarray interleaved(self):
+        """The HWC pixels, for reading only."""
+        if self.untouched() and isinstance(self.source, cnp.ndarray):
+            return self.source
         cdef cnp.ndarray out = np.empty((self.plan.y.count, self.plan.x.count) + self.tail, self.dtype)
         self.run(<uint8_t *>out.data, False, 0)
         return out
@@ -240,7 +253,15 @@ cdef class Image:
     cdef int run(self, uint8_t *out, bint planar, Py_ssize_t stride) except -1:
         cdef image_plan plan = self.plan
         cdef codec_result decoded
+        cdef cnp.ndarray pixels
         cdef int status
+        if self.encoded is None:
+            if not isinstance(self.source, cnp.ndarray):
+                if self.untouched() and not planar and not stride:
+                    self.source.render_into(<uintptr_t>out)
+                    return 0
+                self.source = self.source.render()
+            pixels = self.source
         plan.planar, plan.stride, plan.reduction = planar, stride, 1
         if self.affine is None:
             plan.gain = NULL
@@ -250,9 +271,8 @@ cdef class Image:
                 self.decode(&plan, &decoded)
             else:
                 decoded.view = image_view(
-                    <uint8_t *>self.pixels.data, self.pixels.size // self.pixels.shape[0]
-                    * self.pixels.itemsize, 0, 0, self.channels, self.pixels.itemsize, 0,
-                    type_of(self.source_dtype))
+                    <uint8_t *>pixels.data, cnp.PyArray_NBYTES(pixels) // pixels.shape[0], 0, 0,
+                    self.channels, cnp.PyArray_ITEMSIZE(pixels), 0, type_of(pixels.descr))
             with nogil:
                 status = image_render(&plan, &decoded.view, out)
         finally:
@@ -270,9 +290,14 @@ cdef class Image:
                and plan.y.length // (2 * plan.reduction) >= plan.y.scaled):
             plan.reduction *= 2
         request.mode, request.reduction = self.mode, plan.reduction
+        if self.mode == CODEC_STORED and not self.png:
+            request.mode = CODEC_GREY if self.channels == 1 else CODEC_RGB
         image_reach(plan, &plan.x, &request.left, &request.right)
         image_reach(plan, &plan.y, &request.top, &request.bottom)
         with nogil:
-            status = jpeg_decode(data, nbytes, &self.header, &request, decoded)
+            if self.png:
+                status = png_decode(data, nbytes, &self.header, &request, decoded)
+            else:
+                status = jpeg_decode(data, nbytes, &self.header, &request, decoded)
         if status != CODEC_OK:
             check(status, decoded.message.decode(errors="replace"))

@@ -11,7 +11,7 @@ from ringload._engine import Engine
 from ringload._epochs import Progress, Traversal
 from ringload._feed import Staffing
 from ringload._job import Job
-from ringload._op import Op, name_of
+from ringload._op import flat_ops, name_of
 from ringload._order import Batching, Order
 from ringload._padding import Padding
 from ringload._samplers import Sampling
@@ -46,6 +46,8 @@ class Loader:
         num_workers: By default, this rank's share of the usable cores. 0 runs in this process.
         start_method: "fork", "forkserver" or "spawn". The last two pickle the source and ops.
         timeout: Seconds to wait for a batch before raising `WorkerError`.
+        steps_per_epoch: Make every epoch this many full batches. Each carries on through the
+            data where the one before stopped, reshuffling whenever it has all been used.
 
     Raises:
         SampleError: From `next()`, in place of a batch with a bad sample. Iteration can go on.
@@ -73,6 +75,7 @@ class Loader:
         worker_init_fn: Callable[[int], None] | None = None,
         start_method: str = "fork",
         timeout: float | None = None,
+        steps_per_epoch: int | None = None,
     ) -> None:
         if isinstance(source, str | bytes) or not hasattr(source, "__getitem__"):
             raise TypeError(
@@ -104,14 +107,19 @@ class Loader:
             default_workers() if num_workers is None else _at_least(0, "num_workers", num_workers)
         )
         sampled = sampler is not None or batch_sampler is not None
-        order = Order(0 if sampled else len(source), operator.index(seed) % 2**64, shuffle, sampled)
+        size = 0 if sampled else len(source)
+        if steps_per_epoch is not None:
+            steps_per_epoch = _at_least(1, "steps_per_epoch", steps_per_epoch)
+            if not (size or sampled):
+                raise ValueError("The source is empty, so steps_per_epoch cannot be met.")
+        order = Order(size, operator.index(seed) % 2**64, shuffle, sampled, bool(steps_per_epoch))
         job = Job(
             source,
-            _callables("ops", ops),
+            flat_ops("ops", ops),
             order,
             Padding(pad_value),
             collate_fn,
-            _callables("batch_ops", batch_ops),
+            flat_ops("batch_ops", batch_ops),
             worker_init_fn,
         )
         _warn_of_own_generators(job)
@@ -122,16 +130,17 @@ class Loader:
                 self.batch_size,
                 drop_last,
                 whole_runs,
+                steps_per_epoch,
             )
             if sampled
-            else Batching(order, batch_size, drop_last, whole_runs)
+            else Batching(order, batch_size, drop_last, whole_runs, steps_per_epoch)
         )
         staffing = Staffing(self.num_workers, start_method, timeout)
         self._engine = Engine(
             job,
             staffing,
             output_for(output, device, pin_memory),
-            _callables("device_ops", device_ops),
+            flat_ops("device_ops", device_ops),
         )
 
     def __iter__(self) -> Iterator[Any]:
@@ -173,16 +182,6 @@ def _at_least(low: int, name: str, value: Any) -> int:
     if isinstance(value, bool) or not hasattr(value, "__index__") or value < low:
         raise ValueError(f"{name} must be an integer of at least {low}, not {value!r}.")
     return operator.index(value)
-
-
-def _callables(name: str, given: Any) -> tuple[Any, ...]:
-    functions = (given,) if callable(given) else tuple(given)
-    for function in functions:
-        if isinstance(function, type) and issubclass(function, Op):
-            raise TypeError(f"{name} has the class {function.__name__}. Add () to make an op.")
-        if not callable(function):
-            raise TypeError(f"{name} must hold functions, and {function!r} is not one.")
-    return functions
 
 
 def _warn_of_own_generators(job: Job) -> None:

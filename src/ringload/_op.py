@@ -3,6 +3,7 @@
 import functools
 import random
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 from ringload._native.runs import Draw
@@ -30,6 +31,38 @@ class Op:
     def __call__(self, sample: Any) -> Any:
         """Apply the op to one sample, drawing from the `random` module if it is random."""
         return realize(self._step(True)(sample, Draw(random.getrandbits(64))), False)
+
+
+@dataclass(frozen=True)
+class Compose(Op):
+    """Several ops as one. Call it to run a single sample through them, fused as in a loader."""
+
+    ops: Sequence[Callable[[Any], Any]]
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "ops", flat_ops("Compose", self.ops))
+
+    def _step(self, shared: bool) -> Step:
+        steps = compile_ops(self.ops, shared)
+
+        def run(sample: Any, draw: Draw) -> Any:
+            for step in steps:
+                sample = step(sample, Draw(draw.bits()))
+            return sample
+
+        return run
+
+
+def flat_ops(argument: str, given: Any) -> tuple[Any, ...]:
+    """Check a list of ops, or a single one, and replace each Compose with its parts."""
+    flat: list[Any] = []
+    for op in (given,) if callable(given) else given:
+        if isinstance(op, type) and issubclass(op, Op):
+            raise TypeError(f"{argument} has the class {op.__name__}. Add () to make an op.")
+        if not callable(op):
+            raise TypeError(f"{argument} must hold functions, and {op!r} is not one.")
+        flat += op.ops if isinstance(op, Compose) else [op]
+    return tuple(flat)
 
 
 def name_of(function: Any) -> str:

@@ -18,6 +18,7 @@ class Place(NamedTuple):
     """A point in a run. `position` counts the samples that all ranks have taken in `epoch`.
 
     `origin` counts those of earlier epochs, where epochs carry on through the data; else it is 0.
+    Under a sampler, `position` counts this rank's samples and `origin` its batches.
     """
 
     epoch: int

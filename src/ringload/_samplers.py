@@ -4,7 +4,7 @@ import contextlib
 import itertools
 import operator
 import pickle
-from collections.abc import Iterator
+from collections.abc import Iterator, Sized
 from typing import Any
 
 from ringload._order import Course, Place, Task, run_rows
@@ -50,43 +50,90 @@ class _EpochSetter:
 
 
 class Sampling:
-    """Cuts a sampler's keys into batches. With no `batch_size`, it yields batches itself."""
+    """Cuts a sampler's keys into batches. With no `batch_size`, it yields batches itself.
+
+    With `steps`, passes over the sampler follow each other without end, and it is told the number
+    of the pass in place of the epoch.
+    """
 
     def __init__(
-        self, sampler: Any, batch_size: int | None, drop_last: bool, whole_runs: bool
+        self,
+        sampler: Any,
+        batch_size: int | None,
+        drop_last: bool,
+        whole_runs: bool,
+        steps: int | None,
     ) -> None:
         self.sampler, self.batch_size, self.drop_last = sampler, batch_size, drop_last
-        self.whole_runs = whole_runs
+        self.whole_runs, self.steps = whole_runs, steps
         told = [part for part in (sampler, getattr(sampler, "sampler", None)) if part is not None]
         self._setters = [_EpochSetter(part) for part in told if hasattr(part, "set_epoch")][:1]
+        self._paused: tuple[int, Iterator[list[Any]]] | None = None
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**vars(self), "_paused": None}
 
     def __len__(self) -> int:
         size = self.batch_size or 1
-        return (len(self.sampler) + (0 if self.drop_last else size - 1)) // size
+        return self.steps or (len(self.sampler) + (0 if self.drop_last else size - 1)) // size
 
     def start_of(self, epoch: int) -> Place:
-        return Place(epoch, 0, 0)
+        return Place(epoch, epoch * (self.steps or 0), 0)
 
     def course(self, place: Place) -> Course:
-        for setter in self._setters:
-            setter.tell(place.epoch)
         return _SampledCourse(self, place)
 
-    def batches(self, skip: int) -> Iterator[list[Any]]:
-        """One pass over the sampler, without its first `skip` keys."""
+    def batches(self, place: Place) -> Iterator[list[Any]]:
+        """The rest of an epoch."""
+        if self.steps:
+            return self._carried_on(place.origin, (place.epoch + 1) * self.steps)
+        if self.batch_size:
+            return self._cut(itertools.islice(self._pass(place.epoch), place.position, None))
+        return _without(place.position, self._cut(self._pass(place.epoch)))
+
+    def _pass(self, number: int) -> Iterator[Any]:
+        for setter in self._setters:
+            setter.tell(number)
+        items: Iterator[Any] = iter(self.sampler)
+        return items
+
+    def _cut(self, items: Iterator[Any]) -> Iterator[list[Any]]:
         if self.batch_size is None:
-            for batch in self.sampler:
-                keys = list(batch)
-                if not keys:
+            for batch in items:
+                if not (keys := list(batch)):
                     raise ValueError("The batch_sampler gave an empty batch. Leave those out.")
-                if skip < len(keys):
-                    yield keys[skip:]
-                skip = max(0, skip - len(keys))
-            return
-        stream = itertools.islice(self.sampler, skip, None)
-        while keys := list(itertools.islice(stream, self.batch_size)):
+                yield keys
+        while keys := list(itertools.islice(items, self.batch_size)):
             if len(keys) == self.batch_size or not self.drop_last:
                 yield keys
+
+    def _endless(self, skip: int) -> Iterator[Any]:
+        number = 0
+        if isinstance(self.sampler, Sized) and len(self.sampler):
+            number, skip = divmod(skip, len(self.sampler))
+        while True:
+            count = 0
+            for count, item in enumerate(self._pass(number), 1):
+                if count > skip:
+                    yield item
+            if not count:
+                raise ValueError("The sampler is empty, so steps_per_epoch cannot be met.")
+            number, skip = number + 1, max(0, skip - count)
+
+    def _carried_on(self, start: int, stop: int) -> Iterator[list[Any]]:
+        paused, self._paused = self._paused, None
+        if paused is None or paused[0] != start:
+            paused = start, self._cut(self._endless(start * (self.batch_size or 1)))
+        for number, batch in zip(range(start + 1, stop + 1), paused[1], strict=False):
+            self._paused = (stop, paused[1]) if number == stop else None
+            yield batch
+
+
+def _without(skip: int, batches: Iterator[list[Any]]) -> Iterator[list[Any]]:
+    for keys in batches:
+        if skip < len(keys):
+            yield keys[skip:]
+        skip = max(0, skip - len(keys))
 
 
 def _plain(key: Any) -> Any:
@@ -117,7 +164,7 @@ class _SampledCourse(Course):
         # otherwise the next call starts the sampler again and skips what we have.
         batches, self._batches = self._batches, None
         epoch, origin, position = self._place
-        batches = batches or self._sampling.batches(position)
+        batches = batches or self._sampling.batches(self._place)
         keys = next(batches, None)
         if keys is None:
             self._batches = batches
@@ -126,6 +173,6 @@ class _SampledCourse(Course):
             keys = [_plain(key) for key in keys]
         runs = run_rows(len(keys), self._sampling.whole_runs)
         task = Task(epoch, origin, position, len(keys), runs, pickle.dumps(keys))
-        self._place, self._batches = Place(epoch, origin, position + len(keys)), batches
+        self._place, self._batches = Place(epoch, origin + 1, position + len(keys)), batches
         self.ahead.append(task)
         return True

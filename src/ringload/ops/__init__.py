@@ -4,26 +4,32 @@ Each takes `key=`, the field to read (by default "image" of a dict, item 0 of a 
 array), and `out=`, the field to write (by default the same). Images are HWC until `ToCHW`.
 """
 
+from ringload._op import Compose
 from ringload.ops._decode import Decode
 from ringload.ops._geometry import (
     CenterCrop,
     RandomCrop,
     RandomHorizontalFlip,
     RandomResizedCrop,
+    RandomRotation,
     RandomVerticalFlip,
     Resize,
 )
 from ringload.ops._map import Map
-from ringload.ops._values import Normalize, ToCHW
+from ringload.ops._values import ExpandDims, MinMax, Normalize, ToCHW
 
 __all__ = [
     "CenterCrop",
+    "Compose",
     "Decode",
+    "ExpandDims",
     "Map",
+    "MinMax",
     "Normalize",
     "RandomCrop",
     "RandomHorizontalFlip",
     "RandomResizedCrop",
+    "RandomRotation",
     "RandomVerticalFlip",
     "Resize",
     "ToCHW",

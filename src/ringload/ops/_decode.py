@@ -57,12 +57,12 @@ class Decode(FieldOp):
 
 @functools.cache
 def _warn_of_missing_codecs() -> None:
-    if not native.HAS_JPEG:
+    built = {"libjpeg-turbo": native.HAS_JPEG, "libdeflate": native.HAS_PNG}
+    if missing := " and ".join(name for name, found in built.items() if not found):
         warnings.warn(
-            "ringload was built without libjpeg-turbo, and decodes more slowly through Pillow. "
-            "Install the headers (`apt-get install libjpeg62-turbo-dev` on Debian, "
-            "libjpeg-turbo8-dev on Ubuntu), then run `pip install --force-reinstall --no-deps .` "
-            "in ringload's source folder.",
+            f"ringload was built without {missing}, and decodes more slowly through Pillow. Run "
+            "`apt-get install libjpeg-dev libdeflate-dev`, and then, in ringload's source folder, "
+            "`pip install --force-reinstall --no-deps .`",
             stacklevel=4,
         )
 
@@ -92,6 +92,8 @@ def _with_pillow(data: bytes, mode: str | None, exif: bool) -> Array:
     try:
         image: Image.Image = Image.open(io.BytesIO(data))
         native.check_pixels(*image.size)
+        if image.format == "PNG":  # Loading skips the checksums of the pixel data.
+            Image.open(io.BytesIO(data)).verify()
         image.load()
     except UnidentifiedImageError:
         raise DecodeError(

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from ringload._leaves import Array, Kind, classify, from_tensor
+from ringload._native.effects import Effect
 from ringload._native.image import Image, open_array
 from ringload._native.runs import Draw
 from ringload._native.samples import FieldStep
@@ -65,7 +66,7 @@ def as_tuple(keys: Any) -> tuple[Any, ...]:
 def as_array(value: Any) -> Array:
     if type(value) is np.ndarray:
         return value
-    if type(value) is Image:
+    if isinstance(value, Image | Effect):
         return value.render()
     if isinstance(value, bytes | str):
         raise TypeError(
@@ -77,8 +78,8 @@ def as_array(value: Any) -> Array:
 def as_image(value: Any) -> Image:
     if type(value) is Image:
         return value
-    pixels = as_array(value)
-    if pixels.ndim == 3 and pixels.shape[0] in (1, 3) and min(pixels.shape[1:]) > 4:
+    pixels = value if isinstance(value, Effect) else as_array(value)
+    if len(pixels.shape) == 3 and pixels.shape[0] in (1, 3) and min(pixels.shape[1:]) > 4:
         raise ValueError(
             f"An image of shape {pixels.shape} seems to be CHW, and built-in ops take HWC. "
             "Put them before the step that moves the channels."

@@ -10,18 +10,25 @@ from ringload._native.image import Image
 from ringload._native.runs import Draw
 from ringload._native.samples import get_field, set_field
 from ringload._op import Step
-from ringload.ops._field import Edit, FieldOp, as_image, as_tuple
+from ringload.ops._field import Edit, FieldOp, Keys, as_array, as_image, as_tuple
 from ringload.ops._scene import Scene
 
 Size = int | Sequence[int]
 View = Image | Scene
 
+_PADDING_MODES = ("constant", "edge", "reflect", "symmetric")
 _PILLOW_FILTERS = {0: "nearest", 2: "bilinear", 3: "bicubic", "nearest-exact": "nearest"}
 
 
 @dataclass(frozen=True)
 class _Geometric(FieldOp):
-    """With several keys there is one draw: the first is the image, and the others are masks."""
+    """With several keys there is one draw: the first is the image, and the others are masks.
+
+    `boxes` names fields of (N, 4) xyxy pixel coordinates that move along, clipped to the image.
+    """
+
+    _: KW_ONLY
+    boxes: Keys = None
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -29,6 +36,10 @@ class _Geometric(FieldOp):
             raise ValueError(f"p of {self._name()} must be between 0 and 1.")
         if getattr(self, "antialias", True) is False:
             raise ValueError(f"{self._name()} always antialiases. Leave out antialias=False.")
+        if getattr(self, "padding_mode", "constant") not in _PADDING_MODES:
+            raise ValueError(f"padding_mode must be one of {_PADDING_MODES}.")
+        if isinstance(self.boxes, list):
+            self._set("boxes", tuple(self.boxes))
         if isinstance(fill := getattr(self, "fill", 0), Mapping):
             keys = ["image" if key is None else key for key in as_tuple(self.key)]
             if unknown := [key for key in fill if key not in keys]:
@@ -59,15 +70,21 @@ class _Geometric(FieldOp):
 
     def _step(self, shared: bool) -> Step:
         fields, p = self._fields(), getattr(self, "p", 1)
-        if len(fields) == 1 and not isinstance(getattr(self, "fill", 0), Mapping):
+        box_keys = () if self.boxes is None else as_tuple(self.boxes)
+        if len(fields) == 1 and not box_keys and not isinstance(getattr(self, "fill", 0), Mapping):
             return super()._step(shared)
 
         def step(sample: Any, draw: Draw) -> Any:
-            scene = Scene({key: as_image(get_field(sample, key)).copy() for key, _ in fields})
+            scene = Scene(
+                {key: as_image(get_field(sample, key)).copy() for key, _ in fields},
+                {key: as_array(get_field(sample, key)) for key in box_keys},
+            )
             if p == 1 or draw.chance(p):
                 self._move(scene, draw)
             for key, out in fields:
                 sample = set_field(sample, key if out is None else out, scene.images[key])
+            for key, boxes in scene.boxes.items():
+                sample = set_field(sample, key, boxes)
             return sample
 
         return step
@@ -160,8 +177,6 @@ class RandomCrop(_Geometric):
         super().__post_init__()
         self._set("size", _height_width(self.size))
         self._set("padding", (_sizes("padding", self.padding or 0, (1, 2, 4), 0) * 4)[:4])
-        if self.padding_mode not in (modes := ("constant", "edge", "reflect", "symmetric")):
-            raise ValueError(f"padding_mode must be one of {modes}, not {self.padding_mode!r}.")
 
     def _move(self, view: View, draw: Draw) -> None:
         height, width = self.size
@@ -246,3 +261,53 @@ class RandomVerticalFlip(_Geometric):
 
     def _move(self, view: View, draw: Draw) -> None:
         view.flip(False)
+
+
+@dataclass(frozen=True)
+class RandomRotation(_Geometric):
+    """Turns the first two axes anticlockwise by an angle within `degrees`, a limit or a range.
+
+    `interpolation` is "nearest" or "bilinear". `expand` enlarges the result to hold all of the
+    image. `center` is (x, y). `padding_mode` decides what fills the corners, as in `RandomCrop`.
+    """
+
+    degrees: Any
+    interpolation: Any = "nearest"
+    expand: bool = False
+    center: Any = None
+    fill: Any = 0
+    _: KW_ONLY
+    padding_mode: str = "constant"
+    p: float = 1.0
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self._set_filter("nearest", "bilinear")
+        given = self.degrees
+        bounds = tuple(given) if isinstance(given, Sequence) else (-given, given)
+        if len(bounds) != 2 or not bounds[0] <= bounds[1]:
+            raise ValueError(f"degrees must be a positive limit or (low, high), not {given!r}.")
+        self._set("degrees", bounds)
+        if self.center is not None:
+            self._set("center", tuple(self.center))
+
+    def _move(self, view: View, draw: Draw) -> None:
+        width, height = view.width, view.height
+        angle = math.radians(draw.uniform(*self.degrees))
+        cos, sin = math.cos(angle), math.sin(angle)
+        x, y = to_x, to_y = self.center or (width / 2, height / 2)
+        if self.expand:
+            x, y = width / 2, height / 2
+            width, height = (
+                _extent(x, abs(cos) * x + abs(sin) * y),
+                _extent(y, abs(sin) * x + abs(cos) * y),
+            )
+            if abs(cos) < 1e-12:
+                width, height = view.height, view.width
+            to_x, to_y = width / 2, height / 2
+        matrix = (cos, -sin, x - cos * to_x + sin * to_y, sin, cos, y - sin * to_x - cos * to_y)
+        view.warp(matrix, width, height, self.interpolation, self.padding_mode, self.fill)
+
+
+def _extent(centre: float, radius: float) -> int:
+    return math.ceil(centre + radius - 1e-9) - math.floor(centre - radius + 1e-9)

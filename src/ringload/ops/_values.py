@@ -9,10 +9,11 @@ from typing import Any
 import numpy as np
 
 from ringload._leaves import Array, bfloat16, is_bfloat16
+from ringload._native.effects import UnitRange
 from ringload._native.image import Image
 from ringload._native.runs import Draw
 from ringload._op import Step
-from ringload.ops._field import Edit, FieldOp, as_image
+from ringload.ops._field import Edit, FieldOp, as_array, as_image
 
 
 @dataclass(frozen=True)
@@ -75,8 +76,9 @@ class Normalize(FieldOp):
 
         def normalize(value: Any, _: Any) -> Any:
             if type(value) is not Image:
-                if np.ndim(value) == 1:  # A row of features is one pixel with many channels.
-                    return normalize(np.reshape(value, (1, 1, -1)), _).render().ravel()
+                value = as_array(value)
+                if value.ndim < 2:  # A row of features is one pixel with many channels.
+                    return normalize(value.reshape(1, 1, -1), _).render().reshape(value.shape)
                 value = as_image(value)
             value.rescale_values(affine(value.dtype, value.channels), dtype)
             return value
@@ -139,6 +141,26 @@ class ToCHW(FieldOp):
             return (value.permute if hasattr(value, "permute") else value.transpose)(0, 3, 1, 2)
 
         return functools.partial(_without_draws, self._on_fields(to_nchw))
+
+
+@dataclass(frozen=True)
+class ExpandDims(FieldOp):
+    """Inserts an axis of size 1, as `numpy.expand_dims` does."""
+
+    axis: int = -1
+
+    def _editor(self, shared: bool) -> Edit:
+        if self.axis == -1:
+            return lambda value, _: as_array(value)[..., None]
+        return lambda value, _: np.expand_dims(as_array(value), self.axis)
+
+
+@dataclass(frozen=True)
+class MinMax(FieldOp):
+    """Maps a sample's least value to 0 and its greatest to 1, as float32. A constant gives 0."""
+
+    def _editor(self, shared: bool) -> Edit:
+        return lambda value, _: UnitRange(as_array(value))
 
 
 def _without_draws(step: Step, batch: Any) -> Any:

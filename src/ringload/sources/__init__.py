@@ -2,5 +2,6 @@
 
 from ringload.sources._arrays import Arrays
 from ringload.sources._folder import ImageFolder
+from ringload.sources._list import ListFile
 
-__all__ = ["Arrays", "ImageFolder"]
+__all__ = ["Arrays", "ImageFolder", "ListFile"]

@@ -1,0 +1,33 @@
+/* Whole-image operations that do not fit a plan. Images are packed, with interleaved channels. */
+#ifndef RINGLOAD_EFFECTS_H
+#define RINGLOAD_EFFECTS_H
+
+#include "image.h"
+
+/* Compiles a loop for AVX2 as well, to be chosen when the library is loaded. */
+#if defined(__x86_64__) && defined(__GLIBC__) && !defined(__SANITIZE_THREAD__)
+#define VECTORISED __attribute__((target_clones("avx2", "default")))
+#else
+#define VECTORISED
+#endif
+
+typedef enum { BORDER_CONSTANT, BORDER_EDGE, BORDER_REFLECT, BORDER_SYMMETRIC } warp_border;
+
+/* The centre (x, y) of an output pixel shows the input at (m0 x + m1 y + m2, m3 x + m4 y + m5),
+ * where the input covers [0, width) x [0, height). */
+typedef struct {
+    const uint8_t *pixels, *fill;
+    int width, height, channels, item_bytes, out_width, out_height, bilinear;
+    image_type type;
+    warp_border border;
+    double m[6];
+} warp_job;
+
+/* Nearest takes any type, and bilinear U8, U16 or F32. */
+void warp(const warp_job *job, uint8_t *out);
+
+/* Maps the least of `count` U8 or F32 values to 0 and the greatest to 1; all to 0 if they are
+ * equal. Returns -1 if one is not finite. */
+int min_max(const uint8_t *values, image_type type, size_t count, float *out);
+
+#endif
