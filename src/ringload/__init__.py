@@ -5,10 +5,11 @@ from ringload._buckets import LengthBuckets
 from ringload._errors import FormatError, RingloadError, SampleError, WorkerError
 from ringload._loader import Loader
 from ringload._padding import Pad
-from ringload.sources import Arrays, ImageFolder, ListFile
+from ringload.sources import Arrays, Feature, ImageFolder, ListFile, TarShards, TFRecords
 
 __all__ = [
     "Arrays",
+    "Feature",
     "FormatError",
     "ImageFolder",
     "LengthBuckets",
@@ -17,6 +18,8 @@ __all__ = [
     "Pad",
     "RingloadError",
     "SampleError",
+    "TFRecords",
+    "TarShards",
     "WorkerError",
     "ops",
 ]

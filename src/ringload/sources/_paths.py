@@ -26,6 +26,12 @@ class Paths(Sequence[str]):
         np.cumsum(np.fromiter(map(len, names), np.int64, len(names)), out=bounds[1:])
         return cls(root, b"".join(names), bounds[:-1], bounds[1:])
 
+    @classmethod
+    def terminated(cls, root: bytes, names: bytes) -> "Paths":
+        """From names that each end in a NUL."""
+        ends = np.flatnonzero(np.frombuffer(names, np.uint8) == 0)
+        return cls(root, names, np.concatenate(([0], ends[:-1] + 1)), ends)
+
     def encoded(self, index: int) -> bytes:
         name = self._names[self._starts.item(index) : self._ends.item(index)]
         return name if name[:1] == b"/" else self._root + name

@@ -1,0 +1,154 @@
+"""A list's cells, packed by column, and what the look of a cell says about it."""
+
+import os
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from ringload._errors import FormatError
+from ringload._leaves import Array
+
+SAMPLE_ROWS = 200
+SUFFIX = (
+    r"\.(?i:jpe?g|jfif|png|p[pgbn]m|bmp|tiff?|webp|gif|jp2|jxl|avif|heic|exr|tga|dcm|np[yz]"
+    r"|nii(?:\.gz)?)"
+)
+is_file = re.compile(rf"[^\s*]{SUFFIX}$").search
+is_number = re.compile(r"[-+\u2212]?(?:\d+(?:[.,]\d*)?|[.,]\d+)(?:[eE][-+]?\d+)?").fullmatch
+is_image_name = re.compile(
+    r"(?i)(?:(?:image|img|file|photo|picture|frame)s?[ _.-]?(?:id|name|path|file|filename|uri)?"
+    r"|(?:full|rel|relative)?[ _.-]?paths?|fname)"
+).fullmatch
+is_id_name = re.compile(r"(?i)id|name").fullmatch
+is_label_name = re.compile(
+    r"(?i)(?:label|class|classe|target|tag|category)s?(?:[ _.-]?(?:id|idx|index|name))?"
+).fullmatch
+
+
+def mostly(votes: list[Any]) -> bool:
+    return 2 * sum(map(bool, votes)) > len(votes)
+
+
+def shown(value: str | bytes) -> str:
+    text = value if isinstance(value, str) else value.decode(errors="replace")
+    return repr(text if len(text) <= 80 else text[:77] + "...")
+
+
+@dataclass
+class Column:
+    """`cells` is UTF-8 with a NUL after each cell.
+
+    In memory a cell may be a sequence: numbers are then in `vectors`, and `tags` marks strings.
+    """
+
+    name: str | None
+    cells: bytes
+    vectors: Array | None = None
+    tags: bool = False
+
+    def chunks(self) -> Iterator[bytes]:
+        """Whole cells, few enough to become Python objects, without the last NUL."""
+        start = 0
+        while start < len(self.cells):
+            end = self.cells.index(0, min(start + (1 << 16), len(self.cells) - 1))
+            yield self.cells[start:end]
+            start = end + 1
+
+    def __iter__(self) -> Iterator[bytes]:
+        for chunk in self.chunks():
+            yield from chunk.split(b"\0")
+
+    def sample(self) -> list[str]:
+        cells = next(self.chunks()).split(b"\0", SAMPLE_ROWS)[:SAMPLE_ROWS]
+        return [cell.decode(errors="replace") for cell in cells]
+
+    def holds_files(self) -> bool:
+        return mostly([is_file(cell) for cell in self.sample() if cell])
+
+    def row_at(self, offset: int) -> int:
+        return self.cells.count(0, 0, offset)
+
+
+@dataclass(frozen=True)
+class Places:
+    """Where the rows came from: lines of a file, or else rows in memory."""
+
+    file: str | None = None
+    lines: Array | None = None
+
+    def of(self, row: int) -> str:
+        if self.lines is None:
+            return f"row {row} of the columns"
+        return f"line {self.lines[row]} of {self.file}"
+
+    def error(self, row: int, problem: str) -> FormatError:
+        return FormatError(f"In {self.of(row)}: {problem}")
+
+
+@dataclass
+class Table:
+    """`keys` are the names of columns in memory, which need not be strings."""
+
+    columns: list[Column]
+    rows: int
+    places: Places
+    keys: list[Any]
+
+    def key(self, position: int) -> Any:
+        """What a user would pass to choose this column."""
+        key = self.keys[position]
+        return key if key not in (None, "") and self.keys.count(key) == 1 else position
+
+    def require_filled(self, column: Column, what: str, remedy: str) -> None:
+        if (offset := (b"\0" + column.cells).find(b"\0\0")) >= 0:
+            raise self.places.error(column.row_at(offset), f"the {what} is empty. {remedy}")
+        if (offset := column.cells.find(b"\n")) >= 0:
+            raise self.places.error(
+                column.row_at(offset), f"the {what} runs over several lines. Check its quotes."
+            )
+
+
+def from_columns(data: Any) -> Table:
+    items = list(data.items())
+    for key, values in items:
+        if isinstance(values, str | bytes | dict | set) or not hasattr(values, "__len__"):
+            raise TypeError(
+                f"Column {key!r} is a {type(values).__name__}. Give a sequence, with an item for "
+                "each sample."
+            )
+        if len(values) != len(items[0][1]):
+            raise FormatError(
+                f"Column {key!r} has {len(values):,} rows, but {items[0][0]!r} has "
+                f"{len(items[0][1]):,}. Give every column one row for each sample."
+            )
+    if not items or not len(items[0][1]):
+        raise FormatError("The columns have no rows. Check the filter that made them.")
+    columns = [_packed(str(key), values) for key, values in items]
+    return Table(columns, len(items[0][1]), Places(), [key for key, _ in items])
+
+
+def _packed(name: str, values: Any) -> Column:
+    items = values.tolist() if hasattr(values, "tolist") else list(values)
+    if isinstance(items[0], list | tuple | np.ndarray):
+        try:
+            vectors = np.array(items)
+        except ValueError:
+            vectors = np.array([])
+        if vectors.size and vectors.dtype.kind in "biuf":
+            return Column(name, b"0\0" * len(items), vectors)
+    tags = any(isinstance(item, list | tuple | set | np.ndarray) for item in items[:SAMPLE_ROWS])
+    return Column(name, os.fsencode("\0".join(map(_text, items)) + "\0"), tags=tags)
+
+
+def _text(item: Any) -> str:
+    if isinstance(item, str):
+        return item.replace("\0", "\n")  # Refused if the column is used.
+    if isinstance(item, bytes | os.PathLike):
+        return _text(os.fsdecode(item))
+    if isinstance(item, list | tuple | set | np.ndarray):
+        return "|".join(map(_text, item)) + "|"
+    text = str(item)
+    return "" if text in ("None", "nan", "<NA>", "NaT") else _text(text)

@@ -1,0 +1,268 @@
+"""A list's bytes as text, and that text as rows of cells."""
+
+import codecs
+import csv
+import io
+import itertools
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from ringload._errors import FormatError
+from ringload._leaves import Array
+from ringload.sources._list_table import SUFFIX, is_file, shown
+
+MAX_LINE = 1 << 20
+BLOCK = 1 << 14
+
+names_file = re.compile(rf"""[^\s*]{SUFFIX}(?=[\s,;|"]|$)""").search
+_WORD = re.compile(r'"([^"]*(?:""[^"]*)*)"(?![^ \t])|[^ \t]+')
+_AFTER_SUFFIX = re.compile(rf"{SUFFIX}([ \t\0])")
+_MARKS = {
+    codecs.BOM_UTF32_LE: "utf-32",
+    codecs.BOM_UTF32_BE: "utf-32",
+    codecs.BOM_UTF16_LE: "utf-16",
+    codecs.BOM_UTF16_BE: "utf-16",
+}
+
+
+class Line(NamedTuple):
+    """A row as written. It spans several lines where a quoted cell does."""
+
+    number: int
+    start: int
+    text: str
+
+
+def error_at(file: str, line: int, problem: str) -> FormatError:
+    return FormatError(f"In line {line} of {file}: {problem}")
+
+
+def read_text(file: str, encoding: str | None) -> str:
+    """The text, with a line feed after each line. It stops at the first block that is not text."""
+    parts: list[str] = []
+
+    def refuse(before: str, problem: str) -> FormatError:
+        return error_at(file, 1 + sum(part.count("\n") for part in (*parts, before)), problem)
+
+    with open(file, "rb") as stream:
+        block = stream.read(MAX_LINE)
+        encoding = encoding or _encoding_of(block)
+        decoder = io.IncrementalNewlineDecoder(codecs.getincrementaldecoder(encoding)(), True)
+        unfinished = 0
+        while True:
+            try:
+                text = decoder.decode(block, not block).replace("\ufeff", "")
+            except UnicodeError as error:
+                good = block[: getattr(error, "start", 0)].decode(encoding, "ignore")
+                raise refuse(
+                    good,
+                    f"this is not {encoding} text. If it is a list, pass its encoding, such as "
+                    'encoding="cp1252" for one saved on Windows in a Western language.',
+                ) from None
+            if "\0" in text:
+                raise refuse(
+                    text[: text.index("\0")],
+                    "this is binary data. Unpack the list or save it as CSV, or pass encoding=.",
+                )
+            if unfinished + len(text.partition("\n")[0]) > MAX_LINE:
+                raise refuse("", f"it has over {MAX_LINE:,} characters. Put each row on a line.")
+            last = text.rfind("\n")
+            unfinished = unfinished + len(text) if last < 0 else len(text) - last - 1
+            parts.append(text if block else text + "\n")
+            if not block:
+                return "".join(parts)
+            block = stream.read(MAX_LINE)
+
+
+def _encoding_of(head: bytes) -> str:
+    for mark, encoding in _MARKS.items():
+        if head.startswith(mark):
+            return encoding
+    even, odd = head[0:400:2], head[1:400:2]
+    for high, low, encoding in ((odd, even, "utf-16-le"), (even, odd, "utf-16-be")):
+        if high.count(0) > len(high) / 2 and 0 not in low:
+            return encoding
+    return "utf-8"
+
+
+@dataclass
+class Splitter:
+    """Cuts `text` into rows.
+
+    A space as `delimiter` means any run of blanks. Then the path that starts at word `path_at`
+    runs up to its extension, and with `open_ended` the last cell is the rest of the line.
+    """
+
+    file: str
+    text: str
+    comments: bool | None
+    delimiter: str = "\n"
+    path_at: int | None = None
+    open_ended: bool = False
+    has_extensions: bool = True
+    width: int = 0
+
+    def lines(self, start: int, number: int) -> Iterator[Line]:
+        """The lines from offset `start` that are not blank or comments."""
+        text = self.text
+        while start < len(text):
+            end = text.index("\n", start)
+            line = text[start:end].strip()
+            extra = 0
+            if line.strip(',;| \t"') and not (line[0] == "#" and self._is_comment(line, number)):
+                if '"' in line and self.delimiter not in " \n":
+                    end = self._quoted(start, number)[1]
+                    extra = text.count("\n", start, end)
+                yield Line(number, start, text[start:end])
+            start, number = end + 1, number + extra + 1
+
+    def _is_comment(self, line: str, number: int) -> bool:
+        if self.comments is not None:
+            return self.comments
+        if not line.lstrip("#")[:1].strip() or not self.width:
+            return True
+        cells = line.split(None if self.delimiter == " " else self.delimiter)
+        if names_file(line) if self.has_extensions else len(cells) == self.width:
+            raise error_at(
+                self.file,
+                number,
+                f"{shown(line)} may be a comment or a row. Pass comments=True to skip the lines "
+                "that start with #, or comments=False to read them.",
+            )
+        return True
+
+    def cells(self, line: Line) -> list[str]:
+        if self.delimiter == " ":
+            return self._words(line.text)
+        if '"' in line.text:
+            return self._quoted(line.start, line.number)[0]
+        return [cell.strip() for cell in line.text.split(self.delimiter)]
+
+    def _quoted(self, start: int, number: int) -> tuple[list[str], int]:
+        """The cells of the row at `start`, and the offset of its end."""
+        stop = re.escape(self.delimiter)
+        pattern = re.compile(rf' *"|[^{stop}\n]*')
+        text, cells = self.text, []
+        while True:
+            match = pattern.match(text, start)
+            assert match
+            cell, end = match[0], match.end()
+            if cell.lstrip(" ") == '"':
+                opened = end
+                while (end := text.find('"', end, start + MAX_LINE)) >= 0 and text[end + 1] == '"':
+                    end += 2
+                cell, end = text[opened:end].replace('""', '"'), end + 1
+                while end and text[end] == " ":
+                    end += 1
+                if not end or text[end] not in (self.delimiter, "\n"):
+                    raise error_at(
+                        self.file,
+                        number,
+                        "a quote does not close at the end of its cell. Close it, double a quote "
+                        "inside a cell, or pass the right delimiter=.",
+                    )
+            cells.append(cell.strip())
+            if text[end] == "\n":
+                return cells, end
+            start = end + 1
+
+    def _words(self, text: str) -> list[str]:
+        found = list(_WORD.finditer(text.strip()))
+        words = [word[0] if word[1] is None else word[1].replace('""', '"') for word in found]
+        first = self.path_at
+        if first is not None and first < len(words) and found[first][1] is None:
+            last = next((at for at in range(first, len(words)) if is_file(words[at])), first)
+            if found[last][1] is None:
+                path = found[0].string[found[first].start() : found[last].end()]
+                words[first : last + 1] = [path]
+        if self.open_ended and len(words) > 2:
+            words[1:] = [" ".join(words[1:])]
+        return words
+
+    def columns(self, first: Line) -> tuple[list[bytes], Array]:
+        """The packed cells of each column from `first` on, and the line of each row."""
+        packed = [bytearray() for _ in range(self.width)]
+        numbers: list[Array] = []
+        text, start, number = self.text, first.start, first.number
+        while start < len(text):
+            end = text.index("\n", min(start + BLOCK, len(text) - 1)) + 1
+            block = text[start:end]
+            count = block.count("\n")
+            columns = self._regular(block, count)
+            if columns is not None:
+                numbers.append(np.arange(number, number + count, dtype=np.uint32))
+            else:
+                lines, end = self._lines_until(start, number, end)
+                count = text.count("\n", start, end)
+                columns = [list(column) for column in zip(*map(self._row, lines), strict=True)]
+                numbers.append(np.array([line.number for line in lines], np.uint32))
+            for into, column in zip(packed, columns, strict=False):
+                into += ("\0".join(column) + "\0").encode(errors="replace")
+            start, number = end, number + count
+        return [bytes(column) for column in packed], np.concatenate(numbers)
+
+    def _lines_until(self, start: int, number: int, end: int) -> tuple[list[Line], int]:
+        lines: list[Line] = []
+        for line in self.lines(start, number):
+            if line.start >= end:
+                return lines, line.start
+            lines.append(line)
+        return lines, len(self.text)
+
+    def _regular(self, block: str, count: int) -> list[list[str]] | None:
+        """The columns of a block in which each line is a full row, with no Python per row."""
+        delimiter, width = self.delimiter, self.width
+        if "#" in block and re.search(r"(?m)^[^\S\n]*#", block):
+            return None
+        if '"' in block:
+            if delimiter in " \n":
+                return None
+            reader = csv.reader(
+                block.split("\n")[:-1], delimiter=delimiter, skipinitialspace=True, strict=True
+            )
+            try:
+                rows = list(reader)
+            except csv.Error:
+                return None
+            if len(rows) != count or set(map(len, rows)) != {width}:
+                return None
+            cells, step = list(itertools.chain.from_iterable(rows)), width
+        else:
+            spaced = block.replace("\t", " ") if delimiter == " " else block
+            cells = spaced.replace("\n", f"{delimiter}\0{delimiter}").split(delimiter)[:-1]
+            if delimiter == " ":
+                cells = list(filter(None, cells))
+            step = width + 1
+            if len(cells) != count * step or cells[width::step].count("\0") != count:
+                return self._spaced_paths(block) if self.path_at == 0 else None
+        if not block.isascii() or any(blank in block for blank in " \t" if blank != delimiter):
+            cells = list(map(str.strip, cells))
+        columns = [cells[at::step] for at in range(width)]
+        return columns if any(map(all, columns)) else None  # Some rows may be blank.
+
+    def _spaced_paths(self, block: str) -> list[list[str]] | None:
+        """As `_regular`, where each line starts with a path that may hold blanks."""
+        rows = [line.strip().rsplit(None, self.width - 1) for line in block.split("\n")[:-1]]
+        if set(map(len, rows)) != {self.width}:
+            return None
+        columns = [list(column) for column in zip(*rows, strict=True)]
+        ends = _AFTER_SUFFIX.findall("\0".join(columns[0]) + "\0")
+        return columns if ends == ["\0"] * len(rows) else None
+
+    def _row(self, line: Line) -> list[str]:
+        cells = self.cells(line)
+        if len(cells) < self.width or any(cells[self.width :]):
+            remedy = "Quote a cell that holds the delimiter, or pass the right delimiter=."
+            if self.delimiter == " ":
+                remedy += ' If the words after the path are names, pass label_as="class" or "tags".'
+            raise error_at(
+                self.file,
+                line.number,
+                f"{shown(line.text)} has {len(cells)} cells when split at {self.delimiter!r}, and "
+                f"other rows have {self.width}. Complete or remove the row. {remedy}",
+            )
+        return cells[: self.width]
