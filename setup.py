@@ -32,7 +32,14 @@ def extension(folder: str, module: str, *sources: str) -> Extension:
         include_dirs=[f"ext/{folder}", numpy.get_include()],
         define_macros=[("NPY_NO_DEPRECATED_API", "NPY_1_7_API_VERSION")],
         # Fused multiply-adds would make pixels depend on the processor.
-        extra_compile_args=["-O3", "-g1", "-ffp-contract=off", "-fvisibility=hidden", "-pthread"],
+        extra_compile_args=[
+            "-O3",
+            "-g1",
+            "-ffp-contract=off",
+            "-fvisibility=hidden",
+            "-pthread",
+            "-Wno-array-bounds",
+        ],
         extra_link_args=["-pthread"],
         libraries=["m"],
     )
@@ -75,10 +82,11 @@ setup(
             extension(
                 "image", "image", "render.c", "store.c", "portable.c", "avx2.c", "jpeg.c", "png.c"
             ),
+            extension("records", "records", "example.c", "crc32c.c"),
             extension("image", "effects", "warp.c", "range.c"),
         ],
         build_dir="build/cython",
-        include_path=["ext/ring", "ext/image"],
+        include_path=["ext/ring", "ext/image", "ext/records"],
         compiler_directives={"language_level": 3, "auto_pickle": False},
     ),
     cmdclass={"build_ext": BuildWithCodecs},

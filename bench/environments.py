@@ -22,6 +22,8 @@ class Contender:
     overlay: bool = False
     """Install in front of the current environment instead of into a new one."""
     build_variables: dict[str, str] = field(default_factory=dict)
+    environment: str = ""
+    """Another contender whose environment this one shares."""
     note: str = ""
 
 
@@ -37,7 +39,12 @@ CONTENDERS = {
     ),
     "dataloader-opencv": Contender("dataloader_opencv", ("opencv-python-headless",), overlay=True),
     "dataloader-batched": Contender("dataloader_batched", note="in process, one gather a batch"),
-    "tfdata": Contender("tfdata", ("tensorflow-cpu", "numpy"), note="never antialiased"),
+    "tfdata": Contender("tfdata", ("tensorflow-cpu", "numpy"), note="resizes without antialiasing"),
+    "tfdata-usual": Contender("tfdata_usual", ("tensorflow-cpu", "numpy"), environment="tfdata"),
+    "inflate": Contender("inflate", note="ISA-L alone on every core; it parses nothing"),
+    "webdataset": Contender("webdataset", ("webdataset", "braceexpand", "pyyaml"), overlay=True),
+    "ringload-folder": Contender("ringload_variants", note="the same images as files"),
+    "ringload-alone": Contender("ringload_variants", note="one worker"),
     "dali": Contender("dali", ("nvidia-dali-cuda120", "numpy"), note="on the CPU"),
 }
 
@@ -58,7 +65,7 @@ def ensure_environment(name: str, cache: Path) -> Environment:
     if not contender.requirements:
         return Environment(sys.executable, variables)
 
-    folder = cache / name
+    folder = cache / (contender.environment or name)
     if contender.overlay:
         python = sys.executable
         search_path = [str(folder), variables.get("PYTHONPATH")]

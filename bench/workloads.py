@@ -20,6 +20,13 @@ EVAL_RESIZE = 256
 MEAN = (0.485, 0.456, 0.406)
 STD = (0.229, 0.224, 0.225)
 CIFAR_MEAN_BGR = (114.06, 123.05, 125.30)
+SERIES = (
+    {f"scalar{n}": ((), "int64") for n in range(6)}
+    | {f"code{n}": ((155,), "int64") for n in range(6)}
+    | {f"long{n}": ((155,), "float32") for n in range(4)}
+    | {f"short{n}": ((93,), "float32") for n in range(6)}
+    | {"label": ((62,), "float32")}
+)
 FASTEST_PEER = "fastest peer"
 
 
@@ -60,6 +67,25 @@ def listed_cifar(data: Path, scratch: Path, count: int) -> Path:
         listing.with_name(f"{row}.png").write_bytes(images[row % len(images)])
     listing.write_text("".join(f"{row}.png {row % 10}\n" for row in range(50_000)))
     return listing
+
+
+def time_series(data: Path, scratch: Path, count: int) -> Path:
+    """Return a folder of 8 gzip TFRecord files, whose rows have 23 features and 6.4 KB."""
+    import shards
+
+    return shards.write_time_series(scratch / "records", files=8, rows=16_384)
+
+
+def image_shards(kind: str, files: int) -> Callable[[Path, Path, int], Path]:
+    """The images of `linked_imagenet` in shards. One file is compressed, and several are not."""
+
+    def prepare(data: Path, scratch: Path, count: int) -> Path:
+        import shards
+
+        images = sorted(linked_imagenet(data, scratch, count).glob("*/*"))[:8000]
+        return shards.write_images(scratch / f"{kind}{files}", images, kind, files)
+
+    return prepare
 
 
 def read_list(listing: str) -> tuple[list[str], list[int]]:
@@ -162,4 +188,31 @@ WORKLOADS = {
         64, ((32, 32, 3),), "float32", ("dataloader-opencv",), {"dataloader-opencv": 6}
     ),
     "tokens": Workload(64, ((-1,),), "int32", ("dataloader",), {"dataloader": 5}),
+    "records": Workload(
+        16_384,
+        ((155,),),
+        "float32",
+        ("tfdata", "tfdata-usual", "inflate"),
+        {"tfdata": 2.5, "tfdata-usual": 5, "inflate": 0.6},
+        time_series,
+    ),
+    "train-tar": Workload(
+        128,
+        _CROPPED,
+        "uint8",
+        ("ringload-folder", "webdataset"),
+        {"ringload-folder": 0.9, "webdataset": 2.5},
+        image_shards("tar", 8),
+    ),
+    "train-tfrecord": Workload(
+        128,
+        _CROPPED,
+        "uint8",
+        ("ringload-folder",),
+        {"ringload-folder": 0.9},
+        image_shards("tfrecord", 8),
+    ),
+    "train-one-gzip": Workload(
+        128, _CROPPED, "uint8", ("ringload-alone",), {"ringload-alone": 1.7}, image_shards("tar", 1)
+    ),
 }

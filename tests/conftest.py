@@ -46,3 +46,8 @@ def nothing_is_left_behind(request):
         gc.collect()
     if not failures and not request.session.testsfailed:  # A traceback keeps a loader alive.
         assert _leftovers() == ([], [], [])
+
+
+@pytest.fixture(autouse=True)
+def private_cache(tmp_path, monkeypatch):
+    monkeypatch.setenv("RINGLOAD_CACHE", f"{tmp_path}-cache")

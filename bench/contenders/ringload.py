@@ -23,17 +23,9 @@ from workloads import (
 VERSIONS = {name: version(name) for name in ("ringload", "numpy", "torch")}
 
 
-def _batches(job: Job, source: Any, steps: Sequence[Any] = (), **options: Any) -> Iterator[Any]:
-    loader = rl.Loader(
-        source,
-        steps,
-        batch_size=job.batch_size,
-        shuffle=True,
-        drop_last=True,
-        output="torch",
-        num_workers=job.workers,
-        **options,
-    )
+def batches_of(job: Job, source: Any, steps: Sequence[Any] = (), **options: Any) -> Iterator[Any]:
+    options = {"shuffle": True, "drop_last": True, "num_workers": job.workers, **options}
+    loader = rl.Loader(source, steps, batch_size=job.batch_size, output="torch", **options)
     while True:
         for batch in loader:
             yield (batch["image"], batch["label"]) if isinstance(batch, dict) else batch
@@ -44,39 +36,58 @@ def _augment() -> list[Any]:
 
 
 def train(job: Job) -> Iterator[Any]:
-    return _batches(job, rl.ImageFolder(job.root), [*_augment(), ops.ToCHW()])
+    return batches_of(job, rl.ImageFolder(job.root), [*_augment(), ops.ToCHW()])
 
 
 def train_float(job: Job) -> Iterator[Any]:
     steps = [*_augment(), ops.Normalize(mean=MEAN, std=STD), ops.ToCHW()]
-    return _batches(job, rl.ImageFolder(job.root), steps)
+    return batches_of(job, rl.ImageFolder(job.root), steps)
 
 
 def eval(job: Job) -> Iterator[Any]:
     steps = [ops.Decode(), ops.Resize(EVAL_RESIZE), ops.CenterCrop(CROP), ops.ToCHW()]
-    return _batches(job, rl.ImageFolder(job.root), steps)
+    return batches_of(job, rl.ImageFolder(job.root), steps)
 
 
 def transport(job: Job) -> Iterator[Any]:
-    return _batches(job, ReadyArrays())
+    return batches_of(job, ReadyArrays())
 
 
 def arrays(job: Job) -> Iterator[Any]:
     images, labels = small_images()
-    return _batches(job, rl.Arrays({"image": images, "label": labels}))
+    return batches_of(job, rl.Arrays({"image": images, "label": labels}))
 
 
 def png(job: Job) -> Iterator[Any]:
     normalize = ops.Normalize(CIFAR_MEAN_BGR, 1, scale=1)
     steps = [ops.Decode("BGR"), ops.RandomHorizontalFlip(), normalize, ops.ToCHW()]
-    return _batches(job, rl.ListFile(job.root), steps)
+    return batches_of(job, rl.ListFile(job.root), steps)
 
 
 def rotate(job: Job) -> Iterator[Any]:
     images, labels = small_images()
     steps = [ops.MinMax(), ops.RandomRotation(180, "bilinear")]
-    return _batches(job, rl.Arrays({"image": images, "label": labels}), steps)
+    return batches_of(job, rl.Arrays({"image": images, "label": labels}), steps)
 
 
 def tokens(job: Job) -> Iterator[Any]:
-    return _batches(job, TokenRows(), pad_value=0)
+    return batches_of(job, TokenRows(), pad_value=0)
+
+
+def records(job: Job) -> Iterator[Any]:
+    loader = rl.Loader(rl.TFRecords(job.root), batch_size=job.batch_size, num_workers=job.workers)
+    while True:
+        for batch in loader:
+            yield batch["long0"], batch["scalar0"]
+
+
+def train_tar(job: Job) -> Iterator[Any]:
+    source = rl.TarShards(job.root, {"image": "jpg", "label": "cls"})
+    return batches_of(job, source, [*_augment(), ops.ToCHW()])
+
+
+def train_tfrecord(job: Job) -> Iterator[Any]:
+    return batches_of(job, rl.TFRecords(job.root), [*_augment(), ops.ToCHW()])
+
+
+train_one_gzip = train_tar

@@ -11,7 +11,17 @@ from typing import Any
 
 import tensorflow as tf
 
-from workloads import CIFAR_MEAN_BGR, CROP, EVAL_RESIZE, MEAN, STD, Job, read_list, small_images
+from workloads import (
+    CIFAR_MEAN_BGR,
+    CROP,
+    EVAL_RESIZE,
+    MEAN,
+    SERIES,
+    STD,
+    Job,
+    read_list,
+    small_images,
+)
 
 VERSIONS = {"tensorflow": tf.__version__}
 
@@ -123,3 +133,20 @@ def png(job: Job) -> Iterator[Any]:
     dataset = tf.data.Dataset.from_tensor_slices((paths, labels)).shuffle(len(paths)).repeat()
     dataset = dataset.map(read, job.workers).batch(job.batch_size, drop_remainder=True)
     return _batches(job, dataset.map(finish, job.workers))
+
+
+FEATURES = {name: tf.io.FixedLenFeature(*spec) for name, spec in SERIES.items()}
+
+
+def series_batches(job: Job, dataset: Any) -> Iterator[Any]:
+    return ((batch["long0"], batch["scalar0"]) for batch in _batches(job, dataset))
+
+
+def records(job: Job) -> Iterator[Any]:
+    # Batching inside `interleave` lets each file's thread hand over one element a batch.
+    def read(path: Any) -> Any:
+        rows = tf.data.TFRecordDataset(path, "GZIP").batch(job.batch_size, drop_remainder=True)
+        return rows.map(lambda batch: tf.io.parse_example(batch, FEATURES))
+
+    files = tf.data.Dataset.list_files(f"{job.root}/*.gz").repeat()
+    return series_batches(job, files.interleave(read, job.workers, num_parallel_calls=job.workers))

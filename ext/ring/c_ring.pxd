@@ -22,6 +22,7 @@ cdef extern from "sys.h" nogil:
 cdef extern from "control.h" nogil:
     enum:
         RING_SLOTS
+        RING_ERRANDS
         RING_ALIGN
         RING_DATA
         RING_NOTES
@@ -38,6 +39,10 @@ cdef extern from "control.h" nogil:
         ring_task task
         uint32_t ticket, slot, first, count
 
+    ctypedef struct ring_errand:
+        uint64_t round, lap
+        uint32_t lane, block
+
     uint64_t ring_control_bytes()
     void ring_reset(ring_control *ring, uint32_t slot)
     void ring_order(ring_control *ring, uint32_t slot, const ring_task *task)
@@ -45,7 +50,12 @@ cdef extern from "control.h" nogil:
     uint64_t ring_result(ring_control *ring, uint32_t slot)
     void ring_cancel(ring_control *ring)
     void ring_stop(ring_control *ring)
-    int ring_take(ring_control *ring, uint32_t runs, int64_t timeout_ns, ring_claim *claim)
+    uint32_t ring_send(ring_control *ring, uint32_t worker, const ring_errand *errand)
+    int ring_errand_done(ring_control *ring, uint32_t ticket)
+    int ring_take(ring_control *ring, uint32_t runs, uint32_t next_errand, int64_t timeout_ns,
+                  ring_claim *claim)
+    int ring_find_errand(ring_control *ring, uint32_t worker, uint32_t *next, ring_errand *errand)
+    void ring_end_errand(ring_control *ring, uint32_t *next)
     int ring_cancelled(ring_control *ring, uint32_t ticket)
     int ring_finish(ring_control *ring, uint32_t slot, uint32_t rows)
     void ring_publish(ring_control *ring, uint32_t slot, uint64_t result)

@@ -53,6 +53,7 @@ cdef class Claim:
     cdef ring_control *control
     cdef ring_claim claim
     cdef uint64_t notes_reach, data_reach
+    cdef uint32_t next_errand
     cdef list signature
     cdef readonly object layout, data_window
     cdef readonly list columns, data_windows
@@ -67,7 +68,7 @@ cdef class Claim:
         """Claim up to `runs` runs. Returns 1, 0 if there is no work in time, or -1 to stop."""
         cdef int status
         with nogil:
-            status = ring_take(self.control, runs, timeout_ns, &self.claim)
+            status = ring_take(self.control, runs, self.next_errand, timeout_ns, &self.claim)
         if status == 1:
             self.epoch, self.origin = self.claim.task.epoch, self.claim.task.origin
             self.position, self.ticket = self.claim.task.position, self.claim.ticket
@@ -78,6 +79,15 @@ cdef class Claim:
             self.notes_reach = self.data_reach = 0
             self.data_windows = []
         return status
+
+    def errand(self, uint32_t worker):
+        """This worker's next errand, as (round, lap, lane, block), or None."""
+        cdef ring_errand errand
+        if ring_find_errand(self.control, worker, &self.next_errand, &errand):
+            return errand.round, errand.lap, errand.lane, errand.block
+
+    def end_errand(self):
+        ring_end_errand(self.control, &self.next_errand)
 
     def cancelled(self):
         return ring_cancelled(self.control, self.claim.ticket) != 0

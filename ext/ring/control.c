@@ -23,13 +23,20 @@ typedef struct {
     _Atomic uint64_t notes, used[RING_REGIONS], committed[RING_REGIONS];
 } ring_slot;
 
+typedef struct {
+    alignas(64) _Atomic uint64_t address; /* ticket << 32 | worker */
+    _Atomic uint32_t done;
+    ring_errand errand;
+} ring_letter;
+
 struct ring_control {
     alignas(64) _Atomic uint64_t cursor; /* ticket << 32 | row */
     alignas(64) _Atomic uint32_t ordered;
-    _Atomic uint32_t bell, sleepers, stopped;
+    _Atomic uint32_t bell, sleepers, stopped, sent, errands_wanted_from;
     alignas(64) _Atomic uint32_t wanted_from; /* Earlier tickets are delivered or cancelled. */
     alignas(64) _Atomic uint32_t queue[RING_SLOTS];
     ring_slot slots[RING_SLOTS];
+    ring_letter letters[RING_ERRANDS];
 };
 
 uint64_t ring_control_bytes(void) { return sizeof(ring_control); }
@@ -71,7 +78,54 @@ int ring_ready(ring_control *ring, uint32_t index, int64_t timeout_ns) {
 
 ring_span ring_result(ring_control *ring, uint32_t index) { return ring->slots[index].result; }
 
+uint32_t ring_send(ring_control *ring, uint32_t worker, const ring_errand *errand) {
+    uint32_t ticket = PEEK(ring->sent);
+    ring_letter *letter = &ring->letters[ticket % RING_ERRANDS];
+    letter->errand = *errand;
+    POKE(letter->done, 0);
+    POKE(letter->address, (uint64_t)ticket << 32 | worker);
+    /* [sent] Pairs with ring_find_errand: whoever sees the ticket sees its letter. */
+    atomic_store(&ring->sent, ticket + 1);
+    /* [bell] Pairs with ring_take. A futex cannot wake a chosen sleeper. */
+    atomic_fetch_add(&ring->bell, 1);
+    if (atomic_load(&ring->sleepers)) sys_wake(&ring->bell, INT_MAX);
+    return ticket;
+}
+
+int ring_errand_done(ring_control *ring, uint32_t ticket) {
+    /* [errand] Pairs with ring_end_errand: whoever sees it done sees its block. */
+    return (int)atomic_load(&ring->letters[ticket % RING_ERRANDS].done);
+}
+
+/* Whether `ticket` lies before `mark`, which is not after `end`. Tickets wrap around. */
+static int precedes(uint32_t ticket, uint32_t mark, uint32_t end) {
+    return mark != ticket && mark - ticket <= end - ticket;
+}
+
+int ring_find_errand(ring_control *ring, uint32_t worker, uint32_t *next, ring_errand *errand) {
+    /* [sent] Pairs with ring_send. A letter that has been reused was someone else's. */
+    while (*next != atomic_load(&ring->sent)) {
+        ring_letter *letter = &ring->letters[*next % RING_ERRANDS];
+        uint32_t mark = atomic_load(&ring->errands_wanted_from);
+        if (PEEK(letter->address) != ((uint64_t)*next << 32 | worker)) {
+            ++*next;
+        } else if (precedes(*next, mark, atomic_load(&ring->sent))) {
+            ring_end_errand(ring, next);
+        } else {
+            *errand = letter->errand;
+            return 1;
+        }
+    }
+    return 0;
+}
+
+void ring_end_errand(ring_control *ring, uint32_t *next) {
+    /* [errand] Pairs with ring_errand_done. */
+    atomic_store(&ring->letters[(*next)++ % RING_ERRANDS].done, 1);
+}
+
 void ring_cancel(ring_control *ring) {
+    atomic_store(&ring->errands_wanted_from, PEEK(ring->sent));
     uint32_t end = PEEK(ring->ordered);
     atomic_store(&ring->wanted_from, end);
     uint64_t cursor = atomic_exchange(&ring->cursor, (uint64_t)end << 32);
@@ -111,11 +165,12 @@ static int try_claim(ring_control *ring, uint32_t runs, ring_claim *claim) {
     return 1;
 }
 
-int ring_take(ring_control *ring, uint32_t runs, int64_t timeout_ns, ring_claim *claim) {
+int ring_take(ring_control *ring, uint32_t runs, uint32_t next_errand, int64_t timeout_ns,
+              ring_claim *claim) {
     uint32_t bell = atomic_load(&ring->bell);
     if (atomic_load(&ring->stopped)) return -1;
     if (try_claim(ring, runs, claim)) return 1;
-    if (timeout_ns <= 0) return 0;
+    if (timeout_ns <= 0 || next_errand != atomic_load(&ring->sent)) return 0;
     /* [bell] Pairs with ring_order. */
     atomic_fetch_add(&ring->sleepers, 1);
     sys_wait(&ring->bell, bell, timeout_ns);
@@ -124,9 +179,8 @@ int ring_take(ring_control *ring, uint32_t runs, int64_t timeout_ns, ring_claim 
 }
 
 int ring_cancelled(ring_control *ring, uint32_t ticket) {
-    /* The second test keeps a mark from 2^31 tickets ago from looking like the future. */
-    uint32_t ahead = atomic_load(&ring->wanted_from) - ticket;
-    return ahead != 0 && ahead <= atomic_load(&ring->ordered) - ticket;
+    uint32_t mark = atomic_load(&ring->wanted_from);
+    return precedes(ticket, mark, atomic_load(&ring->ordered));
 }
 
 int ring_finish(ring_control *ring, uint32_t index, uint32_t rows) {

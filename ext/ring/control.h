@@ -9,13 +9,16 @@
  * never finished; the trainer notices between timed waits and abandons the whole ring. If the
  * trainer dies, each worker's watchdog ends it.
  *
+ * An errand is work for one particular worker: sent by the trainer, taken, and marked done. The
+ * trainer has at most RING_ERRANDS out at a time.
+ *
  * A slot has two bump-allocated regions: DATA holds arrays, NOTES what describes them. */
 #ifndef RINGLOAD_CONTROL_H
 #define RINGLOAD_CONTROL_H
 
 #include <stdint.h>
 
-enum { RING_SLOTS = 256, RING_ALIGN = 64 };
+enum { RING_SLOTS = 256, RING_ERRANDS = 1024, RING_ALIGN = 64 };
 enum { RING_DATA, RING_NOTES, RING_REGIONS };
 
 typedef struct ring_control ring_control;
@@ -34,6 +37,11 @@ typedef struct {
     uint32_t ticket, slot, first, count;
 } ring_claim;
 
+typedef struct {
+    uint64_t round, lap;
+    uint32_t lane, block;
+} ring_errand;
+
 /* Zeroed memory of this size is an empty ring. */
 uint64_t ring_control_bytes(void);
 
@@ -42,12 +50,19 @@ void ring_reset(ring_control *ring, uint32_t slot);
 void ring_order(ring_control *ring, uint32_t slot, const ring_task *task);
 int ring_ready(ring_control *ring, uint32_t slot, int64_t timeout_ns);
 ring_span ring_result(ring_control *ring, uint32_t slot);
-/* Withdraws every order. Each slot still turns READY, once no worker is inside it. */
+uint32_t ring_send(ring_control *ring, uint32_t worker, const ring_errand *errand);
+int ring_errand_done(ring_control *ring, uint32_t ticket);
+/* Withdraws every order and errand. Each slot still turns READY, once no worker is inside it. */
 void ring_cancel(ring_control *ring);
 void ring_stop(ring_control *ring);
 
-/* Workers. ring_take gives 1 with a claim of at most `runs` runs, 0 on timeout, -1 on stop. */
-int ring_take(ring_control *ring, uint32_t runs, int64_t timeout_ns, ring_claim *claim);
+/* Workers. ring_take gives 1 with a claim of at most `runs` runs, 0 without, and -1 on stop. It
+ * does not sleep if there are errands from `next_errand` on. */
+int ring_take(ring_control *ring, uint32_t runs, uint32_t next_errand, int64_t timeout_ns,
+              ring_claim *claim);
+/* Moves *next to this worker's next errand and returns 1, or past all errands and returns 0. */
+int ring_find_errand(ring_control *ring, uint32_t worker, uint32_t *next, ring_errand *errand);
+void ring_end_errand(ring_control *ring, uint32_t *next);
 int ring_cancelled(ring_control *ring, uint32_t ticket);
 /* True for the one caller that must settle the slot and publish it. */
 int ring_finish(ring_control *ring, uint32_t slot, uint32_t rows);

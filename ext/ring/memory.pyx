@@ -2,7 +2,8 @@
 
 The file starts with the control words and the workers' counters. Every region of every slot
 has a fixed, very large range after them, so a slot grows without moving: a longer mapping
-replaces the old one, which stays valid for as long as anything refers to it.
+replaces the old one, which stays valid for as long as anything refers to it. The second half
+of the file is divided in the same way among the blocks of a stream.
 """
 
 import os
@@ -15,7 +16,9 @@ from c_ring cimport *
 
 cdef uint64_t GRANULE = 1 << 16  # The largest page size of any supported system.
 cdef uint64_t REGION_BYTES = <uint64_t>1 << 38
-cdef uint64_t RANGES = RING_SLOTS * RING_REGIONS + 2
+cdef uint64_t RANGES = 2 * (RING_SLOTS * RING_REGIONS + 2)
+
+BLOCKS = 1 << 15  # Each takes a mapping, and a process may have about twice as many.
 
 
 cdef uint64_t granules(uint64_t nbytes) noexcept:
@@ -60,9 +63,11 @@ cdef class Ring:
     cdef readonly Mapping control
     cdef uint64_t region_bytes
     cdef list windows
+    cdef dict blocks
 
     def __cinit__(self, int fd=-1):
         self.fd = fd
+        self.blocks = {}
         self.windows = [None] * (RING_SLOTS * RING_REGIONS)
         if fd < 0:
             region_bytes = min(REGION_BYTES, sys_memory_limit() // RANGES // GRANULE * GRANULE)
@@ -110,6 +115,25 @@ cdef class Ring:
             self.windows[slot * RING_REGIONS + region] = window
         return window
 
+    def block(self, uint64_t index, uint64_t nbytes, bint commit):
+        """A mapping of at least the first `nbytes` of a block. Its writer must `commit` them."""
+        cdef uint64_t half = RANGES // 2 * self.region_bytes, need = granules(nbytes)
+        cdef uint64_t size = half // <uint64_t>BLOCKS // GRANULE * GRANULE
+        mapping, have = self.blocks.get(index, (None, 0))
+        if need > size:
+            raise MemoryError(f"A block needs {need:,} bytes. Raise `ulimit -f`.")
+        if commit and need > have:
+            if sys_memory_commit(self.fd, half + index * size + have, need - have) < 0:
+                raise shortage("allocate", need)
+            have = need
+        if mapping is None or mapping.nbytes < need:
+            mapping = Mapping(self.fd, half + index * size, min(2 * need + 32 * GRANULE, size))
+        self.blocks[index] = mapping, have
+        return mapping
+
+    def discard_blocks(self):
+        sys_memory_discard(self.fd, RANGES // 2 * self.region_bytes, RANGES // 2 * self.region_bytes)
+
     def discard(self, int slot):
         """Give a slot's memory back. Only for a ring that no worker will write again."""
         sys_memory_discard(self.fd, self.start(slot, 0), RING_REGIONS * self.region_bytes)
@@ -121,6 +145,7 @@ cdef class Ring:
             raise OSError(errno, f"Cannot start a watchdog thread: {os.strerror(errno)}")
 
     def close(self):
+        self.blocks = {}
         self.windows = [None] * (RING_SLOTS * RING_REGIONS)
         if self.fd >= 0:
             sys_close(self.fd)

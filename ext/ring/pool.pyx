@@ -18,7 +18,7 @@ from c_ring cimport *
 
 cnp.import_array()
 
-SLOTS = RING_SLOTS
+SLOTS, ERRANDS = RING_SLOTS, RING_ERRANDS
 
 
 cdef extern from "numpy/arrayobject.h":
@@ -178,6 +178,22 @@ cdef class Pool:
             self.pending -= 1
             self.places[self.queue[(self.head + self.pending) % RING_SLOTS]] = CANCELLED
 
+    def draining(self):
+        """Whether a worker is still inside a withdrawn order."""
+        self.open()
+        return any([self.places[slot] == CANCELLED and not ring_ready(self.control, slot, 0)
+                    for slot in range(self.slots)])
+
+    def send_errand(self, uint32_t worker, uint64_t round, uint64_t lap, uint32_t lane,
+                    uint32_t block):
+        cdef ring_errand errand = ring_errand(round, lap, lane, block)
+        self.open()
+        return ring_send(self.control, worker, &errand)
+
+    def errand_done(self, uint32_t ticket):
+        self.open()
+        return ring_errand_done(self.control, ticket) != 0
+
     def newly_fenced(self):
         """The slots whose last view died since the last call. Each awaits `release`."""
         slots = [slot for slot in range(self.slots) if self.places[slot] == FENCED]
@@ -198,6 +214,7 @@ cdef class Pool:
     def close(self):
         """Free the memory, that of held batches when they die. The workers must be gone."""
         if self.control != NULL:
+            self.ring.discard_blocks()
             for slot in range(self.slots):
                 if self.places[slot] < LEASED:
                     self.ring.discard(slot)

@@ -11,7 +11,7 @@ from ringload._errors import Failure, RingloadError
 from ringload._feed import Feed, Staffing
 from ringload._job import Job
 from ringload._op import Op, returned
-from ringload._order import Course
+from ringload._order import Course, Task
 from ringload._stats import Stage, Stats
 from ringload.outputs import Output
 
@@ -32,7 +32,7 @@ class Engine:
         self._raw, self._description = b"", Description([], b"")
         self._earlier = np.zeros((len(job.stages()), 2), np.int64)
         self._batches = self._samples = self._copies = 0
-        self._wait_s = 0.0
+        self._wait_s = self._asked = 0.0
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Engine, (self.job, self.staffing, self._output, self._device_ops)
@@ -44,16 +44,33 @@ class Engine:
         self._feed = Feed(self.job, self.staffing, self._output)
         return self._feed
 
-    def next(self, course: Course) -> Any:
-        """The batch or the Failure of `course.ahead[0]`, which is popped unless this raises."""
-        started = perf_counter()
+    def upcoming(self, course: Course, epoch: int) -> Task | None:
+        """The next task, or None at the end of the epoch. Starts the workers if need be."""
+        self._asked = perf_counter()
+        if not (course.ahead or (course.expects(epoch) if self.job.plan else course.extend())):
+            return None
+        if course.ahead and course.ahead[0].epoch != epoch:
+            return None
         feed = self._feed
         if feed is None or not feed.running:
             feed = self._start()
-        task, output = course.ahead[0], self._output
+        if course is not feed.course or not course.ahead:
+            try:
+                feed.follow(course, epoch)
+            except BaseException:
+                feed.reset()
+                raise
+        if not course.ahead and course.failure:
+            raise course.failure.exception()
+        return course.ahead[0] if course.ahead and course.ahead[0].epoch == epoch else None
+
+    def next(self, course: Course) -> Any:
+        """The batch or the Failure of the upcoming task, which is popped unless this raises."""
+        feed, task, output = self._feed, course.ahead[0], self._output
+        assert feed
         try:
             output.poll()
-            if not (feed.taken and feed.course is course):
+            if not feed.taken:
                 self._staged = self._stage(feed.take(course), feed.pool.held)
             batch, self._staged = self._staged, None
             if type(batch) is not Failure:
@@ -64,7 +81,7 @@ class Engine:
             course.ahead.popleft()
             if output.ahead and (lease := feed.take_early()):
                 self._staged = self._stage(lease, 0)
-            if course.ahead or not self.job.order.sampled:
+            if course.ahead or self.job.plan or not self.job.order.sampled:
                 feed.top_up(course)
         except BaseException:
             if not course.ahead or course.ahead[0] is not task:
@@ -73,7 +90,7 @@ class Engine:
             raise
         self._batches += 1
         self._samples += task.rows
-        self._wait_s += perf_counter() - started
+        self._wait_s += perf_counter() - self._asked
         return batch
 
     def _stage(self, lease: Any, held: int) -> Any:

@@ -6,12 +6,13 @@ from ringload._engine import Engine
 from ringload._errors import Failure
 from ringload._order import Batching, Course, Task
 from ringload._samplers import Sampling
+from ringload.streams import Streaming
 
 
 class Progress:
     """`start` is where the next traversal begins. `rewinds` counts its moves by hand."""
 
-    def __init__(self, batching: Batching | Sampling) -> None:
+    def __init__(self, batching: Batching | Sampling | Streaming) -> None:
         self.batching = batching
         self.start = batching.start_of(0)
         self.rewinds = 0
@@ -58,10 +59,9 @@ class Traversal:
             self._course, self._epoch, self._begun = progress.course(), progress.start.epoch, False
             self._rewinds = progress.rewinds
         course = self._course
-        if not (course.ahead or course.extend()) or course.ahead[0].epoch != self._epoch:
+        if (task := self._engine.upcoming(course, self._epoch)) is None:
             self._ended = True
             raise StopIteration
-        task = course.ahead[0]
         batch = self._engine.next(course)
         progress.delivered = task
         if not self._begun:

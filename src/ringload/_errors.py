@@ -42,10 +42,11 @@ class Origin:
     index: Any
     path: str | None = None
     place: str | None = None
+    noun: str = "sample"
 
     def __str__(self) -> str:
         details = ", ".join(part for part in (self.path, self.place) if part)
-        return f"sample {self.index!r}" + (f" ({details})" if details else "")
+        return f"{self.noun} {self.index!r}" + (f" ({details})" if details else "")
 
 
 @dataclass(frozen=True)

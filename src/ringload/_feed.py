@@ -7,7 +7,6 @@ import os
 import time
 import weakref
 from dataclasses import dataclass
-from typing import Any
 
 from ringload._counters import POSITION, STAGE, map_counters
 from ringload._errors import WorkerError
@@ -17,17 +16,19 @@ from ringload._native.pool import SLOTS, Lease, Pool
 from ringload._order import Course, Task
 from ringload._processes import Processes
 from ringload._seeding import generators_restored
-from ringload._source import reader_of
 from ringload._worker import Worker
 from ringload.outputs import Output
+from ringload.streams import Post
 
 _POLL_NS = 50_000_000
+_STREAM_POLL_NS = 3_000_000  # Errands wake nobody when they are done.
 _CHECK_S = 0.25
 _GRACE_S = 0.2
 
 # Large batches get the least depth that keeps the workers busy. Small ones get more, up to these
 # limits, so that nobody sleeps and wakes for every batch.
 _MIN_DEPTH, _SMALL_DEPTH, _SMALL_BYTES = 4, 32, 8 << 20
+_HUGE_BYTES = 64 << 20
 _MAX_DEPTH = SLOTS // 2
 
 
@@ -74,7 +75,9 @@ class Feed:
         self.course: Course | None = None
         self._depth, self._nbytes, self._checked = 0, -1, 0.0
         self._processes = Processes()
-        self._worker = None if staffing.workers else Worker(job, ring, self.counters[0])
+        self._ring, self._post = ring, Post(ring, self.pool, staffing.workers)
+        self._poll_ns = _STREAM_POLL_NS if job.plan else _POLL_NS
+        self._worker = None if staffing.workers else Worker(job, ring, self.counters[0], 0)
         _feeds.add(self)
         self.running = True
         try:
@@ -84,13 +87,25 @@ class Feed:
             self.close()
             raise
 
+    def follow(self, course: Course, epoch: int) -> None:
+        """Work on this course, and wait until it is known whether `epoch` has another task."""
+        if course is not self.course:
+            self.pool.cancel()
+            self._post.abandon()
+            course.attach(self._post)
+            self.course, self.taken = course, 0
+        started = time.monotonic()
+        while not course.ahead:
+            course.pump()
+            if course.extend() or course.failure or not course.expects(epoch):
+                break
+            if not (self._worker and self._work(self._worker)):
+                time.sleep(0.001)
+            self._check(course, started)
+
     def take(self, course: Course) -> Lease:
         """Lease the batch of `course.ahead[0]`."""
         pool = self.pool
-        if course is not self.course:
-            pool.cancel()
-            self.course = course
-        self.taken = 0
         if self._worker:
             lease = self._make(course.ahead[0], self._worker)
         else:
@@ -117,6 +132,7 @@ class Feed:
 
     def top_up(self, course: Course) -> None:
         pool, ahead = self.pool, course.ahead
+        course.pump()
         while pool.pending < self._depth:
             ordered = self.taken + pool.pending
             if not ((ordered < len(ahead) or course.extend()) and pool.order(*ahead[ordered])):
@@ -127,48 +143,56 @@ class Feed:
         # A worker with a whole batch to itself needs the next one at hand.
         busy = 2 * workers if runs == 1 else -(-workers // runs)
         small = min(max(_SMALL_DEPTH, 2 * workers), _SMALL_BYTES // max(nbytes, 1))
-        return min(max(_MIN_DEPTH, busy, small), _MAX_DEPTH)
+        return min(max(_MIN_DEPTH if nbytes < _HUGE_BYTES else 2, busy, small), _MAX_DEPTH)
+
+    def _work(self, worker: Worker) -> bool:
+        """Do all that there is to do, in this process. False if that was nothing."""
+        with generators_restored() if worker.runs_user_code else contextlib.nullcontext():
+            return sum(iter(lambda: worker.work(0) == 1, False)) > 0
 
     def _make(self, task: Task, worker: Worker) -> Lease:
         self.pool.order(*task)
-        with generators_restored() if worker.runs_user_code else contextlib.nullcontext():
-            while worker.work(0) == 1:
-                pass
+        self._work(worker)
         lease = self.pool.take(0)
         assert lease is not None
         return lease
 
     def _wait(self, course: Course) -> Lease:
-        self._depth = self._depth or self._depth_for(course.ahead[0], _SMALL_BYTES)
-        timeout, started = self._staffing.timeout, time.monotonic()
+        self._depth = self._depth or self._depth_for(course.ahead[0], _HUGE_BYTES)
+        started = time.monotonic()
         while True:
             self._output.poll()
             self.top_up(course)
             if not self.pool.pending:  # Every slot is fenced, or its work is being cancelled.
                 time.sleep(0.001)
-            elif lease := self.pool.take(_POLL_NS):
+            elif lease := self.pool.take(self._poll_ns):
                 return lease
-            self._check(course)
-            if timeout and time.monotonic() > started + timeout:
-                busy = "; ".join(
-                    f"worker {number} is{doing}"
-                    for number in range(self._staffing.workers)
-                    if (doing := self._activity(number, course))
-                )
-                self.close()
-                raise WorkerError(
-                    f"No batch came within the timeout of {timeout:g} s: {busy or 'none started'}. "
-                    "Fix what blocks it, or raise timeout=."
-                )
+            self._check(course, started)
 
-    def _check(self, course: Course) -> None:
-        self._checked = time.monotonic()
+    def _check(self, course: Course, waiting_since: float | None = None) -> None:
+        self._checked, timeout = time.monotonic(), self._staffing.timeout
         if dead := self._processes.dead():
             doing = self._activity(dead[0], course)
             self.close()
             raise WorkerError(
                 f"Worker {dead[0]} {dead[1]}{doing}. If it was killed for memory, lower "
                 "num_workers or batch_size; to debug a crash, run with num_workers=0."
+            )
+        if (
+            timeout
+            and waiting_since
+            and not self._worker
+            and self._checked > waiting_since + timeout
+        ):
+            busy = "; ".join(
+                f"worker {number} is{doing}"
+                for number in range(self._staffing.workers)
+                if (doing := self._activity(number, course))
+            )
+            self.close()
+            raise WorkerError(
+                f"No batch came within the timeout of {timeout:g} s: {busy or 'none started'}. "
+                "Fix what blocks it, or raise timeout=."
             )
 
     def _activity(self, number: int, course: Course) -> str:
@@ -179,9 +203,8 @@ class Feed:
         for task in course.ahead:
             start, stride = self._job.order.positions(task.position)
             if 0 <= (row := (position - start) // stride) < task.rows:
-                key: Any = self._job.order.indices(task)[row]
-                key = key.item() if hasattr(key, "item") else key
-                return f"{doing} of {reader_of(self._job.source).origin(key)}"
+                origin = self._job.reader(self._ring).origin(self._job.keys(task)[row])
+                return f"{doing} of {origin}"
         return doing
 
     def close(self, may_block: bool = False) -> None:

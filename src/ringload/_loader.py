@@ -18,6 +18,7 @@ from ringload._samplers import Sampling
 from ringload._seeding import owns_generator
 from ringload._stats import Stats
 from ringload.outputs import output_for
+from ringload.streams import Plan, Streaming, as_stream
 
 
 class Loader:
@@ -28,9 +29,11 @@ class Loader:
     Workers start at the first `next()`, and stay until `close()` or garbage collection.
 
     Args:
-        source: Anything with `__len__` and `__getitem__`.
+        source: Anything with `__len__` and `__getitem__`; or a stream, which is `TFRecords`,
+            `TarShards`, an iterable or a generator function.
         ops: Functions from a sample to a sample, built in or not, applied in order.
         shuffle: Give each epoch its own order, which depends on `seed` and the epoch alone.
+        shuffle_bytes: A stream is shuffled within windows of this many bytes of records.
         seed: Also decides the draws of random ops, and of user code that uses the global
             generators of `random`, NumPy or torch.
         pad_value: Pads arrays to the batch's largest. A number or `Pad` for all fields, or a dict
@@ -60,6 +63,7 @@ class Loader:
         *,
         batch_size: int = 1,
         shuffle: bool = False,
+        shuffle_bytes: int = 256 << 20,
         seed: int = 0,
         drop_last: bool = False,
         pad_value: Any = None,
@@ -77,11 +81,10 @@ class Loader:
         timeout: float | None = None,
         steps_per_epoch: int | None = None,
     ) -> None:
-        if isinstance(source, str | bytes) or not hasattr(source, "__getitem__"):
-            raise TypeError(
-                f"A {type(source).__name__} is not a source. Pass an object with __len__ and "
-                "__getitem__, such as ImageFolder(path) or Arrays({...})."
-            )
+        sampled = sampler is not None or batch_sampler is not None
+        stream = as_stream(source, sampled)
+        if stream and sampled:
+            raise ValueError("A stream has no indices to sample. Use shuffle=True instead.")
         batch_size = _at_least(1, "batch_size", batch_size)
         if sampler is not None and shuffle:
             raise ValueError("A sampler decides the order. Leave out shuffle=True.")
@@ -106,35 +109,34 @@ class Loader:
         self.num_workers = (
             default_workers() if num_workers is None else _at_least(0, "num_workers", num_workers)
         )
-        sampled = sampler is not None or batch_sampler is not None
-        size = 0 if sampled else len(source)
+        size = 0 if sampled or stream else len(source)
         if steps_per_epoch is not None:
             steps_per_epoch = _at_least(1, "steps_per_epoch", steps_per_epoch)
-            if not (size or sampled):
+            if not (size or sampled or stream):
                 raise ValueError("The source is empty, so steps_per_epoch cannot be met.")
-        order = Order(size, operator.index(seed) % 2**64, shuffle, sampled, bool(steps_per_epoch))
+        seed, listed = operator.index(seed) % 2**64, sampled or stream is not None
+        order = Order(size, seed, shuffle, listed, bool(steps_per_epoch))
+        window = _at_least(1, "shuffle_bytes", shuffle_bytes)
+        plan = Plan.of(stream, order, window) if stream else None
         job = Job(
             source,
             flat_ops("ops", ops),
             order,
-            Padding(pad_value),
+            Padding(pad_value, stream._ragged if stream else ()),
             collate_fn,
             flat_ops("batch_ops", batch_ops),
             worker_init_fn,
+            plan,
         )
         _warn_of_own_generators(job)
-        whole_runs = collate_fn is not None
-        self._progress = Progress(
-            Sampling(
-                batch_sampler if sampler is None else sampler,
-                self.batch_size,
-                drop_last,
-                whole_runs,
-                steps_per_epoch,
-            )
-            if sampled
-            else Batching(order, batch_size, drop_last, whole_runs, steps_per_epoch)
-        )
+        cutting = drop_last, collate_fn is not None, steps_per_epoch
+        if plan:
+            self._progress = Progress(Streaming(plan, batch_size, *cutting))
+        elif sampled:
+            given = batch_sampler if sampler is None else sampler
+            self._progress = Progress(Sampling(given, self.batch_size, *cutting))
+        else:
+            self._progress = Progress(Batching(order, batch_size, *cutting))
         staffing = Staffing(self.num_workers, start_method, timeout)
         self._engine = Engine(
             job,
@@ -158,10 +160,11 @@ class Loader:
     def indices(self) -> Any:
         """The source rows of the batch just delivered, as int64, or None before the first.
 
-        A sampler's keys come as a list if they are not all integers.
+        A sampler's keys come as a list if they are not all integers. Several shards have rows
+        only once they are counted.
         """
         task = self._progress.delivered
-        return task and self._engine.job.order.indices(task)
+        return task and self._engine.job.indices(task)
 
     def stats(self) -> Stats:
         """Where the time has gone so far. Print it, or call its `to_dict()`."""

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ringload._errors import Failure
 from ringload._leaves import Array
 from ringload._native.runs import mix, source_rows
 
@@ -83,6 +84,18 @@ class Course:
 
     def __init__(self) -> None:
         self.ahead: deque[Task] = deque()
+        self.failure: Failure | None = None
+        """Why nothing follows the tasks ahead."""
+
+    def attach(self, post: Any) -> None:
+        """Start, or start again, on a ring."""
+
+    def pump(self) -> None:
+        """Keep up whatever `extend` depends on."""
+
+    def expects(self, epoch: int) -> bool:
+        """Whether `extend` may yet find a task of this epoch, although it has none now."""
+        return False
 
     def extend(self) -> bool:
         """Add to `ahead`, if there is another task."""

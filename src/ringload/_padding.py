@@ -60,12 +60,16 @@ class Pad:
 class Padding:
     """Looks up the rule for a field. A name also covers the fields nested below it."""
 
-    def __init__(self, pad_value: Any) -> None:
+    def __init__(self, pad_value: Any, ragged: Sequence[str] = ()) -> None:
+        """The `ragged` fields come as lists, unless `pad_value` covers them."""
         named = pad_value if isinstance(pad_value, Mapping) else {}
         self._named = {
             str(name): None if rule is None else _as_pad(rule) for name, rule in named.items()
         }
         self._all = None if pad_value is None or named is pad_value else _as_pad(pad_value)
+        self._declared = set(self._named)
+        if self._all is None:
+            self._named = {**dict.fromkeys(ragged), **self._named}
         rules = [self._all, *self._named.values()]
         self.always_acts = any(rule and rule != Pad(rule.value) for rule in rules)
 
@@ -83,7 +87,7 @@ class Padding:
 
     def check(self, paths: Sequence[Path]) -> None:
         known = {dotted(path[:end]) for path in paths for end in range(1, len(path) + 1)}
-        for name in self._named.keys() - known:
+        for name in self._declared - known:
             fields = ", ".join(map(field_name, paths))
             raise LookupError(
                 f"pad_value names the field {name!r}, but the sample has only {fields}. "

@@ -49,7 +49,7 @@ def _main(job: Job, descriptor: _Descriptor, number: int, workers: int) -> None:
 
     ring = Ring(descriptor.fd)
     ring.become_worker()
-    worker = Worker(job, ring, map_counters(ring, workers, len(job.stages()))[number])
+    worker = Worker(job, ring, map_counters(ring, workers, len(job.stages()))[number], number)
     if worker.runs_user_code or job.worker_init_fn:
         use_one_thread()
         with contextlib.suppress(Exception):  # A killed worker would lose what is buffered.

@@ -1,5 +1,6 @@
 """What a worker does with a claim: fill its rows and, if they were the last, finish the batch."""
 
+import contextlib
 import pickle
 from time import monotonic_ns
 from typing import Any
@@ -16,15 +17,16 @@ from ringload._native.samples import realize
 from ringload._op import Op, compile_ops, returned, runs_user_code
 from ringload._seeding import reseed
 from ringload._settle import settle
-from ringload._source import reader_of
+from ringload.streams import Lanes
 
 # Cheap runs are claimed several at a time, until a claim takes about this long.
 _CLAIM_NS = 1_000_000
 
 
 class Worker:
-    def __init__(self, job: Job, ring: Any, counters: Array) -> None:
-        self._job, self._reader, self._stages = job, reader_of(job.source), job.stages()
+    def __init__(self, job: Job, ring: Any, counters: Array, number: int) -> None:
+        self._job, self._reader, self._stages = job, job.reader(ring), job.stages()
+        self._number, self._lanes = number, job.plan and Lanes(job.plan, ring)
         self._claim = Claim(ring, Layouts(job.padding))
         self._counters = counters.data
         steps = compile_ops(job.ops, self._reader.shared)
@@ -33,7 +35,9 @@ class Worker:
         self._reseeds = bool(
             self._reader.runs_user_code or job.collate_fn or any(map(runs_user_code, job.ops))
         )
-        self.runs_user_code = self._reseeds or bool(job.batch_ops)
+        self.runs_user_code = bool(
+            self._reseeds or job.batch_ops or (job.plan and job.plan.stream._runs_user_code)
+        )
         self._gather = None if steps or job.collate_fn else self._reader.gather
         self._runs = 1
         self._sampled: tuple[int, list[Any]] = (-1, [])
@@ -42,9 +46,16 @@ class Worker:
         self.broken: Failure | None = None
 
     def work(self, timeout_ns: int) -> int:
-        """Do one claim. Returns 1, 0 if none came in time, or -1 once the ring has stopped."""
+        """Do one errand or claim. Returns 1, 0 if none came in time, or -1 on a stop."""
         claim = self._claim
         waiting = monotonic_ns()
+        if self._lanes and (errand := claim.errand(self._number)):
+            stage = self._counters[STAGE] = len(self._stages) - 2
+            self._lanes.run(*errand)
+            claim.end_errand()
+            count(self._counters, stage, monotonic_ns() - waiting)
+            self._counters[STAGE] = -1
+            return 1
         status = claim.take(self._runs, timeout_ns)
         started = monotonic_ns()
         count(self._counters, len(self._stages) - 1, started - waiting)
@@ -78,9 +89,10 @@ class Worker:
             keys, first = keys[1:], first + 1
             if claim.columns and all(column is not None for column in claim.columns):
                 started = monotonic_ns()
-                self._gather(keys, [part[first : first + len(keys)] for part in claim.columns])
-                count(self._counters, 0, monotonic_ns() - started)
-                return
+                with contextlib.suppress(ValueError):  # Row by row, the bad one gets the blame.
+                    self._gather(keys, [part[first : first + len(keys)] for part in claim.columns])
+                    count(self._counters, 0, monotonic_ns() - started)
+                    return
         self._run(keys if isinstance(keys, list) else keys.tolist(), first)
 
     def _run(self, keys: list[Any], first: int) -> None:

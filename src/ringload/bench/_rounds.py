@@ -67,11 +67,11 @@ def run(
             root = stack.enter_context(tempfile.TemporaryDirectory(prefix="ringload-bench-"))
             _synthetic.write_images(Path(root))
         announce("Listing files")
-        source = rl.ImageFolder(root)
+        source = _pipeline.open_source(root)
         # This also refuses a missing device before anything is measured.
         with rl.Loader(source, num_workers=workers, **_pipeline.placement(device)) as probe:
             workers = probe.num_workers
-        settings = Settings(min(batch_size, len(source)), workers, size, device, step_ms)
+        settings = Settings(batch_size, workers, size, device, step_ms)
 
         step = _device.simulated_step(device, step_ms)
         loaders: dict[str, _Batches] = {"ringload": _pipeline.batches}
@@ -104,7 +104,7 @@ def run(
     return Report(
         path=path,
         synthetic=path is None,
-        images=len(source),
+        images=len(source.paths),
         settings=settings,
         rounds=rounds,
         transfer=transfer,

@@ -1,24 +1,17 @@
 """Batches in host memory: NumPy arrays, and torch tensors over the same bytes."""
 
-import importlib
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from ringload._description import Description
+from ringload._extras import require
 from ringload._leaves import RAW_BFLOAT16, Array, is_bfloat16
 from ringload._native.pool import Lease, Pool
 
 # Smaller fields are copied out of the slot, so that keeping labels does not hold it.
 SMALL_FIELD_BYTES = 64 << 10
-
-
-def require(package: str, purpose: str) -> Any:
-    try:
-        return importlib.import_module(package)
-    except ImportError as error:
-        raise ImportError(f"{purpose} needs {package}: pip install {package}") from error
 
 
 class Output:

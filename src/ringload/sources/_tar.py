@@ -1,0 +1,114 @@
+"""Tar shards, by WebDataset's conventions."""
+
+import io
+import json
+import marshal
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+
+from ringload.sources import _tar_format
+from ringload.sources._bytes import MAX_RECORD_BYTES, Damage, ShardBytes
+from ringload.sources._shards import Filler, Shards
+from ringload.streams import Block, Parse
+
+_DECODERS: dict[str, Callable[[bytes], Any]] = {
+    "cls": int,
+    "txt": bytes.decode,
+    "json": json.loads,
+    "npy": lambda content: np.lib.format.read_array(io.BytesIO(content), allow_pickle=False),
+}
+
+
+class TarShards(Shards):
+    """The samples in tar archives: `"__key__"`, and a field for each extension.
+
+    Adjacent members whose paths agree up to the first dot of the name form a sample. Members that
+    end in .cls, .txt, .json or .npy are decoded, and all others stay bytes. Nothing is unpickled.
+
+    Args:
+        paths: A file, folder, glob, brace pattern or fsspec URL, or a list of them.
+        fields: Keep only these, renamed: `{"image": "jpg;png", "label": "cls"}` takes the first of
+            the extensions that a sample has.
+        interleave: How many shards are read side by side. 1 keeps the order of the files.
+        storage_options: For fsspec.
+    """
+
+    _endings = (".tar", ".tar.gz", ".tgz", ".tar.bz2", ".tar.xz")
+
+    def __init__(
+        self,
+        paths: Any,
+        fields: Mapping[str, str] | None = None,
+        *,
+        interleave: int | None = None,
+        storage_options: Mapping[str, Any] | None = None,
+    ) -> None:
+        super().__init__(paths, interleave, storage_options)
+        self._fields = {name: text.lower().split(";") for name, text in (fields or {}).items()}
+
+    def _is_plain(self, head: bytes) -> bool:
+        return _tar_format.is_header(head)
+
+    def _fill(self, content: ShardBytes, block: Block) -> Filler:
+        """A record is its members' contents, their table, and the table's length."""
+        key, start = None, 0
+        table: dict[str, tuple[int, int]] = {}
+
+        def finish() -> None:
+            packed = marshal.dumps((key, table))
+            block.append(packed + len(packed).to_bytes(4, "little"))
+            block.bounds += start, block.used
+
+        for path, size in _tar_format.members(content):
+            folder, slash, name = path.rpartition("/")
+            stem, dot, extension = name.partition(".")
+            top = path.partition("/")[0]
+            if not (stem and dot) or (top.startswith("__") and top.endswith("__")):
+                _tar_format.skip(content, size)
+                continue
+            if folder + slash + stem != key:
+                if table:
+                    finish()
+                if block.used >= block.target:
+                    block = yield
+                key, table, start = folder + slash + stem, {}, block.used
+            if extension.lower() in table:
+                raise Damage(f"{path} is there twice")
+            if block.used - start + size > MAX_RECORD_BYTES:
+                raise Damage(f"the files of {key} exceed the limit of {MAX_RECORD_BYTES:,} bytes")
+            table[extension.lower()] = block.used - start, size
+            for done in range(0, size, 1 << 20):  # Memory is taken only as the content arrives.
+                step = min(size - done, 1 << 20)
+                if content.fill(block.space(step)) < step:
+                    raise Damage(f"the archive is cut off inside {path}")
+                block.used += step
+        if table:
+            finish()
+
+    def _parser(self) -> Parse:
+        return Parse(self._sample)
+
+    def _sample(self, record: memoryview) -> dict[str, Any]:
+        key, table = marshal.loads(record[-4 - int.from_bytes(record[-4:], "little") : -4])
+
+        def member(extension: str) -> Any:
+            start, size = table[extension]
+            content = bytes(record[start : start + size])
+            try:
+                return _DECODERS.get(extension.rpartition(".")[2], bytes)(content)
+            except Exception as error:
+                raise ValueError(f"Cannot decode {key}.{extension}: {error}. Replace it.") from None
+
+        if not self._fields:
+            return {"__key__": key, **{extension: member(extension) for extension in table}}
+        sample = {"__key__": key}
+        for name, extensions in self._fields.items():
+            if (found := next((e for e in extensions if e in table), None)) is None:
+                raise LookupError(
+                    f"{key} has no {' or '.join(extensions)} for the field {name!r}, only "
+                    f"{', '.join(table)}. Add the extension to fields=."
+                )
+            sample[name] = member(found)
+        return sample

@@ -1,0 +1,130 @@
+"""TFRecord files, without TensorFlow."""
+
+import copy
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from ringload._errors import FormatError
+from ringload._native import records
+from ringload.sources._bytes import MAX_RECORD_BYTES, Damage, ShardBytes
+from ringload.sources._features import Feature, Survey
+from ringload.sources._shards import Filler, Shards
+from ringload.streams import Block, Parse
+
+_SURVEY_RECORDS, _SURVEY_BYTES = 1000, 8 << 20
+_FRAME_BYTES = 16
+
+
+class TFRecords(Shards):
+    """The Examples or SequenceExamples in TFRecord files, each as a dict of its features.
+
+    Compression is detected from the bytes, and all checksums are verified. Features of varying
+    length come as lists of arrays, unless the loader's `pad_value` covers them.
+
+    Args:
+        paths: A file, folder, glob, brace pattern or fsspec URL, or a list of them. Names that
+            start with `_`, `.` or `~` are skipped in folders and globs.
+        features: The `Feature` for each field; others are skipped. By default they are inferred
+            from the first records, and `.features` shows the result.
+        raw: Give each record as bytes.
+        interleave: How many shards are read side by side. 1 keeps the order of the files.
+        storage_options: For fsspec.
+    """
+
+    def __init__(
+        self,
+        paths: Any,
+        features: Mapping[str, Feature] | None = None,
+        *,
+        raw: bool = False,
+        interleave: int | None = None,
+        storage_options: Mapping[str, Any] | None = None,
+    ) -> None:
+        if features is not None and (
+            raw or not features or not all(isinstance(f, Feature) for f in features.values())
+        ):
+            raise TypeError("features must map names to ringload.Feature, and excludes raw=True.")
+        super().__init__(paths, interleave, storage_options)
+        self._survey = self._first_records() if features is None and not raw else None
+        self.features = self._survey.features() if self._survey else dict(features or {})
+        stored = [(f.name or key, f.sequence) for key, f in self.features.items()]
+        if len(set(stored)) < len(stored):
+            raise ValueError("Two fields name the same feature. Copy it in an op instead.")
+        self._ragged = tuple(key for key, f in self.features.items() if None in f.shape)
+
+    def _is_plain(self, head: bytes) -> bool:
+        # Checked first, since a record's length may look like a compressed file's signature.
+        return len(head) >= 12 and records.scan(head[:12], 0, [])[2] is None
+
+    def _fill(self, content: ShardBytes, block: Block) -> Filler:
+        at = length = 0
+        while True:
+            # Small steps at first, since every block takes the memory that it has asked for.
+            wanted = max(min(block.target - block.used, block.used + (32 << 10)), 4096)
+            wanted = max(wanted, at + length + _FRAME_BYTES - block.used)
+            if not (count := content.read_into(block.space(min(wanted, 1 << 20)))):
+                if at < block.used:
+                    raise Damage("the file ends inside it")
+                return
+            block.used += count
+            at, length, flaw = records.scan(block.memory[: block.used], at, block.bounds)
+            if flaw:
+                raise Damage(f"the checksum of its {flaw} is wrong, or this is no TFRecord file")
+            if length > MAX_RECORD_BYTES:
+                raise Damage(f"it has {length:,} bytes, and the limit is {MAX_RECORD_BYTES:,}")
+            if block.bounds and block.used >= block.target:
+                rest, block.used, at = bytes(block.memory[at : block.used]), at, 0
+                block = yield
+                block.append(rest)
+
+    def _first_records(self) -> Survey:
+        survey, nbytes = Survey(), 0
+        for shard in range(len(self.paths)):
+            try:
+                for number, record in enumerate(self._records(shard)):
+                    try:
+                        survey.add(record)
+                        if survey.records == 1 and record and not survey.features():
+                            raise records.NotAnExample
+                    except records.NotAnExample as error:
+                        origin = str(self._origin(shard, number))
+                        raise FormatError(f"Cannot read {origin}. {error}") from None
+                    nbytes += len(record)
+                    if survey.records == _SURVEY_RECORDS or nbytes > _SURVEY_BYTES:
+                        return survey
+            except FormatError:
+                if not survey.records or not survey.features():
+                    raise
+                break  # The loader reports it when it gets there.
+        return survey
+
+    def _parser(self) -> Parse:
+        if not (self.features or self._survey):
+            return Parse(bytes)
+        fields = {key: feature._field(key) for key, feature in self.features.items()}
+        parser = records.Parser(fields, strict=self._survey is not None)
+
+        def sample(record: memoryview) -> dict[str, Any]:
+            try:
+                return parser.parse(record)
+            except records.NotAnExample:
+                raise
+            except ValueError as error:
+                raise ValueError(f"{error} {self._remedy(record)}") from None
+
+        columnar = all(
+            isinstance(f.dtype, np.dtype) and None not in f.shape for f in self.features.values()
+        )
+        return Parse(sample, parser.fill if columnar else None)
+
+    def _remedy(self, record: memoryview) -> str:
+        survey = copy.deepcopy(self._survey) or Survey()
+        survey.add(record)
+        if self._survey:
+            return (
+                "The features were inferred from the first records. To fit this one too, pass "
+                f"features={survey.features()}"
+            )
+        return f"Change its Feature, or give it a default=. This record has {survey.features()}"
