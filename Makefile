@@ -4,13 +4,16 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 NATIVE := setup.py pyproject.toml $(wildcard ext/*/*)
 
-.PHONY: bench test lint pillow-simd
+.PHONY: bench test test-frameworks lint pillow-simd
 
 bench: $(VENV)/.installed-core
 	$(BIN)/python -m ringload.bench $(ARGS)
 
 test: $(VENV)/.installed-dev
-	$(BIN)/python -m pytest $(ARGS)
+	$(BIN)/python -m pytest -n auto --maxprocesses 4 -m "not frameworks" $(ARGS)
+
+test-frameworks: $(VENV)/.installed-frameworks
+	$(BIN)/python -m pytest -n auto --maxprocesses 4 -m frameworks $(ARGS)
 
 lint: $(VENV)/.installed-dev
 	$(BIN)/ruff check .

@@ -27,9 +27,9 @@ CODECS = {
 def extension(folder: str, module: str, *sources: str) -> Extension:
     return Extension(
         f"ringload._native.{module}",
-        [f"ext/{folder}/{name}" for name in (f"{module}.pyx", *sources)],
+        [os.path.normpath(f"ext/{folder}/{name}") for name in (f"{module}.pyx", *sources)],
         depends=sorted(str(path) for path in Path("ext", folder).glob("*.h")),
-        include_dirs=[f"ext/{folder}", numpy.get_include()],
+        include_dirs=[f"ext/{folder}", "ext/ring", numpy.get_include()],
         define_macros=[("NPY_NO_DEPRECATED_API", "NPY_1_7_API_VERSION")],
         # Fused multiply-adds would make pixels depend on the processor.
         extra_compile_args=[
@@ -77,16 +77,26 @@ setup(
             extension("ring", "pool", "control.c", "sys.c"),
             extension("ring", "claims", "control.c", "sys.c"),
             extension("ring", "samples"),
-            extension("ring", "runs", "sys.c"),
+            extension("ring", "blocks"),
+            extension("ring", "meter", "sys.c"),
+            extension("ring", "runs"),
             extension("ring", "files", "sys.c"),
             extension(
-                "image", "image", "render.c", "store.c", "portable.c", "avx2.c", "jpeg.c", "png.c"
+                "image",
+                "image",
+                "render.c",
+                "store.c",
+                "portable.c",
+                "avx2.c",
+                "jpeg.c",
+                "png.c",
+                "../ring/sys.c",
             ),
             extension("records", "records", "example.c", "crc32c.c"),
             extension("image", "effects", "warp.c", "range.c"),
         ],
         build_dir="build/cython",
-        include_path=["ext/ring", "ext/image", "ext/records"],
+        include_path=["src", "ext/ring", "ext/image", "ext/records"],
         compiler_directives={"language_level": 3, "auto_pickle": False},
     ),
     cmdclass={"build_ext": BuildWithCodecs},

@@ -15,8 +15,6 @@ import numpy as np
 
 from workloads import WORKLOADS, Job, Workload
 
-WARM_UP_SECONDS = 0.5
-
 
 def check(batch: tuple[Any, Any], workload: Workload) -> None:
     """Raise ValueError unless the contender delivers what the workload defines."""
@@ -61,7 +59,7 @@ def main() -> None:
 
     check(next(batches), workload)
     # This empties whatever was prefetched during start-up, which would otherwise count as free.
-    consume(batches, WARM_UP_SECONDS, job.workers)
+    consume(batches, workload.warm_up_seconds, job.workers)
     count, elapsed = consume(batches, request["seconds"], job.workers)
     check(next(batches), workload)
 

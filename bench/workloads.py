@@ -148,6 +148,8 @@ class Workload:
     """The least ratio of ringload's rate to that of a peer, or of FASTEST_PEER."""
     prepare: Callable[[Path, Path, int], Path] | None = None
     """(data folder, scratch folder, samples wanted) -> `Job.root`."""
+    warm_up_seconds: float = 1
+    """Streams get longer: a virtual machine takes seconds to hand out their windows' memory."""
 
 
 _CROPPED = ((3, CROP, CROP), (CROP, CROP, 3))
@@ -195,6 +197,7 @@ WORKLOADS = {
         ("tfdata", "tfdata-usual", "inflate"),
         {"tfdata": 2.5, "tfdata-usual": 5, "inflate": 0.6},
         time_series,
+        4,
     ),
     "train-tar": Workload(
         128,
@@ -203,6 +206,7 @@ WORKLOADS = {
         ("ringload-folder", "webdataset"),
         {"ringload-folder": 0.9, "webdataset": 2.5},
         image_shards("tar", 8),
+        4,
     ),
     "train-tfrecord": Workload(
         128,
@@ -211,8 +215,15 @@ WORKLOADS = {
         ("ringload-folder",),
         {"ringload-folder": 0.9},
         image_shards("tfrecord", 8),
+        4,
     ),
     "train-one-gzip": Workload(
-        128, _CROPPED, "uint8", ("ringload-alone",), {"ringload-alone": 1.7}, image_shards("tar", 1)
+        128,
+        _CROPPED,
+        "uint8",
+        ("ringload-alone",),
+        {"ringload-alone": 1.7},
+        image_shards("tar", 1),
+        4,
     ),
 }

@@ -1,15 +1,20 @@
 """`python -m ringload.bench`, run as a user would."""
 
+import gzip
+import html.parser
+import itertools
 import json
 import os
 import signal
 import subprocess
 import sys
+import tarfile
 import time
 from importlib.util import find_spec
 
 import pytest
 from PIL import Image
+from records import example, framed
 
 COMMAND = [sys.executable, "-m", "ringload.bench", "--workers", "2", "--size", "32"]
 
@@ -49,9 +54,9 @@ def test_json_report_of_a_flat_folder_smaller_than_a_batch(tmp_path):
     result = bench(flat_folder(tmp_path), "--json", FORCE_COLOR="1")
     assert result.returncode == 0, result.stderr
     report = json.loads(result.stdout)
-    assert (report["images"], report["synthetic"]) == (3, False)
+    assert (report["samples"], report["synthetic"]) == (3, False)
     assert report["settings"] == {
-        "batch_size": 3,
+        "batch_size": 128,
         "workers": 2,
         "size": 32,
         "device": None,
@@ -129,3 +134,71 @@ def test_a_slow_step_hides_the_loader(tmp_path):
 
 def test_a_missing_gpu_is_explained(tmp_path):
     assert_refused(bench(flat_folder(tmp_path), "--device", "cuda:99"), "device='cuda:99'")
+
+
+def test_lists_and_shards_are_recognised(tmp_path):
+    images = flat_folder(tmp_path / "images")
+    (images / "list.txt").write_text("0.jpg 1\n1.jpg 0\n2.jpg 1\n")
+    with tarfile.open(tmp_path / "shard.tar", "w") as archive:
+        archive.add(images / "0.jpg", "0.jpg")
+    for name, value in ("pictures", (images / "0.jpg").read_bytes()), ("spark", [0.5]):
+        (tmp_path / name).mkdir()
+        (tmp_path / name / "part-0.gz").write_bytes(gzip.compress(framed([example(x=value)] * 3)))
+    for name in ("images/list.txt", "shard.tar", "pictures", "spark"):
+        result = bench(tmp_path / name, "--json")
+        assert result.returncode == 0, result.stderr
+        assert ("Decode" in json.loads(result.stdout)["ops"]) == (name != "spark")
+
+
+OWN = """
+import time, ringload as rl
+def my_blur(x):
+    time.sleep(0.005)
+    return x
+def make():
+    return rl.Loader(range(1000), [my_blur], batch_size=4)
+def wrong():
+    return []
+"""
+
+
+def test_the_users_loader_is_swept_and_logged(tmp_path):
+    (tmp_path / "mine.py").write_text(OWN)
+    flags = "--workers", "1,4", "--steps", 30, "--log-interval", 10, "--json"
+    result = bench("mine:make", *flags, PYTHONPATH=os.pathsep.join([str(tmp_path), *sys.path]))
+    report = json.loads(result.stdout)
+    assert list(report["loaders"]) == ["workers=1", "workers=4"]
+    assert report["recommended_workers"] == 4
+    assert (report["stats"]["batches"], report["stats"]["verdict"]["stage"]) == (31, "my_blur")
+    assert result.stderr.count("steps/s") == 6
+    assert_refused(bench(f"{tmp_path}/mine.py:wrong"), "must return a ringload loader")
+    assert_refused(bench(f"{tmp_path}/mine.py:absent"), "no function 'absent'")
+
+
+def test_trace_has_a_track_for_everyone(tmp_path):
+    result = bench(flat_folder(tmp_path / "images"), "--steps", 50, "--trace", tmp_path / "t.json")
+    assert result.returncode == 0, result.stderr
+    events = json.loads((tmp_path / "t.json").read_text())["traceEvents"]
+    tracks = {e["tid"]: e["args"]["name"] for e in events if e["name"] == "thread_name"}
+    spans = [event for event in events if event["ph"] == "X"]
+    found = {(tracks[span["tid"]].split()[0], span["name"]) for span in spans}
+    assert found >= {("trainer", "next()"), ("worker", "decode"), ("slot", "ready")}
+    for track in tracks:
+        own = sorted((span["ts"], span["dur"]) for span in spans if span["tid"] == track)
+        assert all(0 <= d <= b - a + 0.002 for (a, d), (b, _) in itertools.pairwise(own))
+
+
+def test_page_stands_alone_and_keeps_names_as_text(tmp_path):
+    evil = "<img src=x onerror=alert(1)>"
+    folder = flat_folder(tmp_path / "<b>" / evil)
+    (folder / "0.jpg").rename(folder / "<script>.jpg")
+    result = bench(folder.parent, "--html", tmp_path / "page.html")
+    assert result.returncode == 0, result.stderr
+    tags, texts, parser = [], [], html.parser.HTMLParser()
+    parser.handle_starttag = lambda tag, attributes: tags.append((tag, dict(attributes)))
+    parser.handle_data = texts.append
+    parser.feed((tmp_path / "page.html").read_text())
+    sources = [attributes["src"] for _, attributes in tags if "src" in attributes]
+    assert len(sources) == 3 and all(source.startswith("data:image/png") for source in sources)
+    assert {"polyline", "script"} & {tag for tag, _ in tags} == {"polyline"}
+    assert {f"0: {evil}", "<script>.jpg"} <= set(texts)

@@ -3,6 +3,7 @@
 import contextlib
 import itertools
 import re
+import time
 from pathlib import Path
 
 import numpy as np
@@ -141,3 +142,16 @@ def test_nested_batches_and_device_ops():
     assert batch["image"].is_contiguous(memory_format=torch.channels_last)
     assert torch.allclose(batch["image"].cpu(), expected["image"], atol=0.02)
     assert batch["more"][1][0].is_cuda and batch["more"][1][1] == ["text"] * 4
+
+
+def test_sections_time_the_device_and_not_the_launch():
+    torch.cuda._sleep(1000)
+    torch.cuda.synchronize()
+    with rl.Loader(range(4), num_workers=0) as loader:
+        start = time.perf_counter()
+        with loader.section("kernel"):
+            torch.cuda._sleep(500_000_000)
+        torch.cuda.synchronize()
+        seconds = time.perf_counter() - start
+        (row,) = loader.stats().to_dict()["stages"]
+    assert row["seconds"] == pytest.approx(seconds, rel=0.2)

@@ -1,6 +1,6 @@
 cimport numpy as cnp
 from libc.stddef cimport ptrdiff_t
-from libc.stdint cimport uint8_t
+from libc.stdint cimport int64_t, uint8_t
 
 
 cdef extern from "image.h" nogil:
@@ -29,7 +29,7 @@ cdef extern from "image.h" nogil:
         ptrdiff_t stride
 
     void image_reach(const image_plan *plan, const image_axis *axis, int *low, int *high)
-    int image_render(const image_plan *plan, const image_view *view, uint8_t *out)
+    int64_t image_render(const image_plan *plan, const image_view *view, uint8_t *out)
     const char *image_select_kernels(int vector)
 
 

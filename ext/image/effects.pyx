@@ -4,22 +4,28 @@ cimport numpy as cnp
 from libc.stdint cimport uint8_t, uintptr_t
 
 from c_image cimport *
+from ringload._native.meter cimport current, enter
 
 import numpy as np
 
 cnp.import_array()
 
 cdef object FLOAT32 = np.dtype(np.float32)
+cdef cnp.ndarray ZEROS = np.zeros(64)
 cdef dict BORDERS = {"constant": BORDER_CONSTANT, "edge": BORDER_EDGE, "reflect": BORDER_REFLECT,
                      "symmetric": BORDER_SYMMETRIC}
 
 
 cdef class Effect:
-    """An immutable deferred array."""
+    """An immutable deferred array. Its time is booked to the stage that made it."""
 
     cdef readonly tuple shape
     cdef readonly object dtype
     cdef cnp.ndarray source
+    cdef int stage
+
+    def __cinit__(self, *arguments):
+        self.stage = current()
 
     cdef int write(self, uint8_t *out) except -1:
         raise NotImplementedError
@@ -29,11 +35,13 @@ cdef class Effect:
 
     def render(self):
         cdef cnp.ndarray out = np.empty(self.shape, self.dtype)
-        self.write(<uint8_t *>out.data)
+        self.render_into(<uintptr_t>out.data)
         return out
 
-    def render_into(self, uintptr_t address):
+    cpdef render_into(self, uintptr_t address):
+        cdef int caller = enter(self.stage, 0)
         self.write(<uint8_t *>address)
+        enter(caller, 0)
 
 
 cdef class Warp(Effect):
@@ -59,8 +67,10 @@ cdef class Warp(Effect):
         self.shape = (height, width) + (<object>pixels).shape[2:]
         self.job.width, self.job.height = pixels.shape[1], pixels.shape[0]
         self.job.channels = cnp.PyArray_SIZE(pixels) // (pixels.shape[0] * pixels.shape[1])
-        self.fill = np.zeros(self.job.channels, self.dtype)
-        if type(fill) is not int or fill:
+        self.fill = ZEROS
+        if type(fill) is not int or fill or (
+                self.job.channels * cnp.PyArray_ITEMSIZE(pixels) > cnp.PyArray_NBYTES(ZEROS)):
+            self.fill = np.empty(self.job.channels, self.dtype)
             self.fill[...] = fill
         self.job.pixels, self.job.fill = <uint8_t *>pixels.data, <uint8_t *>self.fill.data
         self.job.item_bytes, self.job.border = cnp.PyArray_ITEMSIZE(pixels), BORDERS[border]

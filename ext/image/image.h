@@ -39,8 +39,9 @@ typedef struct {
 /* The pixels [*low, *high) of the view that one axis of the plan reads. */
 void image_reach(const image_plan *plan, const image_axis *axis, int *low, int *high);
 
-/* Returns 0, or -1 if memory ran out. */
-int image_render(const image_plan *plan, const image_view *view, uint8_t *out);
+/* Returns an estimate of the nanoseconds that went into storing rows rather than resampling them,
+ * or -1 if memory ran out. */
+int64_t image_render(const image_plan *plan, const image_view *view, uint8_t *out);
 
 /* Selects the vector kernels or the portable ones, which give the same bytes. Returns a name. */
 const char *image_select_kernels(int vector);

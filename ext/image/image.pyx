@@ -10,6 +10,7 @@ from libc.stdlib cimport free
 from libc.string cimport memcmp
 
 from c_image cimport *
+from ringload._native.meter cimport DECODE, RESIZE, WRITE, enter, reassign
 
 import os
 
@@ -254,7 +255,8 @@ cdef class Image:
         cdef image_plan plan = self.plan
         cdef codec_result decoded
         cdef cnp.ndarray pixels
-        cdef int status
+        cdef int64_t storing_ns
+        cdef int caller
         if self.encoded is None:
             if not isinstance(self.source, cnp.ndarray):
                 if self.untouched() and not planar and not stride:
@@ -266,6 +268,7 @@ cdef class Image:
         if self.affine is None:
             plan.gain = NULL
         decoded.block, decoded.message[0] = NULL, 0
+        caller = enter(WRITE if self.encoded is None else DECODE, self.encoded is not None)
         try:
             if self.encoded is not None:
                 self.decode(&plan, &decoded)
@@ -273,11 +276,15 @@ cdef class Image:
                 decoded.view = image_view(
                     <uint8_t *>pixels.data, cnp.PyArray_NBYTES(pixels) // pixels.shape[0], 0, 0,
                     self.channels, cnp.PyArray_ITEMSIZE(pixels), 0, type_of(pixels.descr))
+            enter(RESIZE if self.resized() else WRITE, self.resized())
             with nogil:
-                status = image_render(&plan, &decoded.view, out)
+                storing_ns = image_render(&plan, &decoded.view, out)
+            if storing_ns > 0:
+                reassign(WRITE, storing_ns)
         finally:
             free(decoded.block)
-        if status < 0:
+            enter(caller, 0)
+        if storing_ns < 0:
             raise MemoryError("Not enough memory to resize the image.")
 
     cdef int decode(self, image_plan *plan, codec_result *decoded) except -1:

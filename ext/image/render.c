@@ -87,7 +87,7 @@ static int make_taps(const image_plan *plan, const image_axis *axis, int origin,
 
 /* One resampling job. `pixels` is the first pixel that it reads; NULL taps skip an axis. */
 typedef struct {
-    const image_store *store;
+    image_store *store;
     const image_taps *x, *y;
     const uint8_t *pixels;
     ptrdiff_t stride;
@@ -109,7 +109,7 @@ static int bytes_down_first(const job *j, int padded) {
         else if (padded) row = j->pixels + y * j->stride;
         else memcpy(line, j->pixels + y * j->stride, in_bytes);
         if (j->x) kernels->across(row, j->x, j->channels, line + room);
-        store_row(j->store, y, j->x ? line + room : row);
+        store_timed(j->store, y, j->x ? line + room : row);
     }
     free(line);
     return 0;
@@ -130,7 +130,7 @@ static int bytes_across_first(const job *j, int padded) {
         }
         kernels->down(narrow + j->y->first[y] * bytes, bytes,
                       j->y->weights + (size_t)y * j->y->width, j->y->count[y], (int)bytes, line);
-        store_row(j->store, y, line);
+        store_timed(j->store, y, line);
     }
     free(line);
     return 0;
@@ -169,7 +169,7 @@ static int resample_wide(const job *j) {
                                              line[(size_t)(j->x->first[x] + k) * channels + c];
         for (size_t i = 0; words && i < outs; i++)
             rounded[i] = (uint16_t)(row[i] < 0 ? 0 : row[i] > 65535 ? 65535 : row[i] + 0.5f);
-        store_row(j->store, y, words ? (uint8_t *)rounded : (uint8_t *)row);
+        store_timed(j->store, y, words ? (uint8_t *)rounded : (uint8_t *)row);
     }
     free(line);
     return 0;
@@ -182,7 +182,7 @@ static void nearest_inputs(const image_axis *axis, int origin, int32_t *inputs) 
         if (i >= 0) inputs[i] = axis->start - origin + (at < axis->length ? (int)at : axis->length - 1);
 }
 
-static int resample_nearest(const image_store *store) {
+static int resample_nearest(image_store *store) {
     const image_plan *plan = store->plan;
     const image_view *view = store->view;
     size_t pixel = (size_t)view->channels * view->item_bytes, width = plan->x.count;
@@ -197,13 +197,13 @@ static int resample_nearest(const image_store *store) {
         if (pixel == 1) for (size_t x = 0; x < width; x++) line[x] = in[xs[x]];
         else if (pixel == 3) for (size_t x = 0; x < width; x++) memcpy(line + 3 * x, in + 3 * (size_t)xs[x], 3);
         else for (size_t x = 0; x < width; x++) memcpy(line + x * pixel, in + xs[x] * pixel, pixel);
-        store_row(store, y, line);
+        store_timed(store, y, line);
     }
     free(xs);
     return 0;
 }
 
-static int run(const image_store *store) {
+static int run(image_store *store) {
     const image_plan *plan = store->plan;
     const image_view *view = store->view;
     int in_x = resamples(plan, &plan->x), in_y = resamples(plan, &plan->y);
@@ -228,10 +228,10 @@ static int run(const image_store *store) {
     return status;
 }
 
-int image_render(const image_plan *plan, const image_view *view, uint8_t *out) {
+int64_t image_render(const image_plan *plan, const image_view *view, uint8_t *out) {
     image_store store;
     if (store_open(&store, plan, view, out) < 0) return -1;
     int status = run(&store);
     store_close(&store);
-    return status;
+    return status < 0 ? -1 : store.spent_ns;
 }

@@ -3,11 +3,13 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "sys.h"
+
 int store_open(image_store *store, const image_plan *plan, const image_view *view, uint8_t *out) {
     size_t channels = view->channels, values = 8 * channels;
     size_t row_bytes = (plan->x.count * channels * view->item_bytes + 31) & ~(size_t)31;
     ptrdiff_t item_bytes = plan->gain ? image_type_bytes(plan->type) : view->item_bytes;
-    store->plan = plan, store->view = view, store->out = out;
+    store->plan = plan, store->view = view, store->out = out, store->spent_ns = 0;
     store->stride = plan->x.count * item_bytes * (plan->planar ? 1 : channels);
     store->plane_bytes = store->stride * plan->y.count;
     if (plan->stride) store->stride = plan->stride;
@@ -70,4 +72,12 @@ void store_row(const image_store *store, int y, const uint8_t *row) {
     } else {
         memcpy(out, row, pixels * pixel);
     }
+}
+
+void store_timed(image_store *store, int y, const uint8_t *row) {
+    enum { EVERY = 13 }; /* Prime, so that it keeps no step with pages or tiles. */
+    int timed = y % EVERY == EVERY / 2;
+    int64_t start = timed ? sys_now_ns() : 0;
+    store_row(store, y, row);
+    if (timed) store->spent_ns += EVERY * (sys_now_ns() - start);
 }

@@ -10,11 +10,14 @@ typedef struct {
     uint8_t *out, *reversed, *planes;
     float *gain, *bias;
     ptrdiff_t stride, plane_bytes;
+    int64_t spent_ns;
 } image_store;
 
 int store_open(image_store *store, const image_plan *plan, const image_view *view, uint8_t *out);
 /* `row` holds plan->x.count pixels in the view's format, and `y` counts before any flip. */
 void store_row(const image_store *store, int y, const uint8_t *row);
+/* The same, adding to `spent_ns`. Only a sample of the rows is timed. */
+void store_timed(image_store *store, int y, const uint8_t *row);
 void store_close(image_store *store);
 
 #endif

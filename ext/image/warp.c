@@ -44,27 +44,62 @@ INLINE void bilinear(const warp_job *job, int64_t u, int64_t v, image_type type,
     int64_t width = job->width, height = job->height, pixel = channels * item;
     float fx = (float)(int32_t)((u & (ONE - 1)) >> 8) * 0x1p-24f;
     float fy = (float)(int32_t)((v & (ONE - 1)) >> 8) * 0x1p-24f;
-    int inside = x >= 0 && y >= 0 && x1 < width && y1 < height;
-    if (!inside) {
+    if (x < 0 || y < 0 || x1 >= width || y1 >= height) {
         x = fold(x, job->width, job->border), x1 = fold(x1, job->width, job->border);
         y = fold(y, job->height, job->border), y1 = fold(y1, job->height, job->border);
     }
     const uint8_t *top = job->pixels + y * width * pixel, *bottom = job->pixels + y1 * width * pixel;
     const uint8_t *a = top + x * pixel, *b = top + x1 * pixel;
     const uint8_t *c = bottom + x * pixel, *d = bottom + x1 * pixel;
-    if (channels == 3 && type != IMAGE_U16 && inside && x1 + y1 + 2 < width + height) {
-        quad mixed = BLEND(quad_at(a, type), quad_at(b, type), quad_at(c, type), quad_at(d, type));
-        quad_int whole = __builtin_convertvector(mixed + 0.5f, quad_int);
-        if (type == IMAGE_F32) memcpy(out, &mixed, 12);
-        else for (int i = 0; i < 3; i++) out[i] = (uint8_t)whole[i];
-        return;
-    }
     for (int at = 0; at < pixel; at += item) {
         float mixed = BLEND(value_at(a + at, type), value_at(b + at, type), value_at(c + at, type),
                             value_at(d + at, type));
         if (type == IMAGE_F32) *(float *)(out + at) = mixed;
         else if (type == IMAGE_U8) out[at] = (uint8_t)(mixed + 0.5f);
         else *(uint16_t *)(out + at) = (uint16_t)(mixed + 0.5f);
+    }
+}
+
+/* The same for a row of a colour image whose border does not fold back. One loop, which compilers
+ * vectorise, finds the places; the next blends a pixel at a time. */
+INLINE void bilinear3(const warp_job *job, int64_t u, int64_t v, int64_t du, int64_t dv, int count,
+                      image_type type, int item, uint8_t *out) {
+    enum { CHUNK = 32, OUTSIDE = -1, LAST = -2 };
+    int32_t first[CHUNK], right[CHUNK], below[CHUNK], pixel = 3 * item;
+    int32_t width = job->width, height = job->height, fills = job->border == BORDER_CONSTANT;
+    float across[CHUNK], down[CHUNK];
+    for (; count > 0; count -= CHUNK, u += CHUNK * du, v += CHUNK * dv) {
+        int64_t s = u - ONE / 2, t = v - ONE / 2;
+        for (int i = 0; i < CHUNK; i++, s += du, t += dv) {
+            int32_t x = (int32_t)((uint64_t)s >> FRACTION), y = (int32_t)((uint64_t)t >> FRACTION);
+            uint32_t fx = (uint32_t)s, fy = (uint32_t)t;
+            int outside = (x + (fx >> 31) >= (uint32_t)width) | (y + (fy >> 31) >= (uint32_t)height);
+            /* A load of four channels would run past the image's last pixel. */
+            int last = (x >= width - 2) & (y >= height - 2);
+            across[i] = (float)(int32_t)(fx >> 8) * 0x1p-24f;
+            down[i] = (float)(int32_t)(fy >> 8) * 0x1p-24f;
+            right[i] = (uint32_t)x < (uint32_t)width - 1 ? pixel : 0;
+            below[i] = (uint32_t)y < (uint32_t)height - 1 ? width * pixel : 0;
+            x = x < 0 ? 0 : x, x = x >= width ? width - 1 : x;
+            y = y < 0 ? 0 : y, y = y >= height ? height - 1 : y;
+            int32_t at = last ? LAST : (y * width + x) * pixel;
+            first[i] = outside & fills ? OUTSIDE : at;
+        }
+        for (int i = 0; i < CHUNK && i < count; i++, out += pixel) {
+            if (first[i] == OUTSIDE) {
+                memcpy(out, job->fill, pixel);
+            } else if (first[i] == LAST) {
+                bilinear(job, u + i * du, v + i * dv, type, 3, item, out);
+            } else {
+                const uint8_t *a = job->pixels + first[i], *c = a + below[i];
+                float fx = across[i], fy = down[i];
+                quad mixed = BLEND(quad_at(a, type), quad_at(a + right[i], type), quad_at(c, type),
+                                   quad_at(c + right[i], type));
+                quad_int whole = __builtin_convertvector(mixed + 0.5f, quad_int);
+                if (type == IMAGE_F32) memcpy(out, &mixed, 12);
+                else for (int k = 0; k < 3; k++) out[k] = (uint8_t)whole[k];
+            }
+        }
     }
 }
 
@@ -76,6 +111,12 @@ INLINE void warp_with(const warp_job *shared, image_type type, int channels, int
     for (int row = 0; row < job->out_height; row++) {
         int64_t u = llround((m[0] * 0.5 + m[1] * (row + 0.5) + m[2]) * ONE);
         int64_t v = llround((m[3] * 0.5 + m[4] * (row + 0.5) + m[5]) * ONE);
+        if (channels == 3 && (type == IMAGE_U8 || type == IMAGE_F32) && job->border <= BORDER_EDGE &&
+            (int64_t)job->width * job->height * pixel <= INT32_MAX) {
+            bilinear3(job, u, v, du, dv, job->out_width, type, item, out);
+            out += job->out_width * pixel;
+            continue;
+        }
         for (int column = 0; column < job->out_width; column++, u += du, v += dv, out += pixel) {
             int64_t x = u >> FRACTION, y = v >> FRACTION;
             int outside = (uint64_t)x >= (uint64_t)job->width || (uint64_t)y >= (uint64_t)job->height;

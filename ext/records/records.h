@@ -48,4 +48,9 @@ int feature_kind_of(span *feature);
  * or MALFORMED. */
 int64_t feature_values(span feature, feature_kind kind, void *out, int64_t room);
 
+static inline void prefetch(span record) {
+    for (const uint8_t *at = record.at; at < record.end && at - record.at < 16384; at += 64)
+        __builtin_prefetch(at);
+}
+
 #endif

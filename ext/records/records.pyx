@@ -1,6 +1,7 @@
 """Finding the records of a TFRecord stream, and turning Examples into arrays."""
 
 cimport numpy as cnp
+from cpython.buffer cimport PyBUF_SIMPLE, PyBuffer_Release, PyObject_GetBuffer
 from cpython.mem cimport PyMem_Calloc, PyMem_Free
 from libc.stdint cimport int64_t, uint8_t, uint64_t
 
@@ -25,9 +26,13 @@ class NotAnExample(ValueError):
                 "Pass raw=True to get its bytes, and parse them in an op.")
 
 
-cdef inline span span_of(const uint8_t[::1] data) except *:
-    cdef const uint8_t *start = &data[0] if data.shape[0] else <const uint8_t *>b""
-    return span(start, start + data.shape[0])
+cdef inline span span_of(data) except *:
+    """The bytes of a buffer, which the caller keeps alive."""
+    cdef Py_buffer view
+    PyObject_GetBuffer(data, &view, PyBUF_SIMPLE)
+    cdef span whole = span(<uint8_t *>view.buf, <uint8_t *>view.buf + view.len)
+    PyBuffer_Release(&view)
+    return whole
 
 
 cdef inline int64_t sound(int64_t status) except -1:
@@ -36,11 +41,12 @@ cdef inline int64_t sound(int64_t status) except -1:
     return status
 
 
-def masked_crc(const uint8_t[::1] data):
-    return crc32c_masked(span_of(data).at, data.shape[0])
+def masked_crc(data):
+    cdef span whole = span_of(data)
+    return crc32c_masked(whole.at, whole.end - whole.at)
 
 
-def scan(const uint8_t[::1] data, Py_ssize_t at, list bounds):
+def scan(data, Py_ssize_t at, list bounds):
     """Append the start and end of each whole record from `at` on.
 
     Returns where the rest starts, its record's length if known, and which of its checksums is
@@ -49,10 +55,10 @@ def scan(const uint8_t[::1] data, Py_ssize_t at, list bounds):
     cdef span whole = span_of(data)
     cdef uint64_t length
     cdef frame_status status
-    if not 0 <= at <= data.shape[0]:
+    if not 0 <= at <= whole.end - whole.at:
         raise IndexError(at)
     while True:
-        status = frame_check(whole.at + at, data.shape[0] - at, &length)
+        status = frame_check(whole.at + at, whole.end - whole.at - at, &length)
         if status != FRAME_OK:
             return at, length, FLAWS.get(status)
         bounds.append(at + FRAME_HEAD)
@@ -65,7 +71,7 @@ cdef tuple measure(span feature):
     return KINDS[kind], sound(feature_values(feature, kind, NULL, 0)) if kind else 0
 
 
-def survey(const uint8_t[::1] record):
+def survey(record):
     """For each (name, is a feature list): the (kind, count) of each of its steps, or of itself."""
     cdef span whole = span_of(record), key, value, step
     cdef entry_cursor cursor = entry_cursor(whole, span(whole.at, whole.at), 0)
@@ -209,7 +215,7 @@ cdef class Parser:
         if sound(example_locate(record, self.wanted, len(self.fields))) and self.strict:
             raise ValueError("The record has a feature that the first records lack.")
 
-    def parse(self, const uint8_t[::1] record):
+    def parse(self, record):
         cdef int at
         self.locate(span_of(record))
         return {self.keys[at]: (<Field>self.fields[at]).read(self.wanted[at].value)
@@ -220,12 +226,18 @@ cdef class Parser:
         cdef cnp.ndarray column
         cdef Field field
         cdef Py_ssize_t row, at
+        cdef span following
         for field, column in zip(self.fields, columns, strict=True):
             if not (field.size >= 0 and column.descr == field.dtype and cnp.PyArray_ISCARRAY(column)
                     and (<object>column).shape == (len(records), *field.shape)):
                 raise ValueError("A column does not fit its feature.")
+        if records:
+            following = span_of(records[0])
         for row in range(len(records)):
-            self.locate(span_of(records[row]))
+            self.locate(following)
+            if row + 1 < len(records):  # Another worker may have written it, and long ago.
+                following = span_of(records[row + 1])
+                prefetch(following)
             for at in range(len(self.fields)):
                 field, column = self.fields[at], columns[at]
                 if not field.read_directly(self.wanted[at].value,

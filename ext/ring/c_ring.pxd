@@ -17,6 +17,8 @@ cdef extern from "sys.h" nogil:
     void sys_close(int fd)
     int sys_pid()
     int64_t sys_now_ns()
+    int64_t sys_cpu_ns()
+    int64_t sys_sleeps()
 
 
 cdef extern from "control.h" nogil:

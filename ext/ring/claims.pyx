@@ -58,7 +58,7 @@ cdef class Claim:
     cdef readonly object layout, data_window
     cdef readonly list columns, data_windows
     cdef readonly uint64_t epoch, origin, position
-    cdef readonly uint32_t ticket, rows, run_rows, first, count
+    cdef readonly uint32_t ticket, slot, rows, run_rows, first, count
 
     def __cinit__(self, ring, layouts):
         self.ring, self.layouts = ring, layouts
@@ -73,7 +73,7 @@ cdef class Claim:
             self.epoch, self.origin = self.claim.task.epoch, self.claim.task.origin
             self.position, self.ticket = self.claim.task.position, self.claim.ticket
             self.rows, self.run_rows = self.claim.task.rows, self.claim.task.run_rows
-            self.first, self.count = self.claim.first, self.claim.count
+            self.first, self.count, self.slot = self.claim.first, self.claim.count, self.claim.slot
             self.layout = self.columns = self.signature = None
             self.notes_window = self.data_window = None
             self.notes_reach = self.data_reach = 0

@@ -29,6 +29,8 @@ cdef extern from "numpy/arrayobject.h":
 cdef enum Place:
     FREE, ORDERED, CANCELLED, LEASED, FENCED, SIGNALLED
 
+cdef tuple PLACE_NAMES = ("free", "ordered", "cancelled", "leased", "fenced", "fenced")
+
 
 cdef class Lease:
     """Exports the arrays of one batch, and is the base of every view of them."""
@@ -72,7 +74,7 @@ cdef class Lease:
 
     def __dealloc__(self):
         if self.pool is not None:
-            self.pool.places[self.slot] = FENCED if self.pool.fencing else FREE
+            self.pool.move(self.slot, FENCED if self.pool.fencing else FREE)
             self.pool.held -= 1
             self.pool.fenced += self.pool.fencing
 
@@ -87,6 +89,7 @@ cdef class Pool:
     cdef char *addresses[RING_SLOTS * RING_REGIONS]
     cdef uint64_t reaches[RING_SLOTS * RING_REGIONS]
     cdef public bint fencing
+    cdef public list log  # If set, it gets (time, slot, the name of its place) for every move.
     cdef readonly int pending, held, fenced, slots
 
     def __cinit__(self, ring):
@@ -94,6 +97,11 @@ cdef class Pool:
         self.control_mapping = ring.control
         self.control = <ring_control *><uintptr_t>ring.control.address
         self.mappings = [None] * (RING_SLOTS * RING_REGIONS)
+
+    cdef void move(self, int slot, Place place) noexcept:
+        self.places[slot] = place
+        if self.log is not None:
+            self.log.append((sys_now_ns(), slot, PLACE_NAMES[place]))
 
     cdef char *reach(self, int slot, int region, uint64_t nbytes) except NULL:
         """The start of a region, mapped for at least `nbytes`."""
@@ -132,7 +140,7 @@ cdef class Pool:
             memcpy(self.reach(slot, RING_NOTES, offset + len(keys)) + offset, <char *>keys, len(keys))
             task.keys = offset << 32 | <uint64_t>len(keys)
         ring_order(self.control, slot, &task)
-        self.places[slot] = ORDERED
+        self.move(slot, ORDERED)
         self.queue[(self.head + self.pending) % RING_SLOTS] = slot
         self.pending += 1
         self.slots = max(self.slots, slot + 1)
@@ -164,7 +172,7 @@ cdef class Pool:
         lease.mapping = self.mappings[slot * RING_REGIONS + RING_DATA]
         lease.slot = slot
         lease.pool = self
-        self.places[slot] = LEASED
+        self.move(slot, LEASED)
         self.held += 1
         self.head += 1
         self.pending -= 1
@@ -176,7 +184,7 @@ cdef class Pool:
         ring_cancel(self.control)
         while self.pending:
             self.pending -= 1
-            self.places[self.queue[(self.head + self.pending) % RING_SLOTS]] = CANCELLED
+            self.move(self.queue[(self.head + self.pending) % RING_SLOTS], CANCELLED)
 
     def draining(self):
         """Whether a worker is still inside a withdrawn order."""
@@ -203,7 +211,7 @@ cdef class Pool:
 
     def release(self, int slot):
         if 0 <= slot < RING_SLOTS and self.places[slot] == SIGNALLED:
-            self.places[slot] = FREE
+            self.move(slot, FREE)
             self.fenced -= 1
 
     def stop(self):

@@ -1,8 +1,10 @@
 """The per-sample loop, and the order and random draws that it derives from positions."""
 
+from cpython.long cimport PyLong_AsLongLongAndOverflow
 from libc.stdint cimport int64_t, uint64_t
 
 from c_ring cimport *
+from ringload._native.meter cimport *
 
 import numpy as np
 
@@ -15,18 +17,18 @@ def mix(*values):
     return key
 
 
-def source_rows(key, uint64_t size, uint64_t lap, uint64_t start, uint64_t stride, Py_ssize_t count,
+def source_rows(key, uint64_t size, uint64_t lap, uint64_t start, uint64_t stride, Py_ssize_t length,
                 bint carry_on):
-    """The rows at `count` places of a source's order, shuffled unless `key` is None.
+    """The rows at `length` places of a source's order, shuffled unless `key` is None.
 
     Places past the end repeat lap `lap`, or with `carry_on` run into the laps after it.
     """
-    rows = np.empty(count, np.int64)
+    rows = np.empty(length, np.int64)
     cdef int64_t[::1] out = rows
     cdef bint shuffle = key is not None
     cdef uint64_t seed = key if shuffle else 0, place
     cdef Py_ssize_t index
-    for index in range(count):
+    for index in range(length):
         place = start + index * stride
         out[index] = place % size
         if shuffle:
@@ -60,56 +62,59 @@ cdef class Draw:
 
 
 cdef class Steps:
-    """Sends samples through `fetch`, `steps` and a sink, and times each of these stages.
+    """Sends samples through `fetch`, `steps` and a sink, and keeps the running `meter` informed.
 
-    `counters` is this worker's row of the shared table: the row and stage that it is in, then
-    nanoseconds and calls for each stage. `fail(row, key, stage, error)` hears of exceptions.
+    `fail(row, key, stage, error)` hears of exceptions. `slow(key, nanoseconds, stage)` hears of a
+    sample that took longer than it last returned.
     """
 
-    cdef object fetch, fail
+    cdef object fetch, fail, slow
     cdef list steps
-    cdef int64_t[::1] counters
+    cdef Meter meter
     cdef Draw draw
+    cdef int fetch_stage
+    cdef int64_t slow_ns
 
-    def __init__(self, fetch, list steps, fail, int64_t[::1] counters not None):
-        if counters.shape[0] < 2 + 2 * (len(steps) + 2):
-            raise ValueError("The counters have no room for every stage.")
-        self.fetch, self.steps, self.fail, self.counters = fetch, steps, fail, counters
-        self.draw = Draw()
-
-    cdef inline int64_t leave(self, Py_ssize_t stage, int64_t since) noexcept:
-        cdef int64_t now = sys_now_ns()
-        self.counters[2 + 2 * stage] += now - since
-        self.counters[3 + 2 * stage] += 1
-        self.counters[1] = stage + 1
-        return now
+    def __init__(self, fetch, int fetch_stage, list steps, fail, slow, Meter meter not None):
+        self.fetch, self.fetch_stage, self.steps = fetch, fetch_stage, steps
+        self.fail, self.slow, self.meter, self.draw = fail, slow, meter, Draw()
 
     def run(self, list keys, Py_ssize_t first, uint64_t epoch_key, uint64_t position,
             uint64_t stride, Py_ssize_t run_rows, reseed, cancelled, sink):
         """Fill the rows from `first`, at which a run starts. `position` is that of row 0."""
-        cdef Py_ssize_t row, stage, last = len(self.steps) + 1
+        cdef Meter meter = self.meter
+        cdef Py_ssize_t row, number
         cdef uint64_t sample_key
-        cdef int64_t clock = sys_now_ns()
+        cdef int64_t elapsed
+        cdef int stage, overflow
         for row in range(first, first + len(keys)):
             if cancelled():
                 break
             key = keys[row - first]
             sample_key = order_hash(epoch_key, position + row * stride)
+            meter.now[<int>POSITION] = position + row * stride
+            meter.now[<int>KEY] = (
+                PyLong_AsLongLongAndOverflow(key, &overflow) if type(key) is int else -1)
+            stage = self.fetch_stage
+            enter(stage)
+            elapsed, meter.longest_ns = -meter.own_ns(), 0
             if reseed is not None and row % run_rows == 0:
                 reseed(sample_key)
-            self.counters[0] = position + row * stride
-            self.counters[1] = stage = 0
             try:
                 sample = self.fetch(key)
-                clock = self.leave(0, clock)
-                for stage in range(1, last):
-                    self.draw.state = order_hash(sample_key, stage)
-                    sample = self.steps[stage - 1](sample, self.draw)
-                    clock = self.leave(stage, clock)
-                stage = last
+                for number in range(len(self.steps)):
+                    stage = OPS + number
+                    enter(stage)
+                    self.draw.state = order_hash(sample_key, number + 1)
+                    sample = self.steps[number](sample, self.draw)
+                stage = WRITE
+                enter(stage)
                 sink(row, sample)
-                clock = self.leave(last, clock)
             except Exception as error:
                 self.fail(row, key, stage, error)
             sample = None
-        self.counters[1] = -1
+            enter(IDLE, 0)
+            count(SAMPLES)
+            elapsed += meter.own_ns()
+            if elapsed > self.slow_ns:
+                self.slow_ns = self.slow(key, elapsed, meter.longest_stage)

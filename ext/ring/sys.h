@@ -34,5 +34,8 @@ void sys_close(int fd);
 int sys_pid(void);
 
 int64_t sys_now_ns(void);
+/* The calling thread's CPU time, and how often it has given up the processor to wait. */
+int64_t sys_cpu_ns(void);
+int64_t sys_sleeps(void);
 
 #endif

@@ -1,19 +1,20 @@
 """Makes the batches of a course, on a feed that it starts when needed."""
 
-from time import perf_counter
+from dataclasses import replace
+from time import monotonic_ns
 from typing import Any
 
-import numpy as np
-
-from ringload._counters import totals
+from ringload._clock import Clock
+from ringload._counters import Totals
 from ringload._description import Description, parse
 from ringload._errors import Failure, RingloadError
-from ringload._feed import Feed, Staffing
+from ringload._feed import Feed
 from ringload._job import Job
-from ringload._op import Op, returned
+from ringload._op import Op, name_of, returned
 from ringload._order import Course, Task
-from ringload._stats import Stage, Stats
+from ringload._processes import Staffing
 from ringload.outputs import Output
+from ringload.stats import Stats, gather
 
 # The trainer may hold this many slots, and more within the bytes. Further batches are copies.
 _HELD_SLOTS, _MAX_HELD_SLOTS, _HELD_BYTES = 4, 64, 1 << 30
@@ -21,32 +22,35 @@ _HELD_SLOTS, _MAX_HELD_SLOTS, _HELD_BYTES = 4, 64, 1 << 30
 
 class Engine:
     def __init__(
-        self, job: Job, staffing: Staffing, output: Output, device_ops: tuple[Any, ...]
+        self,
+        job: Job,
+        staffing: Staffing,
+        output: Output,
+        device_ops: tuple[Any, ...],
+        clock: Clock,
     ) -> None:
-        self.job, self.staffing, self._output = job, staffing, output
+        self.job, self.staffing, self._output, self.clock = job, staffing, output, clock
         self._device_ops = device_ops
         self._finishers = [op._on_batch() if isinstance(op, Op) else op for op in device_ops]
         self._staged: Any = None
         self._feed: Feed | None = None
         self.closed = False
         self._raw, self._description = b"", Description([], b"")
-        self._earlier = np.zeros((len(job.stages()), 2), np.int64)
-        self._batches = self._samples = self._copies = 0
-        self._wait_s = self._asked = 0.0
+        self._earlier = Totals.zero(len(job.stages()))
+        self._copies = 0
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Engine, (self.job, self.staffing, self._output, self._device_ops)
+        return Engine, (self.job, self.staffing, self._output, self._device_ops, self.clock)
 
     def _start(self) -> Feed:
         if self.closed:
             raise RingloadError("The loader is closed. Make a new one to iterate again.")
         self._earlier, self._feed = self._totals(), None
-        self._feed = Feed(self.job, self.staffing, self._output)
+        self._feed = Feed(self.job, self.staffing, self._output, self.clock)
         return self._feed
 
     def upcoming(self, course: Course, epoch: int) -> Task | None:
         """The next task, or None at the end of the epoch. Starts the workers if need be."""
-        self._asked = perf_counter()
         if not (course.ahead or (course.expects(epoch) if self.job.plan else course.extend())):
             return None
         if course.ahead and course.ahead[0].epoch != epoch:
@@ -75,8 +79,8 @@ class Engine:
             batch, self._staged = self._staged, None
             if type(batch) is not Failure:
                 batch = output.deliver(batch)
-                for finish in self._finishers:
-                    batch = returned(finish(batch))
+                if self._finishers:
+                    batch = self._finish(batch)
             feed.taken = 0
             course.ahead.popleft()
             if output.ahead and (lease := feed.take_early()):
@@ -88,9 +92,13 @@ class Engine:
                 course.ahead.appendleft(task)
             feed.reset()
             raise
-        self._batches += 1
-        self._samples += task.rows
-        self._wait_s += perf_counter() - self._asked
+        return batch
+
+    def _finish(self, batch: Any) -> Any:
+        for op, finish in zip(self._device_ops, self._finishers, strict=True):
+            started = monotonic_ns()
+            batch = returned(finish(batch))
+            self.clock.add("trainer", name_of(op), (started, None), (monotonic_ns(), None))
         return batch
 
     def _stage(self, lease: Any, held: int) -> Any:
@@ -103,26 +111,25 @@ class Engine:
         self._copies += copy
         return self._output.stage(lease, self._description, copy)
 
-    def _totals(self) -> Any:
-        if self._feed is None:
-            return self._earlier
-        return self._earlier + totals(self._feed.counters, len(self._earlier))
+    def _totals(self) -> Totals:
+        feed = self._feed
+        return self._earlier.plus(feed.counters, feed.running) if feed else self._earlier
 
     def stats(self) -> Stats:
-        output = self._output
-        stages = zip(self.job.stages(), self._totals().tolist(), strict=True)
-        return Stats(
-            self._batches,
-            self._samples,
-            self.staffing.workers,
-            self._feed.pool.slots if self._feed else 0,
-            self._copies,
-            self._wait_s,
-            output.transfer_bytes,
-            [Stage(name, elapsed_ns / 1e9, calls) for name, (elapsed_ns, calls) in stages]
-            + [Stage("transfer", output.transfer_s, output.transfers)] * output.ahead,
-            list(output.warnings),
-        )
+        slots, workers = self._feed.pool.slots if self._feed else 0, self.staffing.workers
+        totals = self._totals()
+        return gather(self.job, workers, slots, self._copies, totals, self.clock, self._output)
+
+    def restaff(self, **changes: Any) -> None:
+        """Change the staffing, from the next batch on."""
+        if self._feed:
+            self._feed.close(True)
+        self.staffing = replace(self.staffing, **changes)
+
+    def logs(self) -> tuple[Any, list[tuple[int, int, str]]]:
+        """For a trace: the workers' counters, and the moves of the slots."""
+        assert self._feed
+        return self._feed.counters, self._feed.pool.log or []
 
     def close(self, may_block: bool) -> None:
         self.closed, self._staged = True, None

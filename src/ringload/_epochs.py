@@ -1,5 +1,6 @@
 """Where a loader is in its run, and the iterators that move it on."""
 
+from time import monotonic_ns
 from typing import Any
 
 from ringload._engine import Engine
@@ -44,6 +45,7 @@ class Traversal:
         self._course = Course()
         self._rewinds = self._epoch = -1
         self._begun = self._ended = False
+        self._left_ns = 0
 
     def __iter__(self) -> "Traversal":
         return self
@@ -52,9 +54,18 @@ class Traversal:
         return len(self._progress.batching)
 
     def __next__(self) -> Any:
-        progress = self._progress
         if self._ended:
             raise StopIteration
+        asked_ns, before = monotonic_ns(), self._progress.delivered
+        try:
+            return self._advance()
+        finally:
+            task = self._progress.delivered
+            rows = task.rows if task and task is not before else 0
+            self._left_ns = self._engine.clock.book(self._left_ns, asked_ns, rows)
+
+    def _advance(self) -> Any:
+        progress = self._progress
         if self._rewinds != progress.rewinds:
             self._course, self._epoch, self._begun = progress.course(), progress.start.epoch, False
             self._rewinds = progress.rewinds

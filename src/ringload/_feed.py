@@ -6,15 +6,15 @@ import multiprocessing.util  # noqa: F401  Its exit hook, which can hang, must r
 import os
 import time
 import weakref
-from dataclasses import dataclass
 
-from ringload._counters import POSITION, STAGE, map_counters
+from ringload._clock import Clock
 from ringload._errors import WorkerError
 from ringload._job import Job
 from ringload._native.memory import Ring
+from ringload._native.meter import Now, Stage
 from ringload._native.pool import SLOTS, Lease, Pool
 from ringload._order import Course, Task
-from ringload._processes import Processes
+from ringload._processes import Processes, Staffing
 from ringload._seeding import generators_restored
 from ringload._worker import Worker
 from ringload.outputs import Output
@@ -30,13 +30,6 @@ _GRACE_S = 0.2
 _MIN_DEPTH, _SMALL_DEPTH, _SMALL_BYTES = 4, 32, 8 << 20
 _HUGE_BYTES = 64 << 20
 _MAX_DEPTH = SLOTS // 2
-
-
-@dataclass(frozen=True)
-class Staffing:
-    workers: int
-    start_method: str
-    timeout: float | None
 
 
 _feeds: "weakref.WeakSet[Feed]" = weakref.WeakSet()
@@ -65,13 +58,14 @@ class Feed:
 
     running = False
 
-    def __init__(self, job: Job, staffing: Staffing, output: Output) -> None:
-        self._job, self._staffing, self._output = job, staffing, output
+    def __init__(self, job: Job, staffing: Staffing, output: Output, clock: Clock) -> None:
+        self._job, self._staffing, self._output, self._clock = job, staffing, output, clock
         self.taken = 0
         ring = Ring()
         self.pool = Pool(ring)
-        self.counters = map_counters(ring, staffing.workers, len(job.stages()))
-        self.counters[:, STAGE] = -1
+        self.pool.log = [] if staffing.log_entries else None
+        self.counters = staffing.counters(ring, job)
+        self.counters["now"][:, Now.STAGE] = Stage.OFF
         self.course: Course | None = None
         self._depth, self._nbytes, self._checked = 0, -1, 0.0
         self._processes = Processes()
@@ -81,7 +75,7 @@ class Feed:
         _feeds.add(self)
         self.running = True
         try:
-            self._processes.start(job, ring.fd, staffing.workers, staffing.start_method)
+            self._processes.start(job, ring.fd, staffing)
             output.attach(self.pool)
         except BaseException:
             self.close()
@@ -100,7 +94,7 @@ class Feed:
             if course.extend() or course.failure or not course.expects(epoch):
                 break
             if not (self._worker and self._work(self._worker)):
-                time.sleep(0.001)
+                self._block()
             self._check(course, started)
 
     def take(self, course: Course) -> Lease:
@@ -147,8 +141,23 @@ class Feed:
 
     def _work(self, worker: Worker) -> bool:
         """Do all that there is to do, in this process. False if that was nothing."""
+        started = time.monotonic_ns()
         with generators_restored() if worker.runs_user_code else contextlib.nullcontext():
-            return sum(iter(lambda: worker.work(0) == 1, False)) > 0
+            worker.meter.start()
+            try:
+                return sum(iter(lambda: worker.work(0) == 1, False)) > 0
+            finally:
+                worker.meter.stop()
+                self._clock.blocked_ns += time.monotonic_ns() - started
+
+    def _block(self, for_batch: bool = False) -> Lease | None:
+        started, lease = time.monotonic_ns(), None
+        if for_batch:
+            lease = self.pool.take(self._poll_ns)
+        else:
+            time.sleep(0.001)
+        self._clock.blocked_ns += time.monotonic_ns() - started
+        return lease
 
     def _make(self, task: Task, worker: Worker) -> Lease:
         self.pool.order(*task)
@@ -163,9 +172,8 @@ class Feed:
         while True:
             self._output.poll()
             self.top_up(course)
-            if not self.pool.pending:  # Every slot is fenced, or its work is being cancelled.
-                time.sleep(0.001)
-            elif lease := self.pool.take(self._poll_ns):
+            # Nothing is pending if every slot is fenced, or its work is being cancelled.
+            if lease := self._block(bool(self.pool.pending)):
                 return lease
             self._check(course, started)
 
@@ -196,10 +204,10 @@ class Feed:
             )
 
     def _activity(self, number: int, course: Course) -> str:
-        position, stage = (int(self.counters[number, at]) for at in (POSITION, STAGE))
-        if stage < 0:
+        position, stage = self.counters["now"][number, [Now.POSITION, Now.STAGE]].tolist()
+        if stage in (Stage.OFF, Stage.IDLE):
             return ""
-        doing = f" in {self._job.stages()[stage]}"
+        doing = f" in {self._job.stages()[stage].name}"
         for task in course.ahead:
             start, stride = self._job.order.positions(task.position)
             if 0 <= (row := (position - start) // stride) < task.rows:

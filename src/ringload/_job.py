@@ -3,14 +3,20 @@
 import pickle
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from ringload._native.memory import Ring
-from ringload._op import name_of
+from ringload._op import name_of, runs_user_code
 from ringload._order import Order, Task
 from ringload._padding import Padding
 from ringload._source import Reader, reader_of
 from ringload.streams import BlockReader, Plan
+
+
+class StageName(NamedTuple):
+    name: str
+    kind: str
+    python: bool = False
 
 
 @dataclass(frozen=True)
@@ -41,9 +47,21 @@ class Job:
             return pickle.loads(task.keys).indices(self.plan)
         return self.order.indices(task)
 
-    def stages(self) -> list[str]:
-        """The names of a worker's stages, in the order of its counters."""
-        collate = "collate_fn" if self.collate_fn else "collate"
-        ops, batch_ops = map(name_of, self.ops), map(name_of, self.batch_ops)
-        first, last = ("parse", ["read"]) if self.plan else ("read", [])
-        return [first, *ops, "write", collate, *batch_ops, *last, "idle"]
+    def stages(self) -> list[StageName]:
+        """A worker's stages, in the order of its counters."""
+        plan = self.plan
+        own_source = plan.stream._runs_user_code if plan else reader_of(self.source).runs_user_code
+        return [
+            StageName("read", "source", own_source),
+            StageName("inflate", "source"),
+            StageName("parse", "source"),
+            StageName("decode", "pass"),
+            StageName("resize", "pass"),
+            StageName("write", "pass"),
+            StageName(
+                "collate_fn" if self.collate_fn else "collate", "batch", bool(self.collate_fn)
+            ),
+            StageName("idle", "idle"),
+            *(StageName(name_of(op), "op", runs_user_code(op)) for op in self.ops),
+            *(StageName(name_of(op), "batch", runs_user_code(op)) for op in self.batch_ops),
+        ]

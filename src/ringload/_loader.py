@@ -4,20 +4,22 @@ import multiprocessing
 import operator
 import warnings
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import AbstractContextManager
 from typing import Any
 
+from ringload._clock import Clock
 from ringload._cores import default_workers
 from ringload._engine import Engine
 from ringload._epochs import Progress, Traversal
-from ringload._feed import Staffing
 from ringload._job import Job
 from ringload._op import flat_ops, name_of
 from ringload._order import Batching, Order
 from ringload._padding import Padding
+from ringload._processes import Staffing
 from ringload._samplers import Sampling
 from ringload._seeding import owns_generator
-from ringload._stats import Stats
 from ringload.outputs import output_for
+from ringload.stats import Stats
 from ringload.streams import Plan, Streaming, as_stream
 
 
@@ -129,12 +131,13 @@ class Loader:
             plan,
         )
         _warn_of_own_generators(job)
+        self._clock = Clock()
         cutting = drop_last, collate_fn is not None, steps_per_epoch
         if plan:
             self._progress = Progress(Streaming(plan, batch_size, *cutting))
         elif sampled:
             given = batch_sampler if sampler is None else sampler
-            self._progress = Progress(Sampling(given, self.batch_size, *cutting))
+            self._progress = Progress(Sampling(given, self.batch_size, *cutting, self._clock))
         else:
             self._progress = Progress(Batching(order, batch_size, *cutting))
         staffing = Staffing(self.num_workers, start_method, timeout)
@@ -143,6 +146,7 @@ class Loader:
             staffing,
             output_for(output, device, pin_memory),
             flat_ops("device_ops", device_ops),
+            self._clock,
         )
 
     def __iter__(self) -> Iterator[Any]:
@@ -170,9 +174,17 @@ class Loader:
         """Where the time has gone so far. Print it, or call its `to_dict()`."""
         return self._engine.stats()
 
+    def section(self, name: str) -> AbstractContextManager[None]:
+        """Time a `with` block as a row of `stats()`. Once torch uses a GPU, it times the device."""
+        return self._clock.section(str(name))
+
     def close(self) -> None:
         """End the workers and free the ring. Batches that are still held stay valid."""
         self._engine.close(True)
+
+    def _restaff(self, **changes: Any) -> None:
+        self._engine.restaff(**changes)
+        self.num_workers = self._engine.staffing.workers
 
     def __enter__(self) -> "Loader":
         return self

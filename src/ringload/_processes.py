@@ -7,6 +7,7 @@ import os
 import signal
 import sys
 import time
+from dataclasses import dataclass
 from multiprocessing import reduction
 from typing import Any
 
@@ -14,6 +15,7 @@ from ringload._cores import use_one_thread
 from ringload._counters import map_counters
 from ringload._errors import Failure, WorkerError
 from ringload._job import Job
+from ringload._leaves import Array
 from ringload._native.memory import Ring
 from ringload._native.runs import mix
 from ringload._seeding import reseed
@@ -21,6 +23,18 @@ from ringload._worker import Worker
 
 # An idle worker looks up this often, in case the one that was woken has been paused.
 _IDLE_NS = 1_000_000_000
+
+
+@dataclass(frozen=True)
+class Staffing:
+    workers: int
+    start_method: str
+    timeout: float | None
+    log_entries: int = 0
+    """How many changes of stage each worker records for a trace."""
+
+    def counters(self, ring: Ring, job: Job) -> Array:
+        return map_counters(ring, self.workers, len(job.stages()), self.log_entries)
 
 
 class _Descriptor:
@@ -37,7 +51,7 @@ def _receive(duplicate: Any) -> _Descriptor:
     return _Descriptor(duplicate.detach())
 
 
-def _main(job: Job, descriptor: _Descriptor, number: int, workers: int) -> None:
+def _main(job: Job, descriptor: _Descriptor, number: int, staffing: Staffing) -> None:
     gc.freeze()  # The trainer's garbage, CUDA tensors perhaps, must not be finalised here.
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGINT])
@@ -49,7 +63,7 @@ def _main(job: Job, descriptor: _Descriptor, number: int, workers: int) -> None:
 
     ring = Ring(descriptor.fd)
     ring.become_worker()
-    worker = Worker(job, ring, map_counters(ring, workers, len(job.stages()))[number], number)
+    worker = Worker(job, ring, staffing.counters(ring, job)[number], number)
     if worker.runs_user_code or job.worker_init_fn:
         use_one_thread()
         with contextlib.suppress(Exception):  # A killed worker would lose what is buffered.
@@ -61,6 +75,7 @@ def _main(job: Job, descriptor: _Descriptor, number: int, workers: int) -> None:
         except Exception as error:
             subject = f"worker {number}"
             worker.broken = Failure.of(error, subject, "worker_init_fn", kind=WorkerError)
+    worker.meter.start()
     while worker.work(_IDLE_NS) >= 0:
         pass
 
@@ -70,16 +85,16 @@ class Processes:
         self._all: list[Any] = []
         self._starting: _Descriptor | None = None
 
-    def start(self, job: Job, fd: int, workers: int, start_method: str) -> None:
-        context: Any = multiprocessing.get_context(start_method)
+    def start(self, job: Job, fd: int, staffing: Staffing) -> None:
+        context: Any = multiprocessing.get_context(staffing.start_method)
         # A forked child inherits the blocked signal, so Ctrl-C cannot reach it before it ignores
         # it, nor reach us before we know of the child.
-        blocked = [signal.SIGINT] if start_method == "fork" else []
-        for number in range(workers):
+        blocked = [signal.SIGINT] if staffing.start_method == "fork" else []
+        for number in range(staffing.workers):
             descriptor = _Descriptor(fd)
             process = context.Process(
                 target=_main,
-                args=(job, descriptor, number, workers),
+                args=(job, descriptor, number, staffing),
                 name=f"ringload-worker-{number}",
                 daemon=True,
             )

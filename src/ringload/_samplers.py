@@ -5,8 +5,10 @@ import itertools
 import operator
 import pickle
 from collections.abc import Iterator, Sized
+from time import monotonic_ns
 from typing import Any
 
+from ringload._clock import Clock
 from ringload._order import Course, Place, Task, run_rows
 
 
@@ -63,9 +65,10 @@ class Sampling:
         drop_last: bool,
         whole_runs: bool,
         steps: int | None,
+        clock: Clock,
     ) -> None:
         self.sampler, self.batch_size, self.drop_last = sampler, batch_size, drop_last
-        self.whole_runs, self.steps = whole_runs, steps
+        self.whole_runs, self.steps, self.clock = whole_runs, steps, clock
         told = [part for part in (sampler, getattr(sampler, "sampler", None)) if part is not None]
         self._setters = [_EpochSetter(part) for part in told if hasattr(part, "set_epoch")][:1]
         self._paused: tuple[int, Iterator[list[Any]]] | None = None
@@ -164,8 +167,11 @@ class _SampledCourse(Course):
         # otherwise the next call starts the sampler again and skips what we have.
         batches, self._batches = self._batches, None
         epoch, origin, position = self._place
+        started = monotonic_ns()
         batches = batches or self._sampling.batches(self._place)
         keys = next(batches, None)
+        span = (started, None), (monotonic_ns(), None)
+        self._sampling.clock.add("trainer", "sampler", *span, calls=keys is not None)
         if keys is None:
             self._batches = batches
             return False

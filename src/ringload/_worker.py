@@ -5,13 +5,13 @@ import pickle
 from time import monotonic_ns
 from typing import Any
 
-from ringload._counters import STAGE, count
+from ringload._counters import READY_MARK, meter_of, note_slow
 from ringload._description import describe_batch, describe_failure
 from ringload._errors import Failure, Misfit, Origin
 from ringload._job import Job
 from ringload._layout import Layouts
-from ringload._leaves import Array
 from ringload._native.claims import FAILURE, Claim
+from ringload._native.meter import Event, Now, Stage, count, enter
 from ringload._native.runs import Steps, mix
 from ringload._native.samples import realize
 from ringload._op import Op, compile_ops, returned, runs_user_code
@@ -24,14 +24,17 @@ _CLAIM_NS = 1_000_000
 
 
 class Worker:
-    def __init__(self, job: Job, ring: Any, counters: Array, number: int) -> None:
-        self._job, self._reader, self._stages = job, job.reader(ring), job.stages()
+    def __init__(self, job: Job, ring: Any, counters: Any, number: int) -> None:
+        self._job, self._reader = job, job.reader(ring)
+        self._stages = [stage.name for stage in job.stages()]
         self._number, self._lanes = number, job.plan and Lanes(job.plan, ring)
         self._claim = Claim(ring, Layouts(job.padding))
-        self._counters = counters.data
+        self._counters, self._now, self.meter = counters, counters["now"].data, meter_of(counters)
         steps = compile_ops(job.ops, self._reader.shared)
-        self._steps = Steps(self._reader.fetch, steps, self._fail, counters)
-        self._collate_stage = len(steps) + 2
+        self._fetch_stage = Stage.PARSE if job.plan else Stage.READ
+        self._steps = Steps(
+            self._reader.fetch, self._fetch_stage, steps, self._fail, self._slow, self.meter
+        )
         self._reseeds = bool(
             self._reader.runs_user_code or job.collate_fn or any(map(runs_user_code, job.ops))
         )
@@ -48,24 +51,24 @@ class Worker:
     def work(self, timeout_ns: int) -> int:
         """Do one errand or claim. Returns 1, 0 if none came in time, or -1 on a stop."""
         claim = self._claim
-        waiting = monotonic_ns()
         if self._lanes and (errand := claim.errand(self._number)):
-            stage = self._counters[STAGE] = len(self._stages) - 2
+            self._now[Now.POSITION] = -1
+            enter(Stage.READ)
             self._lanes.run(*errand)
             claim.end_errand()
-            count(self._counters, stage, monotonic_ns() - waiting)
-            self._counters[STAGE] = -1
             return 1
+        enter(Stage.IDLE)
         status = claim.take(self._runs, timeout_ns)
-        started = monotonic_ns()
-        count(self._counters, len(self._stages) - 1, started - waiting)
         if status == 1:
+            started, self._now[Now.EPOCH] = monotonic_ns(), claim.epoch
             self._fill()
             each_ns = (monotonic_ns() - started) * claim.run_rows // claim.count + 1
             self._runs = max(1, min(_CLAIM_NS // each_ns, 4 * self._runs))
             if claim.finish():
-                claim.publish(b"" if claim.cancelled() else self._describe())
-                self._counters[STAGE] = -1
+                description = b"" if claim.cancelled() else self._describe()
+                enter(Stage.IDLE, 0)
+                self.meter.mark(READY_MARK - claim.slot)
+                claim.publish(description)
             self._samples = []
         return status
 
@@ -88,10 +91,11 @@ class Worker:
             self._run(keys[:1].tolist(), first)
             keys, first = keys[1:], first + 1
             if claim.columns and all(column is not None for column in claim.columns):
-                started = monotonic_ns()
+                self._now[Now.POSITION] = -1
+                enter(self._fetch_stage, len(keys))
                 with contextlib.suppress(ValueError):  # Row by row, the bad one gets the blame.
                     self._gather(keys, [part[first : first + len(keys)] for part in claim.columns])
-                    count(self._counters, 0, monotonic_ns() - started)
+                    count(Event.SAMPLES, len(keys))
                     return
         self._run(keys if isinstance(keys, list) else keys.tolist(), first)
 
@@ -124,29 +128,32 @@ class Worker:
         origin = self._origin(key)
         self._claim.note(row, FAILURE, Failure.of(error, str(origin), self._stages[stage], origin))
 
+    def _slow(self, key: Any, elapsed_ns: int, stage: int) -> int:
+        return note_slow(self._counters, elapsed_ns, stage, str(self._origin(key)))
+
     def _all_keys(self) -> list[Any]:
         keys = self._keys(0, self._claim.rows)
         return keys if isinstance(keys, list) else list(keys.tolist())
 
     def _describe(self) -> bytes:
-        stage = self._counters[STAGE] = self._collate_stage
+        self._now[Now.POSITION] = self._job.order.positions(self._claim.position)[0]
+        enter(Stage.COLLATE)
         try:
             return self._finish()
         except Misfit as misfit:
             origin = self._origin(self._all_keys()[misfit.row])
             message = misfit.template.replace("{}", str(origin), 1)
-            return describe_failure(Failure(message, self._stages[stage], origin))
+            return describe_failure(Failure(message, self._stages[Stage.COLLATE], origin))
         except Exception as error:
             first = self._origin(self._all_keys()[0])
             subject, name = (
                 f"the batch that starts with {first}",
-                self._stages[self._counters[STAGE]],
+                self._stages[self._now[Now.STAGE]],
             )
             return describe_failure(Failure.of(error, subject, name))
 
     def _finish(self) -> bytes:
-        job, claim, stage = self._job, self._claim, self._collate_stage
-        started = monotonic_ns()
+        job, claim = self._job, self._claim
         notes = claim.notes()
         if FAILURE in notes:
             return describe_failure(notes[FAILURE][min(notes[FAILURE])])
@@ -159,17 +166,12 @@ class Worker:
                 if claim.layout is not self._checked:
                     job.padding.check(claim.layout.paths)
                     self._checked = claim.layout
-                count(self._counters, stage, monotonic_ns() - started)
                 return bytes(claim.layout.description)
             batch = settle(claim, notes, job.padding)
 
         if job.batch_ops:
             reseed(mix(job.order.draw_key(claim.epoch), *job.order.positions(claim.position)))
-        for op in job.batch_ops:
-            count(self._counters, stage, (now := monotonic_ns()) - started)
-            stage, started = stage + 1, now
-            self._counters[STAGE] = stage
+        for stage, op in enumerate(job.batch_ops, Stage.OPS + len(job.ops)):
+            enter(stage)
             batch = returned(op(batch))
-        description = describe_batch(batch, claim)
-        count(self._counters, stage, monotonic_ns() - started)
-        return description
+        return describe_batch(batch, claim)

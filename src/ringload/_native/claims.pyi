@@ -15,6 +15,7 @@ class Claim:
     origin: int
     position: int
     ticket: int
+    slot: int
     rows: int
     run_rows: int
     first: int

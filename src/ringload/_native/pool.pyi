@@ -15,6 +15,7 @@ class Lease:
 
 class Pool:
     fencing: bool
+    log: list[tuple[int, int, str]] | None
     pending: int
     held: int
     fenced: int

@@ -3,9 +3,11 @@ from typing import Any
 
 from numpy.typing import NDArray
 
+from ringload._native.meter import Meter
+
 def mix(*values: int) -> int: ...
 def source_rows(
-    key: int | None, size: int, lap: int, start: int, stride: int, count: int, carry_on: bool
+    key: int | None, size: int, lap: int, start: int, stride: int, length: int, carry_on: bool
 ) -> NDArray[Any]: ...
 
 class Draw:
@@ -19,9 +21,11 @@ class Steps:
     def __init__(
         self,
         fetch: Callable[[Any], Any],
+        fetch_stage: int,
         steps: list[Callable[[Any, Draw], Any]],
         fail: Callable[[int, Any, int, Exception], None],
-        counters: NDArray[Any],
+        slow: Callable[[Any, int, int], int],
+        meter: Meter,
     ) -> None: ...
     def run(
         self,

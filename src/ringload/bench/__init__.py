@@ -1,1 +1,1 @@
-"""Measure the ImageNet training pipeline on an image folder: `python -m ringload.bench`."""
+"""Measure a loader, and say what limits it: `python -m ringload.bench`."""

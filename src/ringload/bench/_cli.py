@@ -1,72 +1,76 @@
-"""Arguments, exit status and error messages of `python -m ringload.bench`."""
-
-from __future__ import annotations
+"""Arguments and outputs of `python -m ringload.bench`."""
 
 import argparse
 import json
 import math
-import signal
-import sys
 from dataclasses import asdict
+from pathlib import Path
 
-import ringload as rl
+from ringload._shell import exit_status
 from ringload.bench import _rounds
-from ringload.bench._report import print_report, printable
+from ringload.bench._pipeline import Settings
+from ringload.bench._report import print_report
+
+
+def _counts(text: str) -> list[int]:
+    if not all(part.strip().isdecimal() for part in text.split(",")):
+        raise argparse.ArgumentTypeError("--workers must be 0 or more, or a list such as 1,2,4")
+    return sorted({int(part) for part in text.split(",")})
 
 
 def _parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(
-        prog="python -m ringload.bench",
-        description="Measure the ImageNet training pipeline on a folder of images.",
+        prog="python -m ringload.bench", description="Measure a loader, and say what limits it."
     )
     add = parser.add_argument
-    add("path", nargs="?", metavar="PATH", help="an image folder (default: synthetic JPEGs)")
+    add(
+        "path",
+        nargs="?",
+        metavar="PATH",
+        help="an image folder, a list file, TFRecord or tar shards, or module:function for a "
+        "function that returns your own loader (default: synthetic JPEGs)",
+    )
     add("--batch-size", type=int, default=128, metavar="N", help="default: %(default)s")
-    add("--workers", type=int, metavar="N", help="default: chosen from the available cores")
+    add("--workers", type=_counts, metavar="N[,N...]", help="several give a recommendation")
     add("--size", type=int, default=224, metavar="PIXELS", help="crop size (default: %(default)s)")
     add("--seconds", type=float, default=6, metavar="S", help="per loader (default: %(default)s)")
+    add("--steps", type=int, metavar="N", help="time this many batches instead")
+    add("--log-interval", type=int, metavar="N", help="print steps a second every N steps")
     add("--device", help='deliver torch tensors there, for instance "cuda"')
     add("--step-ms", type=float, default=0, metavar="MS", help="a simulated training step")
     add("--compare", action="store_true", help="also run PyTorch's DataLoader on the same files")
     add("--json", action="store_true", help="print the report as JSON")
+    add("--trace", type=Path, metavar="FILE", help="write a timeline for ui.perfetto.dev")
+    add("--html", type=Path, metavar="FILE", help="write the report as one page, with samples")
     args = parser.parse_args()
-    for name in ("batch_size", "size", "seconds"):
-        if not 0 < getattr(args, name) < math.inf:
+    for name in ("batch_size", "size", "seconds", "steps", "log_interval"):
+        if getattr(args, name) is not None and not 0 < getattr(args, name) < math.inf:
             parser.error(f"--{name.replace('_', '-')} must be a positive number")
     if not 0 <= args.step_ms < math.inf:
         parser.error("--step-ms must be 0 or more")
-    if args.workers is not None and args.workers < 0:
-        parser.error("--workers must be 0 or more")
+    if args.compare and len(args.workers or ()) > 1:
+        parser.error("--compare takes a single number of --workers")
+    for name in ("trace", "html"):
+        if (file := getattr(args, name)) and (file.is_dir() or not file.parent.is_dir()):
+            parser.error(f"--{name} must be a file in a folder that exists")
     return args
 
 
-def _summary(error: Exception) -> str:
-    """Return the message on one line, without the worker's traceback."""
-    message = str(error).partition("\n\nIn the worker:")[0]
-    return printable(" ".join(message.strip().splitlines()))
-
-
-def main() -> int:
-    args = _parse_arguments()
-    try:
-        report = _rounds.run(
-            args.path,
-            batch_size=args.batch_size,
-            workers=args.workers,
-            size=args.size,
-            seconds=args.seconds,
-            compare=args.compare,
-            device=args.device,
-            step_ms=args.step_ms,
-        )
-    except (rl.RingloadError, OSError, ValueError, ImportError) as error:
-        print(f"error: {_summary(error)}", file=sys.stderr)
-        return 1
-    except KeyboardInterrupt:
-        print("interrupted", file=sys.stderr)
-        return 128 + signal.SIGINT
+def _run(args: argparse.Namespace) -> int:
+    workers = (args.workers or [None])[-1]
+    report = _rounds.run(
+        args.path,
+        Settings(args.batch_size, workers, args.size, args.device, args.step_ms),
+        _rounds.Duration(args.seconds, args.steps, args.log_interval),
+        _rounds.Extras(args.workers or [], args.compare, args.trace, args.html),
+    )
     if args.json:
         print(json.dumps(asdict(report), indent=2))
     else:
         print_report(report)
     return 0
+
+
+def main() -> int:
+    args = _parse_arguments()
+    return exit_status(lambda: _run(args))

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import ringload as rl
-from ringload.bench._pipeline import Settings, loader_for
+from ringload.bench._pipeline import Settings, endless
 
 _COPIES = 20
 
@@ -73,12 +73,12 @@ def _gpu_step(device: str, step_ms: float) -> Callable[[], float]:
     return step
 
 
-def measure_transfer(source: rl.ImageFolder, settings: Settings) -> Transfer:
+def measure_transfer(loader: rl.Loader, settings: Settings) -> Transfer:
     """Time the loader's copies, and copies of as many bytes from torch's own pinned memory."""
     import torch
 
-    with loader_for(source, settings) as loader:
-        epochs = itertools.chain.from_iterable(itertools.repeat(loader))
+    with loader:
+        epochs = endless(loader)
         readings = []
         for _ in range(2):  # The first round pins the slots.
             deque(itertools.islice(epochs, _COPIES), maxlen=0)

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import os
+import sys
 import time
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import astuple, dataclass
 from statistics import median
-from typing import Any
 
 from ringload.bench import _usage
 
@@ -26,70 +26,79 @@ class Measurement:
     workers_memory_bytes: float
 
 
+@dataclass(frozen=True)
+class Duration:
+    seconds: float
+    steps: int | None
+    """Replaces `seconds`, and the warm-up."""
+    log_interval: int | None
+
+
 def measure(
-    batches: Iterator[Any],
+    sizes: Iterator[int],
     step: Callable[[], float],
-    *,
-    seconds: float,
-    workers: int,
+    duration: Duration,
+    burst: int,
     advance: Callable[[float], None],
-) -> Measurement:
-    """Time an endless iterator of images, whose workers have not started, for `seconds` or more.
+) -> tuple[Measurement, list[tuple[float, int]]]:
+    """Time an endless iterator of batch sizes, whose workers have not started.
 
     `step` runs after each batch, and returns the seconds for which it kept the device busy.
     `advance` is told each further share of the measurement that is done; the shares add up to 1.
+    Also returns the time and the samples so far after each batch.
     """
     start = time.perf_counter()
-    next(batches)
+    next(sizes)
     first_batch_seconds = time.perf_counter() - start
     pids = _usage.descendants()
-
-    # Workers that each build a whole batch deliver in bursts. Taking one batch per worker at a
-    # time makes the interval end at the point of a burst where it began.
-    burst = max(1, workers)
-
-    stepping = 0.0
-
-    def take_burst() -> int:
-        nonlocal stepping
-        samples = 0
-        for _ in range(burst):
-            samples += len(next(batches))
-            stepping += step()
-        return samples
+    step()
 
     # Batches prefetched during start-up would otherwise count as free.
     warm = time.perf_counter() + _WARM_UP_SECONDS
-    while time.perf_counter() < warm:
-        take_burst()
+    while not duration.steps and time.perf_counter() < warm:
+        for _ in range(burst):
+            next(sizes)
+            step()
 
-    samples = bursts = 0
-    elapsed = done = progress_cpu = stepping = 0.0
+    samples = steps = 0
+    elapsed = share = done = shown = progress_cpu = stepping = 0.0
+    history, interval = [(0.0, 0)], duration.log_interval
     workers_cpu, trainer_cpu = _usage.cpu_seconds(pids), time.process_time()
     start = time.perf_counter()
-    while elapsed < seconds:
-        samples += take_burst()
-        bursts += 1
+    # Workers that each build a whole batch deliver in bursts. Taking whole bursts makes the
+    # interval end at the point of a burst where it began.
+    while share < 1 or (steps % burst and not duration.steps):
+        samples += next(sizes)
+        stepping += step()
+        steps += 1
         elapsed = time.perf_counter() - start
-        share = min(1.0, elapsed / seconds)
-        if share == 1 or (share - done) * seconds > 0.2:
+        history.append((elapsed, samples))
+        share = min(1.0, steps / duration.steps if duration.steps else elapsed / duration.seconds)
+        if interval and steps % interval == 0:
+            seconds, count = (
+                elapsed - history[-1 - interval][0],
+                samples - history[-1 - interval][1],
+            )
+            rates = f"{interval / seconds:,.2f} steps/s, {count / seconds:,.0f} samples/s"
+            print(f"step {steps}: {rates}", file=sys.stderr)
+        if share == 1 or elapsed > shown + 0.2:
             before = time.thread_time()
             advance(share - done)
             progress_cpu += time.thread_time() - before
-            done = share
+            done, shown = share, elapsed
     trainer_cpu = time.process_time() - trainer_cpu - progress_cpu
     workers_cpu = _usage.cpu_seconds(pids) - workers_cpu
 
     return Measurement(
         samples_per_second=samples / elapsed,
-        batches_per_second=bursts * burst / elapsed,
+        batches_per_second=steps / elapsed,
         first_batch_seconds=first_batch_seconds,
         wait_share=max(0.0, 1 - stepping / elapsed),
         trainer_cpu_cores=trainer_cpu / elapsed,
         workers_cpu_cores=workers_cpu / elapsed,
         trainer_memory_bytes=_usage.memory_bytes([os.getpid()]),
         workers_memory_bytes=_usage.memory_bytes(pids),
-    )
+    ), history
 
 
 def medians(rounds: Sequence[Measurement]) -> Measurement:

@@ -1,17 +1,20 @@
-"""A loader for whatever is at a path."""
+"""What is measured: a standard pipeline on the data at a path, or the user's own loader."""
 
-from __future__ import annotations
-
-import contextlib
+import importlib
+import inspect
 import os
-from collections.abc import Generator
+import re
+import runpy
+import sys
+from collections.abc import Callable, Generator, Iterable
 from dataclasses import dataclass
 from typing import Any
 
 import ringload as rl
 from ringload import ops
+from ringload._op import name_of
+from ringload.sources import open_path
 
-_SHARD_ENDINGS = (".tar", ".tgz", ".gz", ".tfrecord", ".tfrecords", ".record")
 MEAN = (0.485, 0.456, 0.406)
 STD = (0.229, 0.224, 0.225)
 
@@ -19,72 +22,83 @@ STD = (0.229, 0.224, 0.225)
 @dataclass(frozen=True)
 class Settings:
     batch_size: int
-    workers: int
+    workers: int | None
     size: int
     device: str | None
     step_ms: float
 
 
-def placement(device: str | None) -> dict[str, Any]:
-    return {"output": "torch", "device": device} if device else {}
+# Makes a new loader with that many workers, or with its own number.
+Factory = Callable[[int | None], rl.Loader]
 
 
-def open_source(path: str) -> Any:
-    """Images if there are any, and otherwise whichever kind of shards or list the bytes suggest."""
-    if os.path.isdir(path):
-        with contextlib.suppress(rl.FormatError):
-            if not any(name.endswith(_SHARD_ENDINGS) for name in os.listdir(path)):
-                return rl.ImageFolder(path)
-    elif path.lower().endswith((".txt", ".csv", ".tsv", ".lst")):
-        return rl.ListFile(path)
-    with contextlib.suppress(rl.FormatError):
-        first: dict[str, Any] = next(iter(rl.TarShards(path)), {})
-        images = [name for name, value in first.items() if _is_image(value)]
-        return rl.TarShards(path, {"image": f"{images[0]};jpg;jpeg;png;webp"} if images else None)
-    try:
-        source = rl.TFRecords(path)
-        first = next(iter(source))
-    except (rl.FormatError, StopIteration) as error:
-        if os.path.isdir(path) and not any(".tf" in n or "part-" in n for n in os.listdir(path)):
-            return rl.ImageFolder(path)
-        raise rl.FormatError(str(error) or f"There are no records in {path}.") from None
-    images = [name for name, value in first.items() if _is_image(value)]
-    return (
-        rl.TFRecords(path, {"image": rl.Feature((), bytes, name=images[0])}) if images else source
+def names_function(path: str) -> bool:
+    return bool(re.fullmatch(r"([\w.]+|.+\.py):\w+", path)) and not os.path.exists(path)
+
+
+def users_factory(target: str) -> Factory:
+    module, _, name = target.rpartition(":")
+    sys.path.insert(0, os.path.abspath(os.path.dirname(module)))
+    found = (
+        runpy.run_path(module) if module.endswith(".py") else vars(importlib.import_module(module))
     )
+    if not callable(function := found.get(name)):
+        raise ValueError(f"{module} has no function {name!r}. Name one that returns a loader.")
+    try:
+        inspect.signature(function).bind()
+    except TypeError:
+        raise ValueError(f"{target} must be callable without arguments.") from None
+
+    def make(workers: int | None) -> rl.Loader:
+        made = function()
+        if not isinstance(made, rl.Loader):
+            raise ValueError(f"{target} must return a ringload loader, not {type(made).__name__}.")
+        if workers is not None:
+            made._restaff(workers=workers)
+        return made
+
+    return make
 
 
-def _is_image(value: Any) -> bool:
-    return isinstance(value, bytes) and value.startswith((b"\xff\xd8\xff", b"\x89PNG", b"RIFF"))
-
-
-def ops_for(source: Any, size: int) -> list[Any]:
-    """The ImageNet training pipeline, if the source has images."""
-    if not hasattr(source, "labels") and not _is_image(next(iter(source), {"": 0}).get("image")):
-        return []
-    return [
+def standard_factory(path: str, settings: Settings) -> Factory:
+    """The ImageNet training pipeline if there are images, and otherwise no ops."""
+    source, has_images = open_path(path)
+    steps = [
         ops.Decode(),
-        ops.RandomResizedCrop(size),
+        ops.RandomResizedCrop(settings.size),
         ops.RandomHorizontalFlip(),
         ops.Normalize(mean=MEAN, std=STD),
         ops.ToCHW(),
     ]
-
-
-def loader_for(source: Any, settings: Settings) -> rl.Loader:
-    return rl.Loader(
+    return lambda workers: rl.Loader(
         source,
-        ops_for(source, settings.size),
+        steps if has_images else [],
         batch_size=settings.batch_size,
         shuffle=True,
-        num_workers=settings.workers,
-        **placement(settings.device),
+        num_workers=workers,
+        output="torch" if settings.device else "numpy",
+        device=settings.device,
     )
 
 
-def batches(source: Any, settings: Settings) -> Generator[Any, None, None]:
-    """Yield a field of each batch, epoch after epoch. Closing the generator ends the workers."""
-    with loader_for(source, settings) as loader:
-        while True:
-            for batch in loader:
-                yield next(iter(batch.values()))
+def op_names(loader: rl.Loader) -> list[str]:
+    return [name_of(op) for op in (*loader._engine.job.ops, *loader._engine.job.batch_ops)]
+
+
+def batch_sizes(loader: rl.Loader) -> Generator[int, None, None]:
+    """Take batch after batch, holding each as a loop would. Closing it ends the workers."""
+    with loader:
+        before = loader._clock.samples
+        for _batch in endless(loader):
+            yield loader._clock.samples - before
+            before = loader._clock.samples
+
+
+def endless(loader: Iterable[Any]) -> Generator[Any, None, None]:
+    while True:
+        empty = True
+        for batch in loader:
+            empty = False
+            yield batch
+        if empty:
+            raise ValueError("The loader gives no batches.")

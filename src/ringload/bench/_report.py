@@ -6,12 +6,12 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from rich.console import Console
-from rich.table import Table
-from rich.text import Text
+from rich.table import Column, Table
 
 from ringload.bench._device import Transfer
 from ringload.bench._measure import Measurement
 from ringload.bench._pipeline import Settings
+from ringload.stats import Stats, printable
 
 _ROWS: dict[str, Callable[[Measurement], str]] = {
     "samples a second": lambda m: f"{m.samples_per_second:,.0f}",
@@ -31,34 +31,45 @@ class Report:
 
     path: str | None
     synthetic: bool
-    images: int
+    samples: int | None
+    ops: list[str]
     settings: Settings
     rounds: int
     transfer: Transfer | None
     loaders: dict[str, Measurement]
     speedup: float | None
+    recommended_workers: int | None
+    stats: Stats
 
 
-def printable(text: str) -> str:
-    """Escape what a terminal would act on or cannot encode; a file name may hold any byte."""
-    return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
+def heading(report: Report) -> list[str]:
+    settings, size = report.settings, f"{report.samples:,} " if report.samples else ""
+    origin = "synthetic JPEGs" if report.path is None else f"samples from {report.path}"
+    workers = "" if report.recommended_workers is not None else f", workers {settings.workers}"
+    return [
+        size + origin,
+        ", ".join(report.ops) or "no ops",
+        f"batch size {settings.batch_size or 'from the batch sampler'}{workers}",
+    ]
+
+
+def table(report: Report) -> list[list[str]]:
+    return [["", *report.loaders]] + [
+        [label, *map(cell, report.loaders.values())]
+        for label, cell in _ROWS.items()
+        if report.settings.step_ms or label != "the loop waits"
+    ]
 
 
 def print_report(report: Report) -> None:
-    console = Console(highlight=False)
-    settings = report.settings
-    origin = "synthetic JPEGs" if report.path is None else f"images in {printable(report.path)}"
-    console.print(Text(f"{report.images:,} {origin}"), soft_wrap=True)
-    console.print(f"Decode, RandomResizedCrop({settings.size}), flip, Normalize, float32 CHW")
-    console.print(f"batch size {settings.batch_size}, workers {settings.workers}\n")
-
-    table = Table("", box=None, pad_edge=False)
-    for name in report.loaders:
-        table.add_column(name, justify="right")
-    for label, cell in _ROWS.items():
-        if settings.step_ms or label != "the loop waits":
-            table.add_row(label, *map(cell, report.loaders.values()))
-    console.print(table)
+    console = Console(highlight=False, markup=False, emoji=False, soft_wrap=True)
+    console.print(*map(printable, heading(report)), "", sep="\n")
+    top, *rows = table(report)
+    columns = (Column(name, justify="right" if name else "left") for name in top)
+    figures = Table(*columns, box=None, pad_edge=False)
+    for row in rows:
+        figures.add_row(*row)
+    console.print(figures)
     console.print("\nCPU: 100% is one core. Memory: proportional set size.", style="dim")
     if transfer := report.transfer:
         ours, bare = transfer.bytes_per_second, transfer.bare_bytes_per_second
@@ -71,3 +82,6 @@ def print_report(report: Report) -> None:
             f"ringload delivers {report.speedup:.2f}x the samples of DataLoader "
             f"(median of {report.rounds} alternating rounds)."
         )
+    if (workers := report.recommended_workers) is not None:
+        console.print(f"Use num_workers={workers}: the fewest within 5% of the best rate.")
+    console.print(f"\n{report.stats}")

@@ -1,61 +1,51 @@
-"""Run the loaders in turn on one folder, showing progress."""
-
-from __future__ import annotations
+"""Run the loaders in turn, showing progress."""
 
 import contextlib
+import functools
 import tempfile
 from collections.abc import Callable, Generator
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
-
-from rich.console import Console
-from rich.progress import Progress
 
 import ringload as rl
-from ringload.bench import _device, _pipeline, _synthetic
-from ringload.bench._measure import Measurement, measure, medians, speedup
-from ringload.bench._pipeline import Settings
+from ringload._shell import progress_bar
+from ringload.bench import _device, _page, _pipeline, _synthetic, _trace
+from ringload.bench._measure import Duration, Measurement, measure, medians, speedup
+from ringload.bench._pipeline import Factory, Settings
 from ringload.bench._report import Report
 
-_COMPARISON_ROUNDS = 3
+__all__ = ["Duration", "Extras", "run"]
 
-_Batches = Callable[[rl.ImageFolder, Settings], Generator[Any, None, None]]
+_ALTERNATING_ROUNDS = 3
+_GOOD_ENOUGH = 0.95
+
+_Contender = Callable[[], Generator[int, None, None]]
 
 
-def _dataloader_batches() -> _Batches:
+@dataclass(frozen=True)
+class Extras:
+    sweep: list[int]
+    compare: bool
+    trace: Path | None
+    page: Path | None
+
+
+def _dataloader(loader: rl.Loader, settings: Settings) -> _Contender:
+    if not isinstance(loader.source, rl.ImageFolder | rl.ListFile):
+        raise ValueError("--compare needs an image folder or a list file.")
     try:
         from ringload.bench import _dataloader
     except ImportError as error:
         raise ImportError(
             f"--compare needs torch and torchvision ({error}). Run: pip install torch torchvision"
         ) from None
-    return _dataloader.batches
+    return functools.partial(_dataloader.batch_sizes, loader.source, settings)
 
 
-def run(
-    path: str | None,
-    *,
-    batch_size: int,
-    workers: int | None,
-    size: int,
-    seconds: float,
-    compare: bool,
-    device: str | None,
-    step_ms: float,
-) -> Report:
-    """Measure each loader for `seconds` in all, on `path` or else on synthetic images."""
-    console = Console(stderr=True)
+def run(path: str | None, settings: Settings, duration: Duration, extras: Extras) -> Report:
+    """Measure each loader for `duration` in all, on `path` or else on synthetic images."""
     with contextlib.ExitStack() as stack:
-        # A refresh thread would be running while workers fork, and would count as trainer CPU.
-        progress = Progress(
-            console=console,
-            auto_refresh=False,
-            transient=True,
-            redirect_stdout=False,
-            redirect_stderr=False,
-            disable=not console.is_terminal,
-        )
-        stack.enter_context(progress)
+        progress = stack.enter_context(progress_bar())
         task = progress.add_task("", total=1)
 
         def announce(description: str) -> None:
@@ -66,48 +56,68 @@ def run(
             announce("Generating images")
             root = stack.enter_context(tempfile.TemporaryDirectory(prefix="ringload-bench-"))
             _synthetic.write_images(Path(root))
-        announce("Listing files")
-        source = _pipeline.open_source(root)
-        # This also refuses a missing device before anything is measured.
-        with rl.Loader(source, num_workers=workers, **_pipeline.placement(device)) as probe:
-            workers = probe.num_workers
-        settings = Settings(batch_size, workers, size, device, step_ms)
+        announce("Opening the data")
+        own = _pipeline.names_function(root)
+        if own and extras.compare:
+            raise ValueError("--compare needs an image folder or a list file.")
+        make: Factory = (
+            _pipeline.users_factory(root) if own else _pipeline.standard_factory(root, settings)
+        )
+        probe = stack.enter_context(make(settings.workers))
+        settings = replace(settings, workers=probe.num_workers, batch_size=probe.batch_size or 0)
+        latest: dict[int, rl.Loader] = {}
 
-        step = _device.simulated_step(device, step_ms)
-        loaders: dict[str, _Batches] = {"ringload": _pipeline.batches}
-        if compare:
+        def ours(workers: int) -> Generator[int, None, None]:
+            loader = latest[workers] = make(workers)
+            if extras.trace:
+                _trace.record(loader)
+            return _pipeline.batch_sizes(loader)
+
+        sweep = extras.sweep if len(extras.sweep) > 1 else []
+        counts = {f"workers={count}": count for count in sweep} or {"ringload": probe.num_workers}
+        contenders: dict[str, _Contender] = {
+            name: functools.partial(ours, count) for name, count in counts.items()
+        }
+        if extras.compare:
             announce("Importing torch")
-            loaders["DataLoader"] = _dataloader_batches()
-        rounds = _COMPARISON_ROUNDS if compare else 1
+            contenders["DataLoader"] = _dataloader(probe, settings)
+        rounds = _ALTERNATING_ROUNDS if len(contenders) > 1 and not duration.steps else 1
+        step = _device.simulated_step(settings.device, settings.step_ms)
 
         def advance(share: float) -> None:
-            progress.update(task, advance=share / (rounds * len(loaders)), refresh=True)
+            progress.update(task, advance=share / (rounds * len(contenders)), refresh=True)
 
-        results: dict[str, list[Measurement]] = {name: [] for name in loaders}
+        results: dict[str, list[Measurement]] = {name: [] for name in contenders}
+        histories, each = {}, replace(duration, seconds=duration.seconds / rounds)
         for _ in range(rounds):
-            for name, open_batches in loaders.items():
+            for name, start in contenders.items():
                 announce(f"Measuring {name}")
-                with contextlib.closing(open_batches(source, settings)) as batches:
-                    results[name].append(
-                        measure(
-                            batches,
-                            step,
-                            seconds=seconds / rounds,
-                            workers=workers,
-                            advance=advance,
-                        )
-                    )
+                burst = max(1, counts.get(name, probe.num_workers)) if extras.compare or own else 1
+                with contextlib.closing(start()) as sizes:
+                    result, histories[name] = measure(sizes, step, each, burst, advance)
+                    results[name].append(result)
 
+        loaders = {name: medians(measurements) for name, measurements in results.items()}
+        best = max(loaders[name].samples_per_second for name in counts)
+        chosen = next(n for n in counts if loaders[n].samples_per_second >= _GOOD_ENOUGH * best)
+        loader = latest[counts[chosen]]
         announce("Measuring the transfer")
-        transfer = _device.measure_transfer(source, settings) if _device.is_cuda(device) else None
-
-    return Report(
-        path=path,
-        synthetic=path is None,
-        images=len(source.paths),
-        settings=settings,
-        rounds=rounds,
-        transfer=transfer,
-        loaders={name: medians(measurements) for name, measurements in results.items()},
-        speedup=speedup(results["ringload"], results["DataLoader"]) if compare else None,
-    )
+        on_gpu = _device.is_cuda(settings.device) and not own
+        report = Report(
+            path=path,
+            synthetic=path is None,
+            samples=len(probe.source) if hasattr(probe.source, "__len__") else None,
+            ops=_pipeline.op_names(probe),
+            settings=settings,
+            rounds=rounds,
+            transfer=_device.measure_transfer(make(settings.workers), settings) if on_gpu else None,
+            loaders=loaders,
+            speedup=speedup(results[chosen], results["DataLoader"]) if extras.compare else None,
+            recommended_workers=counts[chosen] if sweep else None,
+            stats=loader.stats(),
+        )
+        if extras.trace:
+            _trace.write(extras.trace, loader)
+        if extras.page:
+            _page.write(extras.page, report, histories[chosen], probe)
+    return report

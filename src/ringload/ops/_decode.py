@@ -11,6 +11,7 @@ import numpy as np
 from ringload._errors import DecodeError
 from ringload._leaves import Array
 from ringload._native import image as native
+from ringload._native import meter
 from ringload.ops._field import Edit, FieldOp
 
 _ORIENTATION = 0x0112
@@ -49,7 +50,10 @@ class Decode(FieldOp):
                 data = _as_bytes(data)
             image = native.open_encoded(data, mode, reduce)
             if image is None or (exif and _is_turned(data)):
-                return native.open_array(_with_pillow(data, mode, exif))
+                meter.count(meter.Event.PILLOW)
+                caller = meter.enter(meter.Stage.DECODE)
+                image = native.open_array(_with_pillow(data, mode, exif))
+                meter.enter(caller, 0)
             return image
 
         return decode

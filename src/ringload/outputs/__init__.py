@@ -1,6 +1,7 @@
 """How the arrays of a slot become those of a framework. Nothing here is public."""
 
 from ringload.outputs._choose import output_for
+from ringload.outputs._cuda import device_event
 from ringload.outputs._host import Output
 
-__all__ = ["Output", "output_for"]
+__all__ = ["Output", "device_event", "output_for"]

@@ -1,6 +1,7 @@
-"""The one interface to CUDA. Only the trainer calls it, from `next()` and `close()`."""
+"""The one interface to CUDA. Only the trainer calls it, and never from a finaliser."""
 
 import importlib.util
+import sys
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -23,6 +24,16 @@ def missing(index: int | None) -> str | None:
         return "torch finds no GPU" if built else "this build of torch has no GPU support"
     count = torch.cuda.device_count()
     return f"torch finds only {count} GPU(s)" if (index or 0) >= count else None
+
+
+def device_event() -> Any:
+    """A timing event behind the work on the current stream. None if the user's code uses no GPU."""
+    torch = sys.modules.get("torch")
+    if not (torch and torch.cuda.is_initialized()) or torch.cuda.is_current_stream_capturing():
+        return None
+    event = torch.cuda.Event(enable_timing=True)
+    event.record()
+    return event
 
 
 @dataclass

@@ -27,6 +27,7 @@ class Output:
         self.warnings: list[str] = []
         self.transfers = self.transfer_bytes = 0
         self.transfer_s = 0.0
+        self.stalled_s = 0.0  # Spent waiting for a device that has work for several steps.
 
     def attach(self, pool: Pool) -> None:
         """Start on a new ring, whose workers are already running."""

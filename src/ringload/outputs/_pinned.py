@@ -93,7 +93,9 @@ class _CudaOutput(Output):
         if pins := self._pins:
             pins.cuda.refuse_capture()
             while self._retire(pins) > _MAX_FENCED:
+                started = time.monotonic()
                 time.sleep(0.0002)
+                self.stalled_s += time.monotonic() - started
             _abandoned[:] = [other for other in _abandoned if not other.release()]
 
     def _pin(self, lease: Lease) -> _Pins:

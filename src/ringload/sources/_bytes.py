@@ -6,6 +6,7 @@ import lzma
 from collections.abc import Callable, Iterator
 from typing import Any
 
+from ringload._native.meter import Stage, enter
 from ringload.sources import _remote
 
 MAX_RECORD_BYTES = 1 << 30
@@ -34,10 +35,13 @@ def _inflated(chunks: Iterator[bytes], data: bytes, make: Callable[[], Any]) -> 
         inflater = make()
         while not inflater.eof:
             ended = not data and inflater.needs_input and not (data := next(chunks, b""))
+            caller = enter(Stage.INFLATE)
             try:
                 out, data = inflater.decompress(data, _STEP), b""
             except Exception as error:
                 raise Damage(f"its compressed data is invalid ({error})") from None
+            finally:
+                enter(caller, 0)
             if out:
                 yield out
             elif ended and not inflater.eof:

@@ -5,13 +5,14 @@ A block holds its summary, then its content, its records' bounds and, if reading
 
 import pickle
 from collections.abc import Generator
-from typing import Any
 
 import numpy as np
 
 from ringload._errors import Failure, FormatError, Origin, RingloadError
 from ringload._leaves import Array
+from ringload._native.blocks import Records
 from ringload._native.memory import Ring
+from ringload._native.meter import Event, count
 from ringload._native.runs import mix
 from ringload._seeding import reseed
 from ringload._source import Reader
@@ -121,6 +122,7 @@ class Lanes:
 
         block = Block(self._plan.block_bytes, grow)
         summary, failure = lane.fill(block) if lane else ([0] * 5, None)
+        count(Event.RECORDS, summary[0])
         block.used = nbytes = -(-block.used // 8) * 8 if summary[0] else 0
         block.append(np.array(block.bounds, np.int64).tobytes())
         if failure:
@@ -137,7 +139,7 @@ class BlockReader:
     def __init__(self, plan: Plan, ring: Ring) -> None:
         self._stream, self._ring = plan.stream, ring
         self._parse = plan.stream._parser()
-        self._views: dict[int, tuple[memoryview, Any]] = {}
+        self._record = Records(ring, _HEAD, RECORDS, BYTES)
 
     def reader(self) -> Reader:
         return Reader(
@@ -145,19 +147,6 @@ class BlockReader:
             self._origin,
             gather=self._gather if self._parse.fill else None,
         )
-
-    def _record(self, key: int) -> memoryview:
-        index = key >> 32
-        memory, words = self._views.get(index) or self._map(index, _HEAD)
-        if _HEAD + words[BYTES] + 16 * words[RECORDS] > len(memory):
-            memory, words = self._map(index, _HEAD + words[BYTES] + 16 * words[RECORDS])
-        at = (_HEAD + words[BYTES]) // 8 + 2 * (key & 0xFFFFFFFF)
-        return memory[_HEAD + words[at] : _HEAD + words[at + 1]]
-
-    def _map(self, index: int, nbytes: int) -> tuple[memoryview, Any]:
-        memory = memoryview(self._ring.block(index, nbytes, False))
-        self._views[index] = memory, memory.cast("q")
-        return self._views[index]
 
     def _gather(self, keys: Array, columns: list[Array]) -> None:
         assert self._parse.fill

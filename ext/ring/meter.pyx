@@ -1,0 +1,106 @@
+"""A worker's stopwatch. It is always in exactly one stage, so nested work is never counted twice.
+
+Code at any depth calls `previous = enter(stage)` and later `enter(previous, 0)`. Outside a worker
+these do nothing.
+"""
+
+from cpython.ref cimport PyObject
+
+from c_ring cimport *
+
+cdef extern from *:
+    "static __thread PyObject *running_meter;"
+    PyObject *running_meter
+
+# Reading the CPU clock is a system call. A shorter stage cannot have been off the CPU for long.
+cdef int64_t LONG_NS = 100_000
+
+
+cdef class Meter:
+    """Writes to one worker's row of the shared table, from `start` to `stop` in one thread.
+
+    `log` takes (time, stage) at every switch until it is full, and usually has no rows.
+    """
+
+    def __init__(self, int64_t[::1] now not None, int64_t[::1] events not None,
+                 int64_t[:, ::1] times not None, int64_t[:, ::1] log not None):
+        if (now.shape[0], events.shape[0], times.shape[1], log.shape[1]) != (
+                NOW_WORDS, EVENTS, COLUMNS, 2) or times.shape[0] < OPS:
+            raise ValueError("The counters have the wrong shape.")
+        self.now, self.events, self.times, self.log = now, events, times, log
+
+    def start(self):
+        global running_meter
+        self.outer = <Meter>running_meter if running_meter else None
+        running_meter = <PyObject *>self
+        self.wall_mark, self.cpu_mark, self.sleeps = sys_now_ns(), sys_cpu_ns(), sys_sleeps()
+
+    def stop(self):
+        global running_meter
+        self.switch(OFF)
+        running_meter = NULL if self.outer is None else <PyObject *>self.outer
+        self.outer = None
+
+    def __dealloc__(self):
+        global running_meter
+        if running_meter == <PyObject *>self:
+            running_meter = NULL
+
+    cdef int switch(self, int stage) noexcept:
+        cdef int64_t clock = sys_now_ns(), elapsed = clock - self.now[<int>SINCE]
+        cdef int left = self.now[<int>STAGE]
+        if 0 <= left < self.times.shape[0]:
+            self.times[left, <int>WALL] += elapsed
+            if elapsed > self.longest_ns and left != WRITE:
+                self.longest_ns, self.longest_stage = elapsed, left
+            if elapsed > LONG_NS:
+                self.account_for_absence(left, elapsed, clock)
+        self.now[<int>STAGE], self.now[<int>SINCE] = stage, clock
+        if self.log.shape[0]:
+            self.mark(stage)
+        return left
+
+    cdef void account_for_absence(self, int stage, int64_t elapsed, int64_t clock) noexcept:
+        cdef int64_t cpu = sys_cpu_ns(), sleeps
+        cdef int64_t absent = min(clock - self.wall_mark - (cpu - self.cpu_mark), elapsed)
+        self.wall_mark, self.cpu_mark = clock, cpu
+        if absent > LONG_NS // 8:
+            sleeps = sys_sleeps()
+            self.times[stage, <int>(PREEMPTED if sleeps == self.sleeps else BLOCKED)] += absent
+            self.sleeps = sleeps
+
+    cdef int64_t own_ns(self) noexcept:
+        """A clock for samples. It stops for writes, as the first one waits for the whole slot."""
+        return self.now[<int>SINCE] - self.times[<int>WRITE, <int>WALL]
+
+    cpdef void mark(self, int64_t code) noexcept:
+        cdef int64_t at = self.now[<int>LOGGED]
+        if at < self.log.shape[0]:
+            self.log[at, 0], self.log[at, 1] = self.now[<int>SINCE], code
+            self.now[<int>LOGGED] = at + 1
+
+
+cpdef int enter(int stage, int64_t calls=1) noexcept:
+    """Switch to `stage`, and return the one that was left."""
+    if not running_meter:
+        return OFF
+    if 0 <= stage < (<Meter>running_meter).times.shape[0]:
+        (<Meter>running_meter).times[stage, <int>CALLS] += calls
+    return (<Meter>running_meter).switch(stage)
+
+
+cpdef void count(int event, int64_t number=1) noexcept:
+    if running_meter and 0 <= event < EVENTS:
+        (<Meter>running_meter).events[event] += number
+
+
+cdef int current() noexcept:
+    return (<Meter>running_meter).now[<int>STAGE] if running_meter else OFF
+
+
+cdef void reassign(int stage, int64_t nanoseconds) noexcept:
+    """Book part of the time since the last switch to another stage."""
+    if running_meter:
+        nanoseconds = min(nanoseconds, sys_now_ns() - (<Meter>running_meter).now[<int>SINCE])
+        (<Meter>running_meter).times[stage, <int>WALL] += nanoseconds
+        (<Meter>running_meter).now[<int>SINCE] += nanoseconds

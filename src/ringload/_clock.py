@@ -1,0 +1,100 @@
+"""The trainer's stopwatch: its time inside `next()`, between batches, and in named sections."""
+
+import contextlib
+from collections import deque
+from collections.abc import Iterator
+from dataclasses import dataclass
+from time import monotonic_ns
+from typing import Any
+
+from ringload.outputs import device_event
+
+# A moment on the host, and the event that marks it on the GPU's stream if a GPU is in use.
+Mark = tuple[int, Any]
+
+_MAX_SPANS = 1 << 18
+
+
+@dataclass
+class Tally:
+    """`ns` is the device's time where that is known, and otherwise the host's."""
+
+    ns: int = 0
+    host_ns: int = 0
+    calls: int = 0
+
+
+class Clock:
+    def __init__(self) -> None:
+        self.batches = self.samples = self.first_samples = 0
+        self.startup_ns = self.inside_ns = self.blocked_ns = self.between_ns = 0
+        self.tallies: dict[tuple[str, str], Tally] = {}
+        """By kind and name."""
+        self.outermost = Tally()
+        self.spans: list[tuple[str, int, int]] | None = None
+        self._depth = 0
+        self._pending: deque[tuple[Any, Any, list[Tally]]] = deque()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Clock, ()
+
+    def book(self, left_ns: int, asked_ns: int, rows: int) -> int:
+        """Account for a `next()` that ends now, and for the step since `left_ns` unless that is 0.
+
+        So the time between epochs, which is validation and checkpoints, counts nowhere.
+        """
+        now = monotonic_ns()
+        if left_ns:
+            self.between_ns += asked_ns - left_ns
+        if self.batches:
+            self.inside_ns += now - asked_ns
+        else:
+            self.startup_ns += now - asked_ns
+            self.blocked_ns, self.first_samples = 0, rows
+        if rows:
+            self.batches += 1
+            self.samples += rows
+        if self.spans is not None:
+            self._log("next()", asked_ns, now)
+        return now
+
+    def _log(self, name: str, start_ns: int, end_ns: int) -> None:
+        if self.spans is not None and len(self.spans) < _MAX_SPANS:
+            self.spans.append((name, start_ns, end_ns))
+
+    @staticmethod
+    def mark() -> Mark:
+        return monotonic_ns(), device_event()
+
+    def add(self, kind: str, name: str, start: Mark, end: Mark, calls: int = 1) -> None:
+        tallies = [self.tallies.setdefault((kind, name), Tally())]
+        if kind == "section" and not self._depth:
+            tallies.append(self.outermost)
+        on_device = start[1] is not None and end[1] is not None
+        for tally in tallies:
+            tally.calls += calls
+            tally.host_ns += end[0] - start[0]
+            tally.ns += 0 if on_device else end[0] - start[0]
+        self._log(name, start[0], end[0])
+        if on_device:
+            self._pending.append((start[1], end[1], tallies))
+            self.collect(False)
+
+    def collect(self, wait: bool) -> None:
+        """Book the spans that the device has finished or, with `wait`, all of them."""
+        while self._pending and (wait or self._pending[0][1].query()):
+            start, end, tallies = self._pending.popleft()
+            start.synchronize()
+            end.synchronize()
+            for tally in tallies:
+                tally.ns += int(start.elapsed_time(end) * 1e6)
+
+    @contextlib.contextmanager
+    def section(self, name: str) -> Iterator[None]:
+        start = self.mark()
+        self._depth += 1
+        try:
+            yield
+        finally:
+            self._depth -= 1
+            self.add("section", name, start, self.mark())

@@ -1,0 +1,34 @@
+from libc.stdint cimport int64_t
+
+# The stages that every loader has. Its ops follow from OPS, and then its batch ops.
+cpdef enum Stage:
+    OFF = -1, READ, INFLATE, PARSE, DECODE, RESIZE, WRITE, COLLATE, IDLE, OPS
+
+cpdef enum Event:
+    SAMPLES, RECORDS, PILLOW, EVENTS
+
+# What a worker is doing, for whoever finds it dead or stuck.
+cpdef enum Now:
+    STAGE, SINCE, EPOCH, POSITION, KEY, LOGGED, NOW_WORDS
+
+cpdef enum Column:
+    WALL, CALLS, BLOCKED, PREEMPTED, COLUMNS
+
+
+cdef class Meter:
+    cdef int64_t[::1] now, events
+    cdef int64_t[:, ::1] times, log
+    cdef int64_t cpu_mark, wall_mark, sleeps, longest_ns
+    cdef int longest_stage
+    cdef Meter outer
+
+    cdef int switch(self, int stage) noexcept
+    cdef void account_for_absence(self, int stage, int64_t elapsed, int64_t clock) noexcept
+    cdef int64_t own_ns(self) noexcept
+    cpdef void mark(self, int64_t code) noexcept
+
+
+cpdef int enter(int stage, int64_t calls=*) noexcept
+cpdef void count(int event, int64_t number=*) noexcept
+cdef int current() noexcept
+cdef void reassign(int stage, int64_t nanoseconds) noexcept

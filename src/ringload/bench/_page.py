@@ -1,0 +1,137 @@
+"""The report as one HTML page that needs no other file, script or network."""
+
+import base64
+import html
+import io
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+import ringload as rl
+from ringload import ops
+from ringload._leaves import Array
+from ringload.bench._report import Report, heading, table
+from ringload.stats import printable
+
+_PICTURES, _POINTS = 24, 60
+_STYLE = """
+body { font: 15px/1.45 system-ui, sans-serif; color: #1d2430; max-width: 60em; margin: 2em auto;
+       padding: 0 1em }
+h1 { font-size: 1.4em; overflow-wrap: anywhere } h2 { font-size: 1.1em; margin-top: 2em }
+table { border-collapse: collapse; font-variant-numeric: tabular-nums }
+.rates td + td, .rates th { text-align: right; padding-left: 2em }
+.grid { display: grid; grid-template-columns: repeat(auto-fill, minmax(140px, 1fr)); gap: 12px }
+figure { margin: 0 } img { width: 100%; image-rendering: pixelated }
+figcaption { font-size: 12px; overflow-wrap: anywhere } small { color: #667; display: block }
+li { overflow-wrap: anywhere } svg { width: 100% } svg text { font-size: 12px; fill: #667 }
+"""
+
+
+def _text(value: Any) -> str:
+    return html.escape(printable(str(value)))
+
+
+def _throughput(history: list[tuple[float, int]]) -> str:
+    """A line over `history`, which has the time and the samples so far after each batch."""
+    marks = np.array(history[:: max(1, len(history) // _POINTS)], np.float64)
+    if len(marks) < 3:
+        return "<p>The run was too short.</p>"
+    times, rates = marks[1:, 0] - marks[0, 0], np.diff(marks[:, 1]) / np.diff(marks[:, 0])
+    top = rates.max() * 1.1
+    points = zip(70 + 820 * times / times[-1], 190 - 180 * rates / top, strict=True)
+    grid = "".join(
+        f'<path d="M70 {190 - 45 * n}h820" stroke="#dde"/>'
+        f'<text x="62" y="{194 - 45 * n}" text-anchor="end">{top * n / 4:,.0f}</text>'
+        f'<text x="{70 + 205 * n}" y="210" text-anchor="middle">{times[-1] * n / 4:.1f} s</text>'
+        for n in range(5)
+    )
+    line = " ".join(f"{x:.1f},{y:.1f}" for x, y in points)
+    return (
+        f'<svg viewBox="0 0 920 216" role="img">{grid}'
+        f'<polyline points="{line}" fill="none" stroke="#3b78c3" stroke-width="2"/></svg>'
+    )
+
+
+def _on_host(value: Any) -> Any:
+    if hasattr(value, "cpu"):
+        return (value.float() if value.is_floating_point() else value).cpu().numpy()
+    return np.asarray(value) if hasattr(value, "__array__") else value
+
+
+def _as_pictures(field: Any, steps: tuple[Any, ...]) -> Array | None:
+    """A batch of images as uint8 NHWC, with the normalisation undone."""
+    if not isinstance(field, np.ndarray) or field.ndim not in (3, 4):
+        return None
+    images = field[:_PICTURES].astype(np.float32)
+    images = images[..., None] if images.ndim == 3 else images
+    images = images if images.shape[-1] <= 4 else images.transpose(0, 2, 3, 1)
+    if images.shape[-1] > 4 or min(images.shape[1:3]) < 8:
+        return None
+    normalizers = [op for op in steps if isinstance(op, ops.Normalize)]
+    if field.dtype != np.uint8:
+        if len(normalizers) == 1 and len(normalizers[0].mean) in (1, images.shape[-1]):
+            images = images * normalizers[0].std + normalizers[0].mean
+        images = np.nan_to_num(images)
+        images = (images - images.min()) * (255 / (float(np.ptp(images)) or 1))
+    pictures: Array = (images[..., :3] if images.shape[-1] >= 3 else images[..., 0]).round()
+    bgr = any(isinstance(op, ops.Decode) and op.mode == "BGR" for op in steps)
+    return (pictures[..., ::-1] if bgr else pictures).astype(np.uint8)
+
+
+def _label(value: Any, classes: Any) -> str:
+    if isinstance(value, np.ndarray):
+        return f"array of shape {value.shape}"
+    named = classes and isinstance(value, np.integer) and 0 <= value < len(classes)
+    return f"{value}: {classes[value]}" if named else str(value)[:80]
+
+
+def _grid(loader: rl.Loader) -> str:
+    from PIL import Image
+
+    batch = next(iter(loader))
+    if not isinstance(batch, dict):
+        batch = dict(enumerate(batch if isinstance(batch, tuple | list) else [batch]))
+    fields = {name: _on_host(value) for name, value in batch.items()}
+    candidates = (_as_pictures(field, loader._engine.job.ops) for field in fields.values())
+    if (pictures := next((found for found in candidates if found is not None), None)) is None:
+        return "<p>The batches hold no images.</p>"
+    labels = fields.get("label", fields.get(1))
+    source, figures = loader.source, []
+    for row, pixels in enumerate(pictures):
+        picture, file = Image.fromarray(pixels), io.BytesIO()
+        picture.thumbnail((256, 256))
+        picture.save(file, "PNG")
+        content, label, name = base64.b64encode(file.getvalue()).decode(), "", ""
+        if isinstance(labels, list | np.ndarray) and row < len(labels):
+            label = _label(labels[row], getattr(source, "classes", None))
+        if isinstance(source, rl.ImageFolder | rl.ListFile):
+            name = Path(source.paths[loader.indices[row]]).name
+        elif "__key__" in fields:
+            name = fields["__key__"][row]
+        figures.append(
+            f'<figure><img alt="" src="data:image/png;base64,{content}">'
+            f"<figcaption>{_text(label)}<small>{_text(name)}</small></figcaption></figure>"
+        )
+    return f'<div class="grid">{"".join(figures)}</div>'
+
+
+def write(path: Path, report: Report, history: list[tuple[float, int]], fresh: rl.Loader) -> None:
+    title, *details = heading(report)
+    top, *rows = table(report)
+    cells = "".join(f"<th>{_text(cell)}</th>" for cell in top) + "".join(
+        "<tr>" + "".join(f"<td>{_text(cell)}</td>" for cell in row) for row in rows
+    )
+    path.write_text(
+        '<!doctype html><html lang="en"><meta charset="utf-8">'
+        '<meta name="viewport" content="width=device-width">'
+        '<meta http-equiv="Content-Security-Policy" '
+        "content=\"default-src 'none'; img-src data:; style-src 'unsafe-inline'\">"
+        f"<title>ringload: {_text(title)}</title><style>{_STYLE}</style>"
+        f"<h1>{_text(title)}</h1><p>{'<br>'.join(map(_text, details))}</p>"
+        f"<h2>Where the time goes</h2>{report.stats._repr_html_()}"
+        f"<h2>Samples a second</h2>{_throughput(history)}"
+        f'<table class="rates"><tr>{cells}</table>'
+        f"<h2>Samples, as the model gets them</h2>{_grid(fresh)}</html>\n",
+        encoding="utf-8",
+    )

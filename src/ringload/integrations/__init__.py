@@ -1,0 +1,1 @@
+"""What ties ringload to other libraries. Each module imports its own, so nothing is loaded here."""
