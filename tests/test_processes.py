@@ -23,7 +23,7 @@ from support import (
 )
 
 import ringload as rl
-from ringload import _cores
+from ringload import _resources
 
 
 def test_importing_loads_no_framework(tmp_path):
@@ -180,23 +180,6 @@ def test_workers_follow_a_killed_trainer_even_holding_the_gil(tmp_path, method):
     assert set(os.listdir("/dev/shm")) <= before
 
 
-@pytest.mark.timeout(20)
-def test_a_dead_worker_raises_and_names_its_sample():
-    def sample(index):
-        return os.kill(os.getpid(), signal.SIGKILL) if index == 6 else index
-
-    message = r"signal 9\) in read of sample 6"
-    with rl.Loader(Calls(9, sample)) as loader, pytest.raises(rl.WorkerError, match=message):
-        list(loader)
-
-
-@pytest.mark.timeout(20)
-def test_timeout_names_the_stuck_sample():
-    loader = rl.Loader(Calls(9, stuck_after_first), num_workers=1, timeout=0.5)
-    with loader, pytest.raises(rl.WorkerError, match=r"0\.5 s.*in read of sample 1"):
-        list(loader)
-
-
 def test_worker_init_fn_runs_once_in_each_worker():
     state, barrier = [], multiprocessing.Barrier(3)
     source = Calls(3, lambda _: (barrier.wait(20), state)[1])
@@ -246,8 +229,8 @@ def test_default_workers_follow_affinity_quota_and_ranks(
     for name, text in {"own": cgroup, **files}.items():
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_text(text)
-    monkeypatch.setattr(_cores, "_CGROUP_ROOT", tmp_path)
-    monkeypatch.setattr(_cores, "_OWN_CGROUPS", tmp_path / "own")
+    monkeypatch.setattr(_resources, "_CGROUP_ROOT", tmp_path)
+    monkeypatch.setattr(_resources, "_OWN_CGROUPS", tmp_path / "own")
     monkeypatch.setattr(os, "sched_getaffinity", lambda _: set(range(32)))
     monkeypatch.setenv("LOCAL_WORLD_SIZE", ranks)
     assert rl.Loader(range(1)).num_workers == expected

@@ -14,6 +14,8 @@ from libc.stdint cimport uint64_t, uintptr_t
 
 from c_ring cimport *
 
+from ringload._resources import available_memory
+
 cdef uint64_t GRANULE = 1 << 16  # The largest page size of any supported system.
 cdef uint64_t REGION_BYTES = <uint64_t>1 << 38
 cdef uint64_t RANGES = 2 * (RING_SLOTS * RING_REGIONS + 2)
@@ -28,8 +30,13 @@ cdef uint64_t granules(uint64_t nbytes) noexcept:
 cdef object shortage(str action, uint64_t nbytes):
     cdef int reason = errno
     return MemoryError(
-        f"Cannot {action} {nbytes / 2**20:,.1f} MiB of shared memory: {os.strerror(reason)}. "
-        "Use a smaller batch_size, or raise the memory limit of this job.")
+        f"Cannot {action} {nbytes / 2**20:,.1f} MiB of shared memory: {os.strerror(reason)}.")
+
+
+cdef int refuse_beyond_memory(uint64_t more, uint64_t nbytes) except -1:
+    """The kernel would not refuse, but kill some process."""
+    if more > 32 << 20 and more > available_memory():
+        raise MemoryError(f"A batch needs {nbytes / 2**20:,.0f} MiB of shared memory.")
 
 
 cdef class Mapping:
@@ -103,6 +110,7 @@ cdef class Ring:
                 f"{self.region_bytes / 2**20:,.0f} MiB. Use a smaller batch_size, or raise "
                 "`ulimit -f` if it is set.")
         if need > have:
+            refuse_beyond_memory(need - have, need)
             with nogil:
                 status = sys_memory_commit(self.fd, self.start(slot, region) + have, need - have)
             if status < 0:

@@ -125,10 +125,10 @@ cdef class Pool:
         if self.control == NULL:
             raise ValueError("The ring is closed.")
 
-    def order(self, uint64_t epoch, uint64_t origin, uint64_t position, uint32_t rows,
-              uint32_t run_rows, bytes keys):
-        """Queue a batch for the workers. False if every slot is taken."""
-        cdef ring_task task = ring_task(epoch, origin, position, 0, rows, run_rows)
+    def order(self, batch):
+        """Queue a Task for the workers. False if every slot is taken."""
+        cdef ring_task task = ring_task(batch[0], batch[1], batch[2], 0, batch[3], batch[4])
+        cdef bytes keys = batch[5]
         cdef uint64_t offset
         self.open()
         cdef int slot = self.free_slot()

@@ -25,6 +25,8 @@ class Field(NamedTuple):
 class Description(NamedTuple):
     fields: list[Field]
     skeleton: bytes | list[Any]
+    mended: Any = None
+    """What `on_error` did to the batch, if anything."""
 
     def assemble(self, arrays: list[Any]) -> Any:
         """The batch, with `arrays[i]` standing for field i."""
@@ -69,13 +71,13 @@ def describe_fields(signature: list[Any], fields: list[Field]) -> bytes:
     return pickle.dumps(Description(fields, signature))
 
 
-def describe_batch(batch: Any, claim: Any) -> bytes:
+def describe_batch(batch: Any, claim: Any, mended: Any) -> bytes:
     """Describe any object, first copying into the slot those of its arrays that lie elsewhere."""
     skeleton = io.BytesIO()
     writer = _Writer(skeleton, pickle.HIGHEST_PROTOCOL)
     writer.claim, writer.fields = claim, []
     writer.dump(batch)
-    return pickle.dumps(Description(writer.fields, skeleton.getvalue()))
+    return pickle.dumps(Description(writer.fields, skeleton.getvalue(), mended))
 
 
 def describe_failure(failure: Failure) -> bytes:

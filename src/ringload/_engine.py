@@ -7,12 +7,16 @@ from typing import Any
 from ringload._clock import Clock
 from ringload._counters import Totals
 from ringload._description import Description, parse
-from ringload._errors import Failure, RingloadError
+from ringload._errors import Failure, RingloadError, WorkerError
 from ringload._feed import Feed
 from ringload._job import Job
+from ringload._mending import Mended
+from ringload._native.meter import Stage
 from ringload._op import Op, name_of, returned
 from ringload._order import Course, Task
 from ringload._processes import Staffing
+from ringload._recovery import Death, Recovery
+from ringload._resources import shortage_behind
 from ringload.outputs import Output
 from ringload.stats import Stats, gather
 
@@ -36,21 +40,50 @@ class Engine:
         self._feed: Feed | None = None
         self.closed = False
         self._raw, self._description = b"", Description([], b"")
-        self._earlier = Totals.zero(len(job.stages()))
+        self._earlier = Totals.zero(Stage.OPS + len(job.ops) + len(job.batch_ops))
         self._copies = 0
+        self._recovery = Recovery()
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Engine, (self.job, self.staffing, self._output, self._device_ops, self.clock)
 
+    @property
+    def started(self) -> bool:
+        return self._feed is not None
+
     def _start(self) -> Feed:
         if self.closed:
             raise RingloadError("The loader is closed. Make a new one to iterate again.")
-        self._earlier, self._feed = self._totals(), None
-        self._feed = Feed(self.job, self.staffing, self._output, self.clock)
+        self._earlier = self._totals()
+        if self._feed:
+            self._feed.counters = self._feed.counters[:0]
+        job, staffing = self._recovery.prepare(self.job, self.staffing)
+        try:
+            self._feed = Feed(job, staffing, self._output, self.clock)
+        except (OSError, MemoryError) as error:
+            remedy = shortage_behind(error) or "Lower num_workers, or raise `ulimit -u`."
+            raise WorkerError(
+                f"Cannot start {staffing.workers} workers: {error}. {remedy}"
+            ) from error
         return self._feed
 
-    def upcoming(self, course: Course, epoch: int) -> Task | None:
-        """The next task, or None at the end of the epoch. Starts the workers if need be."""
+    def next(self, course: Course, epoch: int) -> tuple[Task, Any, Mended | None] | None:
+        """The next task with its batch or Failure, or None at the end of the epoch."""
+        recovery = self._recovery
+        while True:
+            try:
+                if (task := self._upcoming(course, epoch)) is None:
+                    return None
+                batch, mended = self._deliver(course)
+                break
+            except Death as caught:
+                death = caught.with_traceback(None)
+            recovery.survive(death, self.job)
+        if (recovery.fruitless or recovery.alone_until) and recovery.passed(task, self.job):
+            self.restaff()
+        return task, batch, mended
+
+    def _upcoming(self, course: Course, epoch: int) -> Task | None:
         if not (course.ahead or (course.expects(epoch) if self.job.plan else course.extend())):
             return None
         if course.ahead and course.ahead[0].epoch != epoch:
@@ -68,15 +101,15 @@ class Engine:
             raise course.failure.exception()
         return course.ahead[0] if course.ahead and course.ahead[0].epoch == epoch else None
 
-    def next(self, course: Course) -> Any:
-        """The batch or the Failure of the upcoming task, which is popped unless this raises."""
+    def _deliver(self, course: Course) -> tuple[Any, Mended | None]:
+        """The upcoming task is popped, unless this raises."""
         feed, task, output = self._feed, course.ahead[0], self._output
         assert feed
         try:
             output.poll()
             if not feed.taken:
                 self._staged = self._stage(feed.take(course), feed.pool.held)
-            batch, self._staged = self._staged, None
+            (batch, mended), self._staged = self._staged, None
             if type(batch) is not Failure:
                 batch = output.deliver(batch)
                 if self._finishers:
@@ -92,7 +125,7 @@ class Engine:
                 course.ahead.appendleft(task)
             feed.reset()
             raise
-        return batch
+        return batch, mended
 
     def _finish(self, batch: Any) -> Any:
         for op, finish in zip(self._device_ops, self._finishers, strict=True):
@@ -105,11 +138,17 @@ class Engine:
         if lease.description != self._raw:
             parsed = parse(lease.description)
             if isinstance(parsed, Failure):
-                return parsed
+                return parsed, None
+            if parsed.mended and not parsed.mended.rows:
+                failure = parsed.mended.failures[0]
+                message = (
+                    f"Every sample of a batch is bad, and so is every substitute. {failure.message}"
+                )
+                return replace(failure, message=message), parsed.mended
             self._raw, self._description = lease.description, parsed
         copy = held > _HELD_SLOTS and (held > _MAX_HELD_SLOTS or held * lease.nbytes > _HELD_BYTES)
         self._copies += copy
-        return self._output.stage(lease, self._description, copy)
+        return self._output.stage(lease, self._description, copy), self._description.mended
 
     def _totals(self) -> Totals:
         feed = self._feed
@@ -123,7 +162,7 @@ class Engine:
     def restaff(self, **changes: Any) -> None:
         """Change the staffing, from the next batch on."""
         if self._feed:
-            self._feed.close(True)
+            self._feed.close()
         self.staffing = replace(self.staffing, **changes)
 
     def logs(self) -> tuple[Any, list[tuple[int, int, str]]]:

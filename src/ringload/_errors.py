@@ -6,6 +6,8 @@ import traceback
 from dataclasses import dataclass
 from typing import Any
 
+from ringload._resources import shortage_behind
+
 
 class RingloadError(Exception):
     """The base of ringload's own exceptions."""
@@ -29,6 +31,14 @@ class FormatError(RingloadError):
 
 class WorkerError(RingloadError):
     """A worker hangs, dies or cannot start."""
+
+
+class StateError(RingloadError, ValueError):
+    """A saved state does not fit the loader."""
+
+
+class Condemned(Exception):
+    """Raised in place of running a sample that is known to kill its worker."""
 
 
 class DecodeError(ValueError):
@@ -57,6 +67,8 @@ class Failure:
     trace: str = ""
     cause: bytes | None = None
     kind: type[RingloadError] = SampleError
+    is_the_samples_fault: bool = True
+    """False for a shortage, which `on_error` must not hide."""
 
     @classmethod
     def of(
@@ -70,11 +82,17 @@ class Failure:
         reason = f"{type(error).__name__}: {error}"
         if isinstance(error, DecodeError):
             stage, reason = "Decode", str(error)
+        elif isinstance(error, Condemned):
+            reason = str(error)
+        elif shortage := shortage_behind(error):
+            reason = f"{reason.rstrip('. ')}. {shortage}"
         cause = None
         with contextlib.suppress(Exception):
             cause = pickle.dumps(error)
         message = f"{subject[0].upper()}{subject[1:]} failed in {stage}: {reason}"
-        return cls(message, stage, origin, "".join(traceback.format_exception(error)), cause, kind)
+        trace = "" if isinstance(error, Condemned) else "".join(traceback.format_exception(error))
+        at_fault = kind is SampleError and not shortage_behind(error)
+        return cls(message, stage, origin, trace, cause, kind, at_fault)
 
     def exception(self) -> RingloadError:
         trace = f"\n\nIn the worker:\n{self.trace.rstrip()}" if self.trace else ""

@@ -15,7 +15,9 @@ from ringload._native.meter import Now, Stage
 from ringload._native.pool import SLOTS, Lease, Pool
 from ringload._order import Course, Task
 from ringload._processes import Processes, Staffing
+from ringload._recovery import Death
 from ringload._seeding import generators_restored
+from ringload._watch import Watch
 from ringload._worker import Worker
 from ringload.outputs import Output
 from ringload.streams import Post
@@ -67,11 +69,14 @@ class Feed:
         self.counters = staffing.counters(ring, job)
         self.counters["now"][:, Now.STAGE] = Stage.OFF
         self.course: Course | None = None
-        self._depth, self._nbytes, self._checked = 0, -1, 0.0
+        self._depth, self._nbytes, self._checked = 0, -1, time.monotonic()
         self._processes = Processes()
-        self._ring, self._post = ring, Post(ring, self.pool, staffing.workers)
+        self._post = Post(ring, self.pool, staffing.workers)
         self._poll_ns = _STREAM_POLL_NS if job.plan else _POLL_NS
         self._worker = None if staffing.workers else Worker(job, ring, self.counters[0], 0)
+        self._watch = None
+        if staffing.workers:
+            self._watch = Watch(job, ring, self.counters, self._processes, staffing.timeout)
         _feeds.add(self)
         self.running = True
         try:
@@ -129,7 +134,7 @@ class Feed:
         course.pump()
         while pool.pending < self._depth:
             ordered = self.taken + pool.pending
-            if not ((ordered < len(ahead) or course.extend()) and pool.order(*ahead[ordered])):
+            if not ((ordered < len(ahead) or course.extend()) and pool.order(ahead[ordered])):
                 break
 
     def _depth_for(self, task: Task, nbytes: int) -> int:
@@ -160,7 +165,7 @@ class Feed:
         return lease
 
     def _make(self, task: Task, worker: Worker) -> Lease:
-        self.pool.order(*task)
+        self.pool.order(task)
         self._work(worker)
         lease = self.pool.take(0)
         assert lease is not None
@@ -178,42 +183,13 @@ class Feed:
             self._check(course, started)
 
     def _check(self, course: Course, waiting_since: float | None = None) -> None:
-        self._checked, timeout = time.monotonic(), self._staffing.timeout
-        if dead := self._processes.dead():
-            doing = self._activity(dead[0], course)
+        self._checked = time.monotonic()
+        try:
+            if self._watch:
+                self._watch.check(course, waiting_since)
+        except (Death, WorkerError):
             self.close()
-            raise WorkerError(
-                f"Worker {dead[0]} {dead[1]}{doing}. If it was killed for memory, lower "
-                "num_workers or batch_size; to debug a crash, run with num_workers=0."
-            )
-        if (
-            timeout
-            and waiting_since
-            and not self._worker
-            and self._checked > waiting_since + timeout
-        ):
-            busy = "; ".join(
-                f"worker {number} is{doing}"
-                for number in range(self._staffing.workers)
-                if (doing := self._activity(number, course))
-            )
-            self.close()
-            raise WorkerError(
-                f"No batch came within the timeout of {timeout:g} s: {busy or 'none started'}. "
-                "Fix what blocks it, or raise timeout=."
-            )
-
-    def _activity(self, number: int, course: Course) -> str:
-        position, stage = self.counters["now"][number, [Now.POSITION, Now.STAGE]].tolist()
-        if stage in (Stage.OFF, Stage.IDLE):
-            return ""
-        doing = f" in {self._job.stages()[stage].name}"
-        for task in course.ahead:
-            start, stride = self._job.order.positions(task.position)
-            if 0 <= (row := (position - start) // stride) < task.rows:
-                origin = self._job.reader(self._ring).origin(self._job.keys(task)[row])
-                return f"{doing} of {origin}"
-        return doing
+            raise
 
     def close(self, may_block: bool = False) -> None:
         if self.running:
@@ -237,4 +213,6 @@ class Feed:
         self.pool.disown()
 
     def _let_go(self) -> None:
-        self.counters, self._worker = self.counters.copy(), None
+        if self._worker:
+            vars(self._worker).clear()  # It is in cycles, and holds mappings and descriptors.
+        self.counters, self._worker, self._watch = self.counters.copy(), None, None

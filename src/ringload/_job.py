@@ -1,16 +1,20 @@
 """Everything that a worker needs to know. It pickles if the user's objects do."""
 
 import pickle
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from ringload._native.memory import Ring
 from ringload._op import name_of, runs_user_code
-from ringload._order import Order, Task
+from ringload._order import MAX_SUBSTITUTES, Order, Task
 from ringload._padding import Padding
 from ringload._source import Reader, reader_of
 from ringload.streams import BlockReader, Plan
+
+
+def batch_name(epoch: int, position: int) -> str:
+    return f"the batch at position {position} of epoch {epoch}"
 
 
 class StageName(NamedTuple):
@@ -30,6 +34,13 @@ class Job:
     worker_init_fn: Callable[[int], None] | None
     plan: Plan | None = None
     """Set if the source is a stream."""
+    on_error: str = "raise"
+    may_lose_steps: bool = False
+    """A batch of nothing but bad samples, with no substitute at hand, is dropped."""
+    condemned: Mapping[str, str] = field(default_factory=dict)
+    """The samples and batches that kill a worker, by name, and what to say instead."""
+    careful: bool = False
+    """Rows are filled one by one, so that a crash can be traced to its own."""
 
     def reader(self, ring: Ring) -> Reader:
         return BlockReader(self.plan, ring).reader() if self.plan else reader_of(self.source)
@@ -46,6 +57,16 @@ class Job:
         if self.plan and task.keys:
             return pickle.loads(task.keys).indices(self.plan)
         return self.order.indices(task)
+
+    def substitutes(self, task: Task, row: int) -> Iterator[tuple[Any, Any]]:
+        """The keys to try in place of a bad row, with their source rows."""
+        if self.plan and task.keys:
+            key = self.order.substitution_key(task, row)
+            others = pickle.loads(task.keys).others(key, MAX_SUBSTITUTES)
+            keys, indices = others[0:MAX_SUBSTITUTES].tolist(), others.indices(self.plan)
+            yield from zip(keys, keys if indices is None else indices.tolist(), strict=True)
+        else:
+            yield from ((key, key) for key in self.order.substitutes(task, row))
 
     def stages(self) -> list[StageName]:
         """A worker's stages, in the order of its counters."""

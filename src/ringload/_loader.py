@@ -3,24 +3,26 @@
 import multiprocessing
 import operator
 import warnings
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import AbstractContextManager
 from typing import Any
 
 from ringload._clock import Clock
-from ringload._cores import default_workers
 from ringload._engine import Engine
-from ringload._epochs import Progress, Traversal
+from ringload._epochs import Traversal
+from ringload._errors import SampleError
 from ringload._job import Job
+from ringload._mending import Ledger
 from ringload._op import flat_ops, name_of
-from ringload._order import Batching, Order
+from ringload._order import Order
 from ringload._padding import Padding
 from ringload._processes import Staffing
-from ringload._samplers import Sampling
+from ringload._resources import default_workers
+from ringload._run import Run
 from ringload._seeding import owns_generator
 from ringload.outputs import output_for
 from ringload.stats import Stats
-from ringload.streams import Plan, Streaming, as_stream
+from ringload.streams import as_stream
 
 
 class Loader:
@@ -51,6 +53,10 @@ class Loader:
         num_workers: By default, this rank's share of the usable cores. 0 runs in this process.
         start_method: "fork", "forkserver" or "spawn". The last two pickle the source and ops.
         timeout: Seconds to wait for a batch before raising `WorkerError`.
+        rank, world_size: Which share of the data to load. They default to torch.distributed's,
+            or else to the variables RANK and WORLD_SIZE. `world_size=1` takes everything.
+        on_error: For a bad sample: "raise", "skip" it, which shortens the batch, or "replace" it.
+        error_budget: The share of all samples so far that may fail before even those two raise.
         steps_per_epoch: Make every epoch this many full batches. Each carries on through the
             data where the one before stopped, reshuffling whenever it has all been used.
 
@@ -81,7 +87,11 @@ class Loader:
         worker_init_fn: Callable[[int], None] | None = None,
         start_method: str = "fork",
         timeout: float | None = None,
+        rank: int | None = None,
+        world_size: int | None = None,
         steps_per_epoch: int | None = None,
+        on_error: str = "raise",
+        error_budget: float = 0.5,
     ) -> None:
         sampled = sampler is not None or batch_sampler is not None
         stream = as_stream(source, sampled)
@@ -105,6 +115,10 @@ class Loader:
             )
         if timeout is not None and timeout < 0:
             raise ValueError(f"timeout must be a number of seconds or None, not {timeout!r}.")
+        if on_error not in ("raise", "skip", "replace"):
+            raise ValueError(f'on_error must be "raise", "skip" or "replace", not {on_error!r}.')
+        if not 0 <= error_budget <= 1:
+            raise ValueError(f"error_budget must be between 0 and 1, not {error_budget!r}.")
 
         self.source, self.sampler, self.batch_sampler = source, sampler, batch_sampler
         self.batch_size = batch_size if batch_sampler is None else None
@@ -117,58 +131,81 @@ class Loader:
             if not (size or sampled or stream):
                 raise ValueError("The source is empty, so steps_per_epoch cannot be met.")
         seed, listed = operator.index(seed) % 2**64, sampled or stream is not None
-        order = Order(size, seed, shuffle, listed, bool(steps_per_epoch))
-        window = _at_least(1, "shuffle_bytes", shuffle_bytes)
-        plan = Plan.of(stream, order, window) if stream else None
         job = Job(
             source,
             flat_ops("ops", ops),
-            order,
+            Order(
+                size,
+                seed,
+                shuffle,
+                listed,
+                bool(steps_per_epoch),
+                batched=batch_sampler is not None,
+            ),
             Padding(pad_value, stream._ragged if stream else ()),
             collate_fn,
             flat_ops("batch_ops", batch_ops),
             worker_init_fn,
-            plan,
+            on_error=on_error,
         )
         _warn_of_own_generators(job)
-        self._clock = Clock()
-        cutting = drop_last, collate_fn is not None, steps_per_epoch
-        if plan:
-            self._progress = Progress(Streaming(plan, batch_size, *cutting))
-        elif sampled:
-            given = batch_sampler if sampler is None else sampler
-            self._progress = Progress(Sampling(given, self.batch_size, *cutting, self._clock))
-        else:
-            self._progress = Progress(Batching(order, batch_size, *cutting))
-        staffing = Staffing(self.num_workers, start_method, timeout)
+        self._clock, self._ledger = Clock(), Ledger(error_budget)
         self._engine = Engine(
             job,
-            staffing,
+            Staffing(self.num_workers, start_method, timeout),
             output_for(output, device, pin_memory),
             flat_ops("device_ops", device_ops),
             self._clock,
         )
+        self._run = Run(
+            self._engine,
+            stream,
+            _at_least(1, "shuffle_bytes", shuffle_bytes),
+            batch_sampler if sampler is None else sampler,
+            (batch_size, drop_last, collate_fn is not None, steps_per_epoch),
+            rank if rank is None else _at_least(0, "rank", rank),
+            world_size if world_size is None else _at_least(1, "world_size", world_size),
+        )
 
     def __iter__(self) -> Iterator[Any]:
         """Iterate over the next epoch: the one after the last that delivered a batch."""
-        return Traversal(self._progress, self._engine)
+        return Traversal(self._run.progress(announce=True), self._engine, self._ledger)
 
     def __len__(self) -> int:
-        return len(self._progress.batching)
+        return len(self._run.progress().cutting)
 
     def set_epoch(self, epoch: int) -> None:
-        """Go to the start of `epoch`. An iterator in use follows."""
-        self._progress.set_epoch(_at_least(0, "epoch", epoch))
+        """Go to the start of `epoch`, or stay at a position just restored in it.
+
+        An iterator in use follows.
+        """
+        self._run.progress().set_epoch(_at_least(0, "epoch", epoch))
+
+    def state_dict(self) -> dict[str, Any]:
+        """The place behind the last delivered batch, as JSON. Its "epoch" is that batch's."""
+        return self._run.state()
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        """Go on from a saved place. Raises ValueError if it is for other data or another order."""
+        self._run.restore(state)
 
     @property
     def indices(self) -> Any:
         """The source rows of the batch just delivered, as int64, or None before the first.
 
-        A sampler's keys come as a list if they are not all integers. Several shards have rows
-        only once they are counted.
+        -1 marks a row repeated to keep the ranks in step. A sampler's keys come as a list if they
+        are not all integers. Several shards have rows only once they are counted.
         """
-        task = self._progress.delivered
-        return task and self._engine.job.indices(task)
+        progress = self._run.progress()
+        if progress.last is None:
+            return None
+        planned = self._engine.job.indices(progress.last)
+        return progress.mended.indices(planned) if progress.mended else planned
+
+    @property
+    def errors(self) -> list[SampleError]:
+        """The samples that `on_error` has skipped or replaced, each once."""
+        return self._ledger.errors()
 
     def stats(self) -> Stats:
         """Where the time has gone so far. Print it, or call its `to_dict()`."""

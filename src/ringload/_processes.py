@@ -1,9 +1,11 @@
 """Starting, watching and ending worker processes."""
 
 import contextlib
+import faulthandler
 import gc
-import multiprocessing
+import multiprocessing.connection  # `join` would import it late, when descriptors may be short.
 import os
+import select
 import signal
 import sys
 import time
@@ -11,18 +13,20 @@ from dataclasses import dataclass
 from multiprocessing import reduction
 from typing import Any
 
-from ringload._cores import use_one_thread
 from ringload._counters import map_counters
 from ringload._errors import Failure, WorkerError
 from ringload._job import Job
 from ringload._leaves import Array
 from ringload._native.memory import Ring
+from ringload._native.meter import Now
 from ringload._native.runs import mix
 from ringload._seeding import reseed
+from ringload._threads import use_one_thread
 from ringload._worker import Worker
 
 # An idle worker looks up this often, in case the one that was woken has been paused.
 _IDLE_NS = 1_000_000_000
+_STACK_SIGNAL = signal.SIGRTMIN + 5
 
 
 @dataclass(frozen=True)
@@ -37,21 +41,21 @@ class Staffing:
         return map_counters(ring, self.workers, len(job.stages()), self.log_entries)
 
 
-class _Descriptor:
-    """The ring's file on its way to a worker."""
+class _Descriptors:
+    """The ring's file, and the pipe for stack dumps, on their way to a worker."""
 
-    def __init__(self, fd: int) -> None:
-        self.fd = fd
+    def __init__(self, ring: int, dumps: int) -> None:
+        self.ring, self.dumps = ring, dumps
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _receive, (reduction.DupFd(self.fd),)
+        return _receive, (reduction.DupFd(self.ring), reduction.DupFd(self.dumps))
 
 
-def _receive(duplicate: Any) -> _Descriptor:
-    return _Descriptor(duplicate.detach())
+def _receive(ring: Any, dumps: Any) -> _Descriptors:
+    return _Descriptors(ring.detach(), dumps.detach())
 
 
-def _main(job: Job, descriptor: _Descriptor, number: int, staffing: Staffing) -> None:
+def _main(job: Job, descriptors: _Descriptors, number: int, staffing: Staffing) -> None:
     gc.freeze()  # The trainer's garbage, CUDA tensors perhaps, must not be finalised here.
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGINT])
@@ -61,9 +65,15 @@ def _main(job: Job, descriptor: _Descriptor, number: int, staffing: Staffing) ->
             ends = inherited in (signal.SIGTERM, signal.SIGALRM)
             signal.signal(inherited, signal.SIG_DFL if ends else lambda *_: None)
 
-    ring = Ring(descriptor.fd)
+    # These need no GIL, so they also work for a worker that is stuck in native code.
+    faulthandler.enable(descriptors.dumps, all_threads=False)
+    faulthandler.register(_STACK_SIGNAL, descriptors.dumps)
+
+    ring = Ring(descriptors.ring)
     ring.become_worker()
-    worker = Worker(job, ring, staffing.counters(ring, job)[number], number)
+    counters = staffing.counters(ring, job)[number]
+    counters["now"][Now.SINCE] = time.monotonic_ns()  # From now on it may be asked for its stack.
+    worker = Worker(job, ring, counters, number)
     if worker.runs_user_code or job.worker_init_fn:
         use_one_thread()
         with contextlib.suppress(Exception):  # A killed worker would lose what is buffered.
@@ -83,23 +93,26 @@ def _main(job: Job, descriptor: _Descriptor, number: int, staffing: Staffing) ->
 class Processes:
     def __init__(self) -> None:
         self._all: list[Any] = []
-        self._starting: _Descriptor | None = None
+        self._starting: _Descriptors | None = None
+        self._dumps: tuple[int, ...] = ()
 
     def start(self, job: Job, fd: int, staffing: Staffing) -> None:
         context: Any = multiprocessing.get_context(staffing.start_method)
         # A forked child inherits the blocked signal, so Ctrl-C cannot reach it before it ignores
         # it, nor reach us before we know of the child.
         blocked = [signal.SIGINT] if staffing.start_method == "fork" else []
+        if staffing.workers:
+            self._dumps = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
         for number in range(staffing.workers):
-            descriptor = _Descriptor(fd)
+            descriptors = _Descriptors(fd, self._dumps[1])
             process = context.Process(
                 target=_main,
-                args=(job, descriptor, number, staffing),
+                args=(job, descriptors, number, staffing),
                 name=f"ringload-worker-{number}",
                 daemon=True,
             )
             mask = signal.pthread_sigmask(signal.SIG_BLOCK, blocked)
-            self._starting = descriptor
+            self._starting = descriptors
             try:
                 process.start()
                 self._all.append(process)
@@ -107,14 +120,34 @@ class Processes:
                 self._starting = None
                 signal.pthread_sigmask(signal.SIG_SETMASK, mask)
 
-    def dead(self) -> tuple[int, str] | None:
-        """The number of a worker that has ended, and how it did."""
+    def dead(self) -> tuple[int, int, str] | None:
+        """The number and pid of a worker that has ended, and how it did."""
         for number, process in enumerate(self._all):
             if (code := process.exitcode) is not None:
-                if code >= 0:
-                    return number, f"exited with status {code}"
-                return number, f"was killed by {signal.strsignal(-code)} (signal {-code})"
+                how = f"exited with status {code}"
+                if code < 0:
+                    how = f"was killed by signal {-code} ({signal.strsignal(-code)})"
+                return number, process.pid, how
         return None
+
+    def last_words(self, wait_s: float = 0) -> str:
+        """The stack dumps that have come in."""
+        text, arrivals = b"", select.poll()
+        arrivals.register(self._dumps[0])
+        while arrivals.poll(1000 * (min(wait_s, 0.05) if text else wait_s)):
+            text += os.read(self._dumps[0], 1 << 16)
+        # What lies below a forked worker's own frames is the trainer's.
+        return text.decode(errors="replace").partition(f'  File "{__file__}"')[0].strip()
+
+    def stack_of(self, number: int) -> str:
+        self.last_words()
+        os.kill(self._all[number].pid, _STACK_SIGNAL)
+        return self.last_words(0.5) or "It does not answer, so it is stopped or inside the kernel."
+
+    def _close_pipe(self) -> None:
+        dumps, self._dumps = self._dumps, ()
+        for fd in dumps:
+            os.close(fd)
 
     def end(self, grace_s: float) -> None:
         """Give the workers a moment to leave by themselves, then kill and reap them."""
@@ -131,10 +164,13 @@ class Processes:
             process.join(max(0.0, deadline - time.monotonic()))
             if process.exitcode is not None:
                 process.close()
+        self._close_pipe()
 
     def disown(self) -> None:
         """In a forked child: keep `multiprocessing` from ending our parent's workers at exit."""
         if self._starting:  # We are the new worker, and the inherited ring is about to be closed.
-            self._starting.fd = os.dup(self._starting.fd)
+            self._starting.ring = os.dup(self._starting.ring)
+            self._starting.dumps = os.dup(self._starting.dumps)
+        self._close_pipe()
         vars(multiprocessing.process)["_children"].difference_update(self._all)
         self._all = []

@@ -1,155 +1,108 @@
 """Batches from a user's sampler or batch sampler, which runs in the trainer."""
 
-import contextlib
 import itertools
-import operator
 import pickle
-from collections.abc import Iterator, Sized
 from time import monotonic_ns
 from typing import Any
 
 from ringload._clock import Clock
-from ringload._order import Course, Place, Task, run_rows
+from ringload._order import Course, Cutting, Keys, Order, Place, Task, run_rows
+from ringload._sampler_passes import Bookmark, Passes, Sampler, known_length
 
 
-class _EpochWatch:
-    """Stands in for a sampler's `set_epoch`, to learn whether the user calls it."""
+class Sampling(Cutting):
+    """Positions count the sampler's items, which for a batch sampler are whole batches.
 
-    def __init__(self, sampler: Any) -> None:
-        self.sampler = sampler
-        self.original = vars(sampler).get("set_epoch")
-        self.called = bool(getattr(sampler, "epoch", 0))
-
-    def tell(self, *args: Any, **kwargs: Any) -> Any:
-        if self.original:
-            return self.original(*args, **kwargs)
-        return type(self.sampler).set_epoch(self.sampler, *args, **kwargs)
-
-    def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        self.called = True
-        return self.tell(*args, **kwargs)
-
-
-class _EpochSetter:
-    """Tells a sampler each epoch, until the user sets one."""
-
-    def __init__(self, sampler: Any) -> None:
-        self._sampler, self._told = sampler, 0
-        self._watch = getattr(sampler, "__dict__", {}).get("set_epoch")
-        if not isinstance(self._watch, _EpochWatch):
-            self._watch = None
-            if hasattr(type(sampler), "set_epoch"):
-                with contextlib.suppress(AttributeError, TypeError):  # It has slots, or is frozen.
-                    self._watch = vars(sampler)["set_epoch"] = _EpochWatch(sampler)
-
-    def tell(self, epoch: int) -> None:
-        if self._watch:
-            if not self._watch.called:
-                self._watch.tell(epoch)
-        elif getattr(self._sampler, "epoch", self._told) == self._told:
-            self._sampler.set_epoch(epoch)
-            self._told = epoch
-
-
-class Sampling:
-    """Cuts a sampler's keys into batches. With no `batch_size`, it yields batches itself.
-
-    With `steps`, passes over the sampler follow each other without end, and it is told the number
-    of the pass in place of the epoch.
+    Several ranks all read the same items, and take turns. With `steps`, passes over the sampler
+    follow each other without end, and it is told the number of the pass in place of the epoch.
     """
 
-    def __init__(
-        self,
-        sampler: Any,
-        batch_size: int | None,
-        drop_last: bool,
-        whole_runs: bool,
-        steps: int | None,
-        clock: Clock,
-    ) -> None:
-        self.sampler, self.batch_size, self.drop_last = sampler, batch_size, drop_last
-        self.whole_runs, self.steps, self.clock = whole_runs, steps, clock
-        told = [part for part in (sampler, getattr(sampler, "sampler", None)) if part is not None]
-        self._setters = [_EpochSetter(part) for part in told if hasattr(part, "set_epoch")][:1]
-        self._paused: tuple[int, Iterator[list[Any]]] | None = None
+    def __init__(self, sampler: Sampler, clock: Clock, order: Order, *cutting: Any) -> None:
+        super().__init__(order, *cutting)
+        self.sampler, self.clock = sampler, clock
+        self._paused: tuple[int, Passes] | None = None
+        self._restored: tuple[Place, Bookmark] | None = None
 
     def __getstate__(self) -> dict[str, Any]:
         return {**vars(self), "_paused": None}
 
-    def __len__(self) -> int:
-        size = self.batch_size or 1
-        return self.steps or (len(self.sampler) + (0 if self.drop_last else size - 1)) // size
-
-    def start_of(self, epoch: int) -> Place:
-        return Place(epoch, epoch * (self.steps or 0), 0)
+    def _items(self) -> int:
+        return len(self.sampler.given)
 
     def course(self, place: Place) -> Course:
         return _SampledCourse(self, place)
 
-    def batches(self, place: Place) -> Iterator[list[Any]]:
-        """The rest of an epoch."""
-        if self.steps:
-            return self._carried_on(place.origin, (place.epoch + 1) * self.steps)
-        if self.batch_size:
-            return self._cut(itertools.islice(self._pass(place.epoch), place.position, None))
-        return _without(place.position, self._cut(self._pass(place.epoch)))
+    def is_over(self, place: Place) -> bool:
+        sized = self.steps or known_length(self.sampler.given) is not None
+        return bool(sized and super().is_over(place))
 
-    def _pass(self, number: int) -> Iterator[Any]:
-        for setter in self._setters:
-            setter.tell(number)
-        items: Iterator[Any] = iter(self.sampler)
-        return items
+    def _is_at(self, marked: Place, place: Place) -> bool:
+        return sum(marked[1:]) == sum(place[1:]) if self.steps else marked == place
 
-    def _cut(self, items: Iterator[Any]) -> Iterator[list[Any]]:
-        if self.batch_size is None:
-            for batch in items:
-                if not (keys := list(batch)):
-                    raise ValueError("The batch_sampler gave an empty batch. Leave those out.")
-                yield keys
-        while keys := list(itertools.islice(items, self.batch_size)):
-            if len(keys) == self.batch_size or not self.drop_last:
-                yield keys
+    def bookmark(self, place: Place, last: Task | None, over: bool) -> Any:
+        marks = [(last.after, last.bookmark)] if last else []
+        for marked, mark in marks + ([self._restored] if self._restored else []):
+            if self._is_at(marked, place) and (self.steps or not over):
+                return {**mark, "rank": self.order.draw_rank}
+        return {"between": self.sampler.state()}
 
-    def _endless(self, skip: int) -> Iterator[Any]:
-        number = 0
-        if isinstance(self.sampler, Sized) and len(self.sampler):
-            number, skip = divmod(skip, len(self.sampler))
-        while True:
-            count = 0
-            for count, item in enumerate(self._pass(number), 1):
-                if count > skip:
-                    yield item
-            if not count:
-                raise ValueError("The sampler is empty, so steps_per_epoch cannot be met.")
-            number, skip = number + 1, max(0, skip - count)
+    def restore(self, place: Place, bookmark: Any) -> None:
+        self._paused = self._restored = None
+        if "between" in bookmark:
+            self.sampler.load(bookmark["between"])
+        else:
+            alike = self.order.world_size > 1 or bookmark["rank"] == self.order.draw_rank
+            self._restored = place, bookmark if alike else {**bookmark, "digest": None}
 
-    def _carried_on(self, start: int, stop: int) -> Iterator[list[Any]]:
+    def passes_at(self, place: Place) -> Passes:
+        offset, endless = place.origin + place.position, bool(self.steps)
         paused, self._paused = self._paused, None
-        if paused is None or paused[0] != start:
-            paused = start, self._cut(self._endless(start * (self.batch_size or 1)))
-        for number, batch in zip(range(start + 1, stop + 1), paused[1], strict=False):
-            self._paused = (stop, paused[1]) if number == stop else None
-            yield batch
+        if paused and paused[0] == offset:
+            return paused[1]
+        if self._restored and self._is_at(self._restored[0], place):
+            return Passes.at(self.sampler, self._restored[1], endless)
+        number = 0 if endless else place.epoch
+        if endless and (length := known_length(self.sampler.given)):
+            number, offset = divmod(offset, length)
+        passes = Passes(self.sampler, number, endless)
+        passes.skip(offset)
+        return passes
 
+    def draw(self, passes: Passes, place: Place) -> Task | None:
+        if self.steps and self.is_over(place):
+            return None
+        items = passes.take(self.step_items)
+        if not items or (self.drop_last and len(items) < self.step_items):
+            return None
+        end = place.position + len(items)
+        if self.steps and end >= self.steps * self.step_items:
+            self._paused = place.origin + end, passes
+        keys = self._share(items, passes.spares if self.sampler.wants_spares else [])
+        if not keys:
+            raise ValueError("The batch_sampler gave an empty batch. Leave those out.")
+        runs = run_rows(len(keys), self.whole_runs)
+        return Task(*place, len(keys), runs, pickle.dumps(keys), end, passes.bookmark())
 
-def _without(skip: int, batches: Iterator[list[Any]]) -> Iterator[list[Any]]:
-    for keys in batches:
-        if skip < len(keys):
-            yield keys[skip:]
-        skip = max(0, skip - len(keys))
-
-
-def _plain(key: Any) -> Any:
-    with contextlib.suppress(TypeError):
-        return operator.index(key)
-    return key
+    def _share(self, items: list[Any], spares: list[Any]) -> list[Any]:
+        rank, ranks, batched = self.order.rank, self.order.world_size, self.sampler.batched
+        mine = items[rank::ranks]
+        repeated = len(mine) * ranks < len(items)
+        if repeated:
+            mine.append(items[rank % len(items)])
+        if not (repeated or spares):
+            return list(mine[0]) if batched else mine
+        keys = Keys(mine[0] if batched else mine)
+        keys.repeats = repeated * (len(keys) if batched else 1)
+        keys.spares = list(itertools.chain(*spares) if batched else spares)[:16]
+        return keys
 
 
 class _SampledCourse(Course):
     def __init__(self, sampling: Sampling, place: Place) -> None:
         super().__init__()
         self._sampling, self._place = sampling, place
-        self._batches: Iterator[list[Any]] | None = None
+        self._passes: Passes | None = None
+        self._bookmark: Bookmark | None = None
         self._error: Exception | None = None
 
     def extend(self) -> bool:
@@ -164,21 +117,18 @@ class _SampledCourse(Course):
 
     def _draw(self) -> bool:
         # Ctrl-C ends a generator for good. It is put back only once its batch is safe, and
-        # otherwise the next call starts the sampler again and skips what we have.
-        batches, self._batches = self._batches, None
-        epoch, origin, position = self._place
-        started = monotonic_ns()
-        batches = batches or self._sampling.batches(self._place)
-        keys = next(batches, None)
+        # otherwise the next call finds the place again.
+        sampling, started = self._sampling, monotonic_ns()
+        passes, self._passes = self._passes, None
+        if passes is None and self._bookmark:
+            passes = Passes.at(sampling.sampler, self._bookmark, bool(sampling.steps))
+        passes = passes or sampling.passes_at(self._place)
+        task = sampling.draw(passes, self._place)
         span = (started, None), (monotonic_ns(), None)
-        self._sampling.clock.add("trainer", "sampler", *span, calls=keys is not None)
-        if keys is None:
-            self._batches = batches
+        sampling.clock.add("trainer", "sampler", *span, calls=task is not None)
+        if task is None:
+            self._passes = passes
             return False
-        if set(map(type, keys)) != {int}:
-            keys = [_plain(key) for key in keys]
-        runs = run_rows(len(keys), self._sampling.whole_runs)
-        task = Task(epoch, origin, position, len(keys), runs, pickle.dumps(keys))
-        self._place, self._batches = Place(epoch, origin + 1, position + len(keys)), batches
+        self._place, self._passes, self._bookmark = task.after, passes, task.bookmark
         self.ahead.append(task)
         return True

@@ -19,11 +19,11 @@ from ringload._padding import Pad, Padding, Path, field_name
 Notes = dict[int, dict[int, Any]]
 
 
-def settle(claim: Any, notes: Notes, padding: Padding) -> Any:
-    """The batch, whose arrays lie in the slot. Raises Misfit for a row that does not fit."""
+def settle(claim: Any, notes: Notes, padding: Padding, rows: list[int]) -> Any:
+    """The batch of these rows, whose arrays lie in the slot. A Misfit counts among `rows`."""
     signature, paths, columns = claim.layout.signature, claim.layout.paths, claim.columns
     if SIGNATURE in notes:
-        signature, paths, notes = _align(claim, notes)
+        signature, paths, notes = _align(claim, notes, rows)
         columns = [None] * len(paths)
     padding.check(paths)
 
@@ -31,16 +31,17 @@ def settle(claim: Any, notes: Notes, padding: Padding) -> Any:
     extras: dict[Any, Array] = {}
     for leaf, (path, column) in enumerate(zip(paths, columns, strict=True)):
         noted, rule = notes.get(leaf, {}), padding.rule(path)
-        if not noted and (rule is None or rule == Pad(rule.value)):
+        whole = not noted and len(rows) == claim.rows
+        if whole and (rule is None or rule == Pad(rule.value)):
             fields.append(column)
             continue
-        values = [noted[row] if row in noted else column[row, ...] for row in range(claim.rows)]
+        values = [noted[row] if row in noted else column[row, ...] for row in rows]
         if padding.lists(path):
             fields.append([_unboxed(value) for value in values])
         elif not _are_arrays(values, path):
             fields.append(values)
         else:
-            fields.append(_stack(claim, values, path, rule, None if noted else column))
+            fields.append(_stack(claim, values, path, rule, column if whole else None))
             if rule and values[0].ndim:
                 _add_sizes(extras, rule, values)
 
@@ -65,16 +66,15 @@ def _odd_one(traits: Sequence[Hashable]) -> tuple[int, Any] | None:
     return next(row for row, trait in enumerate(traits) if trait != usual), usual
 
 
-def _align(claim: Any, notes: Notes) -> tuple[list[Any], list[Path], Notes]:
+def _align(claim: Any, notes: Notes, rows: list[int]) -> tuple[list[Any], list[Path], Notes]:
     """Match leaves by path where signatures differ, as when dicts differ in key order."""
-    rows = range(claim.rows)
     signatures = [notes[SIGNATURE].get(row, claim.layout.signature) for row in rows]
     samples = [
         {
             path: notes[leaf][row] if row in notes.get(leaf, ()) else claim.columns[leaf][row, ...]
-            for leaf, path in enumerate(leaf_paths(signatures[row]))
+            for leaf, path in enumerate(leaf_paths(signature))
         }
-        for row in rows
+        for row, signature in zip(rows, signatures, strict=True)
     ]
     if odd := _odd_one([frozenset(sample) for sample in samples]):
         has, needs = (
@@ -86,7 +86,10 @@ def _align(claim: Any, notes: Notes) -> tuple[list[Any], list[Path], Notes]:
             "Give all samples the same fields, or pass a collate_fn.",
         )
     paths = list(samples[0])
-    aligned = {leaf: {row: samples[row][path] for row in rows} for leaf, path in enumerate(paths)}
+    aligned = {
+        leaf: {row: sample[path] for row, sample in zip(rows, samples, strict=True)}
+        for leaf, path in enumerate(paths)
+    }
     return signatures[0], paths, aligned
 
 

@@ -1,10 +1,13 @@
 """What the core needs from an indexed source, and how foreign datasets are adapted to that."""
 
 import bisect
+import hashlib
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
+
+import numpy as np
 
 from ringload._errors import Origin
 from ringload._leaves import Array
@@ -24,6 +27,12 @@ class Reader:
     shared: bool = False
     gather: Callable[[Array, list[Array]], None] | None = None
 
+    def origin_of(self, key: Any) -> Origin:
+        try:
+            return self.origin(key)
+        except Exception:  # The key itself may be what is wrong.
+            return Origin(key)
+
 
 class Source:
     """A built-in indexed source."""
@@ -32,6 +41,10 @@ class Source:
         raise NotImplementedError
 
     def _reader(self) -> Reader:
+        raise NotImplementedError
+
+    def _identity(self) -> Iterator[Any]:
+        """Buffers that tell this data from other data, wherever it lies."""
         raise NotImplementedError
 
 
@@ -91,3 +104,41 @@ def _listed_path(source: Any, index: Any) -> str | None:
     if folder and isinstance(source, folder.DatasetFolder):
         return str(source.samples[index][0])
     return None
+
+
+def digest_of(buffers: Iterable[Any]) -> str:
+    digest = hashlib.sha256()
+    for buffer in buffers:
+        digest.update(buffer)
+    return digest.hexdigest()[:16]
+
+
+def some_rows(rows: Any) -> Iterator[bytes]:
+    """The content of evenly spaced rows, as far as it is numbers and text."""
+    for index in range(0, len(rows), len(rows) // 16 + 1):
+        row = rows[index]
+        for value in row.values() if type(row) is dict else row if type(row) is tuple else [row]:
+            if isinstance(value, np.ndarray | np.generic) and value.dtype.kind in "biufc":
+                yield value.flat[:4096].tobytes()
+            elif isinstance(value, int | float | str | bytes):
+                yield ascii(value[:4096] if isinstance(value, str | bytes) else value).encode()
+
+
+def _identity_of(source: Any) -> Iterator[Any]:
+    data = sys.modules.get("torch.utils.data")
+    if isinstance(source, Source):
+        yield from source._identity()
+    elif data and isinstance(source, data.Subset):
+        yield np.asarray(source.indices).astype("<i8").tobytes()
+        yield from _identity_of(source.dataset)
+    elif data and isinstance(source, data.ConcatDataset):
+        for part in source.datasets:
+            yield from _identity_of(part)
+    elif isinstance(source, list | tuple | range | np.ndarray):
+        yield from some_rows(source)
+
+
+def fingerprint_of(source: Any) -> str:
+    """Of the user's own dataset only the length is known: reading a sample may have effects."""
+    size = f"{len(source):,} samples" if hasattr(source, "__len__") else "samples"
+    return f"{size} with the digest {digest_of(_identity_of(source))}"

@@ -1,4 +1,4 @@
-"""What a worker does with a claim: fill its rows and, if they were the last, finish the batch."""
+"""A worker's loop: it runs errands, and fills the rows that it claims."""
 
 import contextlib
 import pickle
@@ -6,17 +6,17 @@ from time import monotonic_ns
 from typing import Any
 
 from ringload._counters import READY_MARK, meter_of, note_slow
-from ringload._description import describe_batch, describe_failure
-from ringload._errors import Failure, Misfit, Origin
+from ringload._errors import Condemned, Failure
+from ringload._finisher import Finisher
 from ringload._job import Job
 from ringload._layout import Layouts
 from ringload._native.claims import FAILURE, Claim
 from ringload._native.meter import Event, Now, Stage, count, enter
-from ringload._native.runs import Steps, mix
+from ringload._native.runs import Steps
 from ringload._native.samples import realize
-from ringload._op import Op, compile_ops, returned, runs_user_code
+from ringload._op import Op, compile_ops, runs_user_code
 from ringload._seeding import reseed
-from ringload._settle import settle
+from ringload._settle import Notes
 from ringload.streams import Lanes
 
 # Cheap runs are claimed several at a time, until a claim takes about this long.
@@ -33,7 +33,12 @@ class Worker:
         steps = compile_ops(job.ops, self._reader.shared)
         self._fetch_stage = Stage.PARSE if job.plan else Stage.READ
         self._steps = Steps(
-            self._reader.fetch, self._fetch_stage, steps, self._fail, self._slow, self.meter
+            self._fetch if job.condemned else self._reader.fetch,
+            self._fetch_stage,
+            steps,
+            self._fail,
+            self._slow,
+            self.meter,
         )
         self._reseeds = bool(
             self._reader.runs_user_code or job.collate_fn or any(map(runs_user_code, job.ops))
@@ -41,11 +46,11 @@ class Worker:
         self.runs_user_code = bool(
             self._reseeds or job.batch_ops or (job.plan and job.plan.stream._runs_user_code)
         )
-        self._gather = None if steps or job.collate_fn else self._reader.gather
+        self._gather = None if steps or job.collate_fn or job.careful else self._reader.gather
         self._runs = 1
         self._sampled: tuple[int, list[Any]] = (-1, [])
-        self._samples: list[Any] = []
-        self._checked: Any = None
+        self._samples: dict[int, Any] = {}
+        self._finisher = Finisher(job, self._claim, self._reader, self._now)
         self.broken: Failure | None = None
 
     def work(self, timeout_ns: int) -> int:
@@ -65,11 +70,13 @@ class Worker:
             each_ns = (monotonic_ns() - started) * claim.run_rows // claim.count + 1
             self._runs = max(1, min(_CLAIM_NS // each_ns, 4 * self._runs))
             if claim.finish():
-                description = b"" if claim.cancelled() else self._describe()
+                description = (
+                    b"" if claim.cancelled() else self._finisher.describe(self._samples, self._redo)
+                )
                 enter(Stage.IDLE, 0)
                 self.meter.mark(READY_MARK - claim.slot)
                 claim.publish(description)
-            self._samples = []
+            self._samples = {}
         return status
 
     def _keys(self, first: int, rows: int) -> Any:
@@ -99,14 +106,19 @@ class Worker:
                     return
         self._run(keys if isinstance(keys, list) else keys.tolist(), first)
 
-    def _run(self, keys: list[Any], first: int) -> None:
+    def _fetch(self, key: Any) -> Any:
+        if verdict := self._job.condemned.get(str(self._reader.origin_of(key))):
+            raise Condemned(verdict)
+        return self._reader.fetch(key)
+
+    def _run(self, keys: list[Any], first: int, run_rows: int = 0) -> None:
         claim, order = self._claim, self._job.order
         self._steps.run(
             keys,
             first,
             order.draw_key(claim.epoch),
             *order.positions(claim.position),
-            claim.run_rows,
+            run_rows or claim.run_rows,
             reseed if self._reseeds else None,
             claim.cancelled,
             self._keep if self._job.collate_fn else claim.write,
@@ -116,62 +128,15 @@ class Worker:
         ops = self._job.ops
         if not ops or any(isinstance(op, Op) for op in ops):
             sample = realize(sample, self._reader.shared and not self._reader.runs_user_code)
-        self._samples.append(sample)
-
-    def _origin(self, key: Any) -> Origin:
-        try:
-            return self._reader.origin(key)
-        except Exception:  # The key itself may be what is wrong.
-            return Origin(key)
+        self._samples[row] = sample
 
     def _fail(self, row: int, key: Any, stage: int, error: Exception) -> None:
-        origin = self._origin(key)
+        origin = self._reader.origin_of(key)
         self._claim.note(row, FAILURE, Failure.of(error, str(origin), self._stages[stage], origin))
 
     def _slow(self, key: Any, elapsed_ns: int, stage: int) -> int:
-        return note_slow(self._counters, elapsed_ns, stage, str(self._origin(key)))
+        return note_slow(self._counters, elapsed_ns, stage, str(self._reader.origin_of(key)))
 
-    def _all_keys(self) -> list[Any]:
-        keys = self._keys(0, self._claim.rows)
-        return keys if isinstance(keys, list) else list(keys.tolist())
-
-    def _describe(self) -> bytes:
-        self._now[Now.POSITION] = self._job.order.positions(self._claim.position)[0]
-        enter(Stage.COLLATE)
-        try:
-            return self._finish()
-        except Misfit as misfit:
-            origin = self._origin(self._all_keys()[misfit.row])
-            message = misfit.template.replace("{}", str(origin), 1)
-            return describe_failure(Failure(message, self._stages[Stage.COLLATE], origin))
-        except Exception as error:
-            first = self._origin(self._all_keys()[0])
-            subject, name = (
-                f"the batch that starts with {first}",
-                self._stages[self._now[Now.STAGE]],
-            )
-            return describe_failure(Failure.of(error, subject, name))
-
-    def _finish(self) -> bytes:
-        job, claim = self._job, self._claim
-        notes = claim.notes()
-        if FAILURE in notes:
-            return describe_failure(notes[FAILURE][min(notes[FAILURE])])
-        if job.collate_fn:
-            batch = job.collate_fn(self._samples)
-        else:
-            if claim.layout is None:
-                claim.adopt_layout()
-            if not (notes or job.batch_ops or job.padding.always_acts):
-                if claim.layout is not self._checked:
-                    job.padding.check(claim.layout.paths)
-                    self._checked = claim.layout
-                return bytes(claim.layout.description)
-            batch = settle(claim, notes, job.padding)
-
-        if job.batch_ops:
-            reseed(mix(job.order.draw_key(claim.epoch), *job.order.positions(claim.position)))
-        for stage, op in enumerate(job.batch_ops, Stage.OPS + len(job.ops)):
-            enter(stage)
-            batch = returned(op(batch))
-        return describe_batch(batch, claim)
+    def _redo(self, row: int, key: Any) -> Notes:
+        self._run([key], row, 1)
+        return self._claim.notes()

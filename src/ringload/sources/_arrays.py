@@ -2,7 +2,7 @@
 
 import mmap
 import operator
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -10,7 +10,7 @@ import numpy as np
 from ringload._errors import Origin
 from ringload._leaves import Array, Kind, classify, from_tensor
 from ringload._native.samples import realize
-from ringload._source import Reader, Source
+from ringload._source import Reader, Source, some_rows
 
 
 class Arrays(Source):
@@ -48,6 +48,11 @@ class Arrays(Source):
                 column.take(rows, 0, out, "clip")  # Any other mode goes through a buffer.
             else:  # `take` would first copy the whole array.
                 out[...] = column[rows]
+
+    def _identity(self) -> Iterator[Any]:
+        for column in self._columns.values():
+            if isinstance(column, np.ndarray | list | tuple):
+                yield from some_rows(column)
 
     def _reader(self) -> Reader:
         numeric = all(

@@ -58,6 +58,9 @@ class ImageFolder(Source):
             return {"image": image}
         return {"image": image, "label": self.labels.item(index)}
 
+    def _identity(self) -> Iterator[Any]:
+        return self.paths.identity()
+
     def _reader(self) -> Reader:
         return Reader(self.__getitem__, lambda index: Origin(index, self.paths[index]))
 

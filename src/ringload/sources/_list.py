@@ -2,7 +2,7 @@
 
 import operator
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, Literal
 
 from ringload._errors import Origin
@@ -139,6 +139,9 @@ class ListFile(Source):
         # An op that fails does not say on which field, so every file of the row is named.
         further = "".join(f", {field} {paths[index]}" for field, paths in self._further)
         return Origin(index, self.paths[index], self._places.of(index % len(self)) + further)
+
+    def _identity(self) -> Iterator[Any]:
+        return self.paths.identity()
 
     def _reader(self) -> Reader:
         return Reader(self._fetch, self._origin)

@@ -5,7 +5,7 @@ reference counts.
 """
 
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, overload
 
 import numpy as np
@@ -35,6 +35,12 @@ class Paths(Sequence[str]):
     def encoded(self, index: int) -> bytes:
         name = self._names[self._starts.item(index) : self._ends.item(index)]
         return name if name[:1] == b"/" else self._root + name
+
+    def identity(self) -> Iterator[bytes]:
+        """The names of evenly spaced rows, without the folders that a move would change."""
+        for row in range(0, len(self), len(self) // 10_000 + 1):
+            name = self._names[self._starts.item(row) : self._ends.item(row)]
+            yield (os.path.basename(name) if name[:1] == b"/" else name) + b"\0"
 
     def __len__(self) -> int:
         return len(self._starts)

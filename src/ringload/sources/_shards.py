@@ -1,6 +1,7 @@
 """What sources made of shard files have in common: names, counts and plain iteration."""
 
 import contextlib
+import copy
 import hashlib
 import json
 import logging
@@ -10,9 +11,10 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
-from ringload._cores import default_workers
 from ringload._disk_cache import cache_folder, write_whole
 from ringload._errors import FormatError, Origin
+from ringload._resources import default_workers
+from ringload._source import digest_of
 from ringload.sources import _remote
 from ringload.sources._bytes import Damage, ShardBytes
 from ringload.sources._shard_names import find_shards
@@ -48,6 +50,18 @@ class Shards(Stream):
 
     def _shards(self) -> int:
         return len(self.paths)
+
+    def _fingerprint(self) -> str:
+        sizes = [None if _remote.is_url(path) else os.path.getsize(path) for path in self.paths]
+        names = [os.path.basename(_remote.shown(path)) for path in self.paths]
+        return (
+            f"{len(names):,} shards with the digest {digest_of([ascii([names, sizes]).encode()])}"
+        )
+
+    def _only(self, shard: int) -> "Shards":
+        part = copy.copy(self)
+        part.paths, part._known_counts = [self.paths[shard]], None
+        return part
 
     def _lanes(self, shuffle: bool) -> int:
         unshuffled = _COMPRESSED_LANES if self._slow_to_read else 1

@@ -3,10 +3,10 @@
 from dataclasses import replace
 
 from ringload._clock import Clock
-from ringload._cores import default_workers
 from ringload._counters import Totals
 from ringload._job import Job
 from ringload._native.meter import Event, Stage
+from ringload._resources import default_workers
 from ringload.outputs import Output
 from ringload.stats._report import SlowSample, Stats
 from ringload.stats._stage import WAITING_KINDS, Row

@@ -4,6 +4,7 @@ import heapq
 import pickle
 from collections import deque
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -11,7 +12,7 @@ from ringload._errors import Failure, RingloadError
 from ringload._leaves import Array
 from ringload._native.memory import BLOCKS, Ring
 from ringload._native.pool import ERRANDS, Pool
-from ringload._order import Course, Place, Task, run_rows
+from ringload._order import Course, Cutting, Place, Task, run_rows
 from ringload.streams._lanes import failure_in, summary_of
 from ringload.streams._plan import (
     BLOCK,
@@ -74,30 +75,45 @@ class Post:
         heapq.heappush(self._free, block)
 
 
-class Streaming:
-    """Cuts a stream into batches. With `steps`, epochs carry on from one pass into the next."""
+class Streaming(Cutting):
+    """Positions count this rank's records."""
 
-    def __init__(
-        self, plan: Plan, batch_size: int, drop_last: bool, whole_runs: bool, steps: int | None
-    ) -> None:
-        self.plan, self.batch_size, self.drop_last = plan, batch_size, drop_last
-        self.whole_runs, self.steps = whole_runs, steps
+    def __init__(self, plan: Plan, *cutting: Any) -> None:
+        super().__init__(plan.order, *cutting)
+        self.plan, self.step_items = plan, self.batch_size
         self.lap_starts = {0: 0}
 
-    def __len__(self) -> int:
-        if self.steps:
-            return self.steps
+    def _items(self) -> int:
         counts = self.plan.counts or self.plan.stream._counts(False)
         if counts is None:
             raise TypeError(
                 "The length of this stream is not known. Call the source's count(), if it has "
                 "one, or pass steps_per_epoch."
             )
-        records = -(-sum(counts) // self.plan.order.world_size)
-        return (records + (0 if self.drop_last else self.batch_size - 1)) // self.batch_size
+        return -(-sum(counts) // self.order.world_size)
 
-    def start_of(self, epoch: int) -> Place:
-        return Place(epoch, epoch * (self.steps or 0) * self.batch_size, 0)
+    def is_over(self, place: Place) -> bool:
+        return bool((self.steps or self.plan.counts) and super().is_over(place))
+
+    def bookmark(self, place: Place, last: Task | None, over: bool) -> Any:
+        if not self.steps:
+            return None
+        lap, records = self.lap_at(place)
+        share = [self.order.rank, self.order.world_size]
+        return {"pass": lap, "start": place.origin + place.position - records, "share": share}
+
+    def restore(self, place: Place, bookmark: Any) -> None:
+        """Spares reading all earlier passes again, just to learn their lengths."""
+        self.lap_starts = starts = {0: 0}
+        if not self.steps or not bookmark["pass"]:
+            return
+        if bookmark["share"] == [self.order.rank, self.order.world_size]:
+            starts[bookmark["pass"]] = bookmark["start"]
+        elif not self.plan.stream._runs_user_code:
+            counts, lap = self.plan.stream._counts(True) or [], 0
+            while starts[lap] < place.origin + place.position and any(counts):
+                starts[lap + 1] = starts[lap] + self.plan.records_in(lap, counts)
+                lap += 1
 
     def lap_at(self, place: Place) -> tuple[int, int]:
         """The latest pass known to start no later than `place`, and the records between them."""
@@ -298,9 +314,9 @@ class _StreamCourse(Course):
         keys = pickle.dumps(Segments(self._segments))
         end = position + rows
         following = Place(epoch, origin, end)
-        if streaming.steps and end >= streaming.steps * streaming.batch_size:
-            following = Place(epoch + 1, origin + end, 0)
-        task = Task(epoch, origin, position, rows, run_rows(rows, streaming.whole_runs), keys)
+        if streaming.steps and streaming.is_over(following):
+            following = streaming.following(following, True)
+        task = Task(epoch, origin, position, rows, run_rows(rows, streaming.whole_runs), keys, end)
         self._place, self._segments, self._rows = following, [], 0
         self.ahead.append(task)
         self._planned += 1

@@ -58,6 +58,10 @@ class Plan:
         """Of this rank, in a pass."""
         return -(-sum(self.counts) // self.order.world_size) if self.counts else None
 
+    def records_in(self, lap: int, counts: list[int]) -> int:
+        pieces = self._pieces(lap)
+        return sum(len(range(r.start, min(r.stop, counts[n]), r.step)) for n, r, _ in pieces)
+
     def window_key(self, lap: int, window: int) -> int | None:
         order = self.order
         return mix(order.seed, _WINDOWS, order.rank, lap, window) if order.shuffle else None
@@ -125,6 +129,11 @@ class Segments:
         summaries, numbers = self._find(rows.start, rows.stop)
         keys: Array = summaries[:, BLOCK] << 32 | numbers
         return keys
+
+    def others(self, key: int, limit: int) -> "Segments":
+        """Records drawn from the same windows, which are in memory for as long as this batch is."""
+        blocks = np.concatenate([segment.blocks for segment in self.segments])
+        return Segments([Segment(blocks, key, 0, min(int(blocks[:, RECORDS].sum()), limit))])
 
     def indices(self, plan: Plan) -> Array | None:
         if plan.counts is None and plan.stream._shards() > 1:

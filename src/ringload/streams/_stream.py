@@ -65,6 +65,14 @@ class Stream:
     def _shards(self) -> int:
         raise NotImplementedError
 
+    def _fingerprint(self) -> str:
+        """Tells this data from other data, wherever it lies."""
+        raise NotImplementedError
+
+    def _replays(self) -> bool:
+        """Whether a new worker can read it again."""
+        return True
+
     def _lanes(self, shuffle: bool) -> int:
         """How many shards to read side by side."""
         return 1
@@ -97,6 +105,12 @@ class _Iterable(Stream):
 
     def _shards(self) -> int:
         return 1
+
+    def _fingerprint(self) -> str:
+        return "an iterable"
+
+    def _replays(self) -> bool:
+        return not isinstance(self.iterable, Iterator)
 
     def _counts(self, needed: bool) -> list[int] | None:
         return [len(self.iterable)] if isinstance(self.iterable, Sized) else None

@@ -1,0 +1,8 @@
+"""`python -m ringload COMMAND`."""
+
+import sys
+
+from ringload.commands import main
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,86 @@
+"""How many cores, how much memory and how many descriptors this process may use."""
+
+import errno
+import math
+import os
+import resource
+from collections.abc import Iterator
+from pathlib import Path
+
+_CGROUP_ROOT = Path("/sys/fs/cgroup")
+_OWN_CGROUPS = Path("/proc/self/cgroup")
+
+
+def default_workers() -> int:
+    """This rank's share of the cores that affinity and the cgroup quota allow."""
+    cores = min([len(os.sched_getaffinity(0)), *_quotas()])
+    ranks = os.environ.get("LOCAL_WORLD_SIZE", "")
+    return max(1, cores // max(1, int(ranks) if ranks.isdecimal() else 1))
+
+
+def _quotas() -> Iterator[int]:
+    """The CPU quota of our cgroup and of each above it, in cores rounded up."""
+    for folder in _cgroup_folders("cpu"):
+        words = _read(folder / "cpu.max").split() or [
+            _read(folder / "cpu.cfs_quota_us").strip(),
+            _read(folder / "cpu.cfs_period_us").strip(),
+        ]
+        if len(words) == 2 and all(word.isdecimal() for word in words):
+            yield math.ceil(int(words[0]) / int(words[1]))
+
+
+def available_memory() -> int:
+    """What the machine and every cgroup above us can still give, counting file cache as free."""
+    amounts = [1024 * _entries(Path("/proc/meminfo")).get("MemAvailable:", 1 << 52)]
+    for folder in _cgroup_folders("memory"):
+        for names in (("max", "current", ""), ("limit_in_bytes", "usage_in_bytes", "total_")):
+            limit, used = (_read(folder / f"memory.{name}").strip() for name in names[:2])
+            if limit.isdecimal() and used.isdecimal():
+                usage = _entries(folder / "memory.stat")
+                cache = sum(usage.get(f"{names[2]}{age}_file", 0) for age in ("active", "inactive"))
+                amounts.append(int(limit) - int(used) + cache)
+    return max(0, min(amounts))
+
+
+def memory_report() -> str:
+    return f"{available_memory() / 2**20:,.0f} MiB are available"
+
+
+def shortage_behind(error: BaseException) -> str | None:
+    """The sizes and the remedy, if an error comes from a lack of resources."""
+    number = getattr(error, "errno", None)
+    if number in (errno.EMFILE, errno.ENFILE):
+        return (
+            f"A process may have {resource.getrlimit(resource.RLIMIT_NOFILE)[0]:,} open files, and "
+            "a loader takes 3 and 2 for each worker. Raise `ulimit -n`, or close some."
+        )
+    if isinstance(error, MemoryError) or number == errno.ENOMEM:
+        space = resource.getrlimit(resource.RLIMIT_AS)[0]
+        cap = (
+            ""
+            if space == resource.RLIM_INFINITY
+            else f", within `ulimit -v` of {space >> 20:,} MiB"
+        )
+        return f"Of memory, {memory_report()}{cap}. Lower batch_size or num_workers."
+    return None
+
+
+def _entries(path: Path) -> dict[str, int]:
+    lines = (line.split() for line in _read(path).splitlines())
+    return {words[0]: int(words[1]) for words in lines if words[1:] and words[1].isdecimal()}
+
+
+def _cgroup_folders(controller: str) -> Iterator[Path]:
+    for line in _read(_OWN_CGROUPS).splitlines():
+        _, controllers, group = line.split(":", 2)
+        if not controllers or controller in controllers.split(","):
+            relative = Path(group.lstrip("/"))
+            for part in (relative, *relative.parents):
+                yield _CGROUP_ROOT / controllers / part
+
+
+def _read(path: Path) -> str:
+    try:
+        return path.read_text()
+    except OSError:
+        return ""

@@ -1,0 +1,34 @@
+"""Keeping a worker to one core."""
+
+import os
+import sys
+
+_THREAD_VARIABLES = (
+    "OMP_NUM_THREADS",
+    "MKL_NUM_THREADS",
+    "OPENBLAS_NUM_THREADS",
+    "NUMEXPR_NUM_THREADS",
+    "NUMBA_NUM_THREADS",
+    "OPENCV_FOR_THREADS_NUM",
+    "RAYON_NUM_THREADS",
+)
+
+
+def use_one_thread() -> None:
+    """Limit the thread pools that are loaded, and those that user code may load later.
+
+    More threads would only compete with the other workers, and a pool that was started before a
+    fork hangs in the child.
+    """
+    import threadpoolctl
+
+    if "numba" in sys.modules:  # It refuses a change of the variable once it has read it.
+        os.environ.update({name: "1" for name in _THREAD_VARIABLES if "NUMBA" not in name})
+    else:
+        os.environ.update(dict.fromkeys(_THREAD_VARIABLES, "1"))
+    os.environ["TOKENIZERS_PARALLELISM"] = "false"
+    if torch := sys.modules.get("torch"):
+        torch.set_num_threads(1)
+    if cv2 := sys.modules.get("cv2"):
+        cv2.setNumThreads(0)  # With 1, OpenCV would wait for threads that the fork left behind.
+    threadpoolctl.threadpool_limits(1)

@@ -1,0 +1,21 @@
+"""The commands of `python -m ringload`. Nothing here is public."""
+
+import argparse
+
+from ringload._shell import exit_status
+from ringload.commands._check import check
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(
+        prog="python -m ringload", epilog="To measure a loader: python -m ringload.bench"
+    )
+    commands = parser.add_subparsers(required=True, metavar="COMMAND")
+    for function in (check,):
+        summary = (function.__doc__ or "").partition("\n")[0]
+        command = commands.add_parser(function.__name__, help=summary, description=function.__doc__)
+        command.set_defaults(function=function)
+        command.add_argument("path", metavar="PATH", help="an image folder, a list file, or shards")
+        command.add_argument("--workers", type=int, metavar="N", help="default: all usable cores")
+    arguments = vars(parser.parse_args())
+    return exit_status(lambda: arguments.pop("function")(**arguments))

@@ -1,0 +1,189 @@
+"""Several ranks: simulated in one process, and under a real torchrun."""
+
+import itertools
+import json
+import pickle
+import random
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+from records import numbered_shards
+from support import Numbered, encoded, labels, photo, wait_until
+from torch.utils import data
+
+import ringload as rl
+from ringload import ops
+
+
+def on_ranks(count, source, steps=(), **options):
+    return [
+        rl.Loader(source, steps, rank=rank, world_size=count, num_workers=0, **options)
+        for rank in range(count)
+    ]
+
+
+def real_labels(loaders, steps=None):
+    """Of all ranks, which must have equally many batches of equal sizes, without the repeats."""
+    found, sizes = [], set()
+    for loader in loaders:
+        batches = [(b["label"], loader.indices) for b in itertools.islice(loader, steps)]
+        sizes.add(tuple(len(label) for label, _ in batches))
+        found += [n for label, indices in batches for n in label[indices >= 0].tolist()]
+    assert len(sizes) == 1
+    return found
+
+
+@pytest.mark.parametrize("seed", range(30))
+def test_every_sample_once_across_a_change_of_world_size(seed):
+    rng = random.Random(seed)
+    size = rng.randint(1, 40)
+    order = {"shuffle": True} if seed % 2 else {"sampler": rng.sample(range(size), size)}
+    before = on_ranks(rng.randint(2, 5), Numbered(size, 1), batch_size=rng.randint(1, 4), **order)
+    found = real_labels(before, rng.randint(1, len(before[0])))
+    state = before[0].state_dict()
+    assert seed % 2 == 0 or all(loader.state_dict() == state for loader in before)
+    after = on_ranks(rng.randint(2, 5), Numbered(size, 1), batch_size=rng.randint(1, 4), **order)
+    for loader in after:
+        loader.load_state_dict(state)
+        loader.set_epoch(0)
+    assert sorted(found + real_labels(after)) == list(range(size))
+
+
+def test_the_same_global_batch_size_gives_the_same_batches_and_draws():
+    source = [{"image": photo(40, 40), "label": label} for label in range(24)]
+
+    def global_batches(ranks):
+        loaders = on_ranks(
+            ranks, source, [ops.RandomResizedCrop(8)], batch_size=6 // ranks, shuffle=True
+        )
+        return [
+            {
+                (int(n), image.tobytes())
+                for b in step
+                for n, image in zip(b["label"], b["image"], strict=True)
+            }
+            for step in zip(*loaders, strict=True)
+        ]
+
+    assert global_batches(1) == global_batches(2) == global_batches(3)
+    assert len({image for step in global_batches(3) for _, image in step}) == 24
+
+
+@pytest.mark.parametrize("sizes", [[9, 1, 0, 4], [13], [1], [2, 20]])
+@pytest.mark.parametrize("ranks", [2, 3])
+def test_uneven_shards_and_fewer_shards_than_ranks(tmp_path, sizes, ranks):
+    numbered_shards(tmp_path, sizes)
+    loaders = on_ranks(ranks, rl.TFRecords(tmp_path), batch_size=2, shuffle=True)
+    for _ in range(2):
+        assert sorted(real_labels(loaders)) == list(range(sum(sizes)))
+
+
+@pytest.mark.parametrize("steps", [None, 4])
+def test_a_stream_resumes_on_every_rank_from_the_first_ranks_state(tmp_path, steps):
+    numbered_shards(tmp_path, [9, 3, 4])
+
+    def make(ranks):
+        return on_ranks(ranks, rl.TFRecords(tmp_path), shuffle=True, steps_per_epoch=steps)
+
+    before, after = make(2), make(2)
+    running = [itertools.chain.from_iterable([loader] * 99) for loader in before]
+    for batches in running:
+        list(itertools.islice(batches, 30))
+    state = before[0].state_dict()
+    for loader, batches in zip(after, running, strict=True):
+        loader.load_state_dict(state)
+        assert labels(loader) == labels(itertools.islice(batches, 2))
+    with pytest.raises(ValueError, match="only between epochs"):
+        make(3)[0].load_state_dict(state)
+    make(3)[0].load_state_dict(after[0].state_dict())
+
+
+def test_a_batch_sampler_is_dealt_out_whole():
+    loaders = on_ranks(2, Numbered(6, 1), batch_sampler=[[0, 1], [2], [3, 4, 5]])
+    found = [[loader.indices.tolist() for _ in loader] for loader in loaders]
+    assert found == [[[0, 1], [3, 4, 5]], [[2], [-1, -1, -1]]] and len(loaders[1]) == 2
+
+
+def test_the_environment_decides_also_after_pickling(monkeypatch, caplog):
+    sent = pickle.dumps(rl.Loader(Numbered(6, 1)))
+    monkeypatch.setenv("RANK", "1")
+    monkeypatch.setenv("WORLD_SIZE", "2")
+    loader = pickle.loads(sent)
+    assert len(loader) == 3 and labels(loader) == labels(loader) == [1, 3, 5]
+    assert caplog.text.count("Rank 1 loads its share of 2") == 1
+    assert labels(rl.Loader(Numbered(6, 1), world_size=1)) == list(range(6))
+
+
+def test_samplers_are_never_sharded_twice_or_on_a_guess(monkeypatch):
+    monkeypatch.setenv("WORLD_SIZE", "2")
+    draws = []
+    for rank in range(2):
+        monkeypatch.setenv("RANK", str(rank))
+        sampler = data.DistributedSampler(range(6), 2, rank, shuffle=False)
+        assert labels(rl.Loader(Numbered(6, 1), sampler=sampler)) == list(sampler)
+        with pytest.raises(ValueError, match="world_size=2"):
+            rl.Loader(Numbered(6, 1), sampler=range(6))
+        draws += rl.Loader([0], [lambda _: np.random.random()], sampler=[0], world_size=1)
+    assert draws[0] != draws[1]
+
+
+TORCHRUN = [sys.executable, "-m", "torch.distributed.run", "--standalone", "--local-addr=127.0.0.1"]
+
+PROGRAM = """
+import json, os, signal, sys, pathlib, ringload as rl
+from torch import distributed
+distributed.init_process_group("gloo")
+ranks, folder = distributed.get_world_size(), pathlib.Path(sys.argv[1])
+loader = rl.Loader(range(50), batch_size=6 // ranks, shuffle=True)
+if ranks == 3:
+    loader.load_state_dict(json.loads((folder / "state").read_text()))
+for step, batch in enumerate(loader):
+    parts = [None] * ranks
+    distributed.all_gather_object(parts, batch[loader.indices >= 0].tolist())
+    if distributed.get_rank() == 0:
+        (folder / "state").write_text(json.dumps(loader.state_dict()))
+        print(sorted(sum(parts, [])), flush=True)
+        if ranks == 2 and step == 3:
+            os.kill(os.getpid(), signal.SIGKILL)
+distributed.destroy_process_group()
+"""
+
+
+def torchrun(ranks, *arguments):
+    command = [*TORCHRUN, f"--nproc-per-node={ranks}", *map(str, arguments)]
+    return subprocess.run(command, capture_output=True, text=True)
+
+
+@pytest.mark.timeout(300)
+def test_two_ranks_killed_and_restarted_as_three(tmp_path):
+    (tmp_path / "program.py").write_text(PROGRAM)
+    killed, resumed = (torchrun(ranks, tmp_path / "program.py", tmp_path) for ranks in (2, 3))
+    assert killed.returncode != 0 and resumed.returncode == 0, resumed.stderr
+    found = [json.loads(line) for line in (killed.stdout + resumed.stdout).splitlines()]
+    assert found == [
+        sorted(batch.tolist()) for batch in rl.Loader(range(50), batch_size=6, shuffle=True)
+    ]
+
+
+@pytest.mark.timeout(300)
+def test_the_training_example_resumes_under_torchrun(tmp_path):
+    for split, number in itertools.product(("train", "test"), range(25)):
+        path = tmp_path / split / "ab"[number % 2] / f"{number}.png"
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_bytes(encoded(photo(32, 32, number) // (1 + 4 * (number % 2)), "PNG"))
+    example, checkpoint = Path(__file__).parents[1] / "examples" / "train.py", tmp_path / "c.pt"
+    arguments = [example, tmp_path, "--batch-size=6", f"--checkpoint={checkpoint}"]
+    with subprocess.Popen(
+        [sys.executable, *arguments, "--epochs=9999"], stdout=subprocess.PIPE
+    ) as first:
+        wait_until(checkpoint.exists, 200)
+        first.kill()
+    import torch
+
+    epoch = torch.load(checkpoint)["loader"]["epoch"]
+    result = torchrun(2, *arguments, f"--epochs={epoch + 8}")
+    assert result.stdout.startswith(f"epoch {epoch}:"), result.stderr
+    assert f"epoch {epoch + 7}: 100.0%" in result.stdout

@@ -1,0 +1,245 @@
+"""`state_dict` and `load_state_dict`."""
+
+import itertools
+import json
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from records import numbered_shards
+from support import Calls, Numbered, labels, same
+from torch.utils import data
+
+import ringload as rl
+
+
+def noisy(sample):
+    return {"label": sample["label"], "noise": np.random.random()}
+
+
+class Remembering:
+    """Its state is only what it will shuffle with next."""
+
+    def __init__(self):
+        self.passes = 0
+
+    def __iter__(self):
+        self.passes += 1
+        return iter(np.random.default_rng(self.passes).permutation(11))
+
+    def state_dict(self):
+        return {"passes": self.passes}
+
+    def load_state_dict(self, state):
+        self.passes = state["passes"]
+
+
+class Counting:
+    """Its state is its position, which a restore makes the next pass start from."""
+
+    def __init__(self):
+        self.yielded = self.start = 0
+
+    def __iter__(self):
+        self.yielded, self.start = self.start, 0
+        while self.yielded < 11:
+            self.yielded += 1
+            yield 11 - self.yielded
+
+    def state_dict(self):
+        return {"yielded": self.yielded}
+
+    def load_state_dict(self, state):
+        self.start = state["yielded"]
+
+
+def options_for(kind, folder):
+    def seeded():
+        return data.RandomSampler(range(11), generator=torch.Generator().manual_seed(1))
+
+    if kind in ("shards", "counted shards"):
+        source = rl.TFRecords(folder)
+        if kind == "counted shards":
+            source.count()
+        return {"source": source, "shuffle": True, "shuffle_bytes": 9000}
+    if kind == "iterable":
+        return {"source": lambda: ({"label": label} for label in range(11))}
+    return {"source": Numbered(11, 1)} | {
+        "own": {"shuffle": True},
+        "drop_last": {"shuffle": True, "drop_last": True},
+        "distributed": {"sampler": data.DistributedSampler(range(11), 1, 0)},
+        "generator": {"sampler": seeded()},
+        "batches": {"batch_sampler": data.BatchSampler(seeded(), 3, False), "batch_size": 1},
+        "remembering": {"sampler": Remembering()},
+        "counting": {"sampler": Counting()},
+    }[kind]
+
+
+def endless(loader):
+    return itertools.chain.from_iterable(itertools.repeat(loader))
+
+
+def through_json(loader):
+    return json.loads(json.dumps(loader.state_dict()))
+
+
+KINDS = [
+    "own",
+    "drop_last",
+    "distributed",
+    "generator",
+    "batches",
+    "remembering",
+    "counting",
+    "shards",
+    "iterable",
+]
+
+
+@pytest.mark.parametrize("steps", [None, 3])
+@pytest.mark.parametrize("kind", [*KINDS, "counted shards"])
+def test_resume_from_every_position_twice_in_a_row(tmp_path, kind, steps):
+    numbered_shards(tmp_path, [5, 2, 4])
+
+    def make(workers, state=None):
+        options = {"batch_size": 3, "steps_per_epoch": steps, **options_for(kind, tmp_path)}
+        loader = rl.Loader(ops=[noisy], num_workers=workers, **options)
+        if state:
+            loader.load_state_dict(state)
+        return loader
+
+    with make(2) as loader:
+        states, expected = [through_json(loader)], []
+        for batch in itertools.islice(endless(loader), 14):
+            states.append(through_json(loader))
+            expected.append(batch)
+    for done, state in enumerate(states[:10]):
+        with make(0, state) as first:
+            assert through_json(first) == state
+            found = list(itertools.islice(endless(first), 2))
+        with make(done % 2, through_json(first)) as second:
+            found += itertools.islice(endless(second), 12 - done)
+        assert same(found, expected[done:]), done
+
+
+@pytest.mark.parametrize("kind", ["own", "remembering", "shards"])
+def test_the_end_of_an_epoch(tmp_path, kind):
+    numbered_shards(tmp_path, [5, 2, 4])
+
+    def make():
+        return rl.Loader(batch_size=4, num_workers=0, **options_for(kind, tmp_path))
+
+    original = make()
+    list(itertools.islice(original, 3))
+    state, following = original.state_dict(), labels(original)
+    for epoch, expected in (None, following), (0, []), (1, following):
+        if kind == "remembering" and epoch == 1:
+            continue
+        loader = make()
+        loader.load_state_dict(state)
+        if epoch is not None:
+            loader.set_epoch(epoch)
+        assert labels(loader) == expected
+        assert expected or labels(loader) == following
+
+
+def test_set_epoch_keeps_a_restored_position_only_once():
+    loader = rl.Loader(Numbered(10, 1), batch_size=2)
+    next(iter(loader))
+    loader.load_state_dict(loader.state_dict())
+    loader.set_epoch(0)
+    assert labels(loader) == list(range(2, 10))
+    loader.set_epoch(0)
+    assert labels(loader) == list(range(10))
+
+
+def test_an_unseeded_torch_sampler_resumes_without_touching_the_global_generator():
+    def make():
+        return rl.Loader(Numbered(20, 1), sampler=data.RandomSampler(range(20)), batch_size=4)
+
+    batches = iter(original := make())
+    next(batches)
+    resumed = make()
+    resumed.load_state_dict(through_json(original))
+    rest, before = labels(batches), torch.get_rng_state()
+    assert labels(resumed) == rest and torch.equal(torch.get_rng_state(), before)
+
+
+def test_a_sampler_that_cannot_repeat_itself_is_reported():
+    original = rl.Loader(Numbered(20, 1), sampler=range(20))
+    next(iter(original))
+    resumed = rl.Loader(Numbered(20, 1), sampler=range(19, -1, -1))
+    resumed.load_state_dict(original.state_dict())
+    with pytest.warns(UserWarning, match="does not repeat the order"):
+        next(iter(resumed))
+
+
+def test_consumed_samples_are_not_read_and_the_position_costs_nothing():
+    read = []
+    loader = rl.Loader(Calls(10**12, lambda index: read.append(index) or 0), num_workers=0)
+    loader.load_state_dict({**loader.state_dict(), "epoch": 10**6, "position": 10**11})
+    next(iter(loader))
+    assert read == [10**11]
+
+
+@pytest.mark.parametrize("steps", [None, 4])
+def test_another_batch_size_goes_on_through_the_data(steps):
+    def make(size):
+        return rl.Loader(Numbered(30, 1), batch_size=size, shuffle=True, steps_per_epoch=steps)
+
+    first, second = make(4), make(3)
+    found = labels(itertools.islice(endless(first), 5))
+    second.load_state_dict(first.state_dict())
+    found += labels(itertools.islice(endless(second), 15))
+    assert sorted(found[:30]) == sorted(found[30:60]) == list(range(30))
+
+
+def test_a_state_after_an_error_leads_back_to_the_batch():
+    broken = rl.Loader(Calls(9, lambda index: index // (index != 4)), batch_size=3)
+    with pytest.raises(rl.SampleError):
+        list(broken)
+    mended = rl.Loader(Calls(9, int), batch_size=3)
+    mended.load_state_dict(broken.state_dict())
+    assert np.concatenate(list(mended)).tolist() == list(range(3, 9))
+
+
+def test_a_state_follows_moved_data_and_refuses_other_data(folder, tmp_path):
+    state = rl.Loader(rl.ImageFolder(folder)).state_dict()
+    moved = shutil.copytree(folder, tmp_path / "moved")
+    rl.Loader(rl.ImageFolder(moved)).load_state_dict(state)
+    (moved / "a" / "00.jpg").rename(moved / "a" / "01.jpg")
+    with pytest.raises(ValueError, match="other data"):
+        rl.Loader(rl.ImageFolder(moved)).load_state_dict(state)
+
+
+@pytest.mark.parametrize(
+    ("options", "change", "message"),
+    [
+        ({"seed": 1}, {}, "seed=0, and this loader has 1"),
+        ({"shuffle": True}, {}, "shuffle=False"),
+        ({"source": rl.Arrays({"x": np.arange(9) + 1})}, {}, "other data"),
+        ({}, {"version": 2}, "Upgrade"),
+        ({}, {"version": None}, "not a loader's state"),
+        ({}, {"position": -1}, "damaged"),
+        ({}, {"setup": {}}, "damaged"),
+    ],
+)
+def test_a_state_that_does_not_fit_is_refused(options, change, message):
+    usual = {"source": rl.Arrays({"x": np.arange(9)})}
+    with pytest.raises(rl.RingloadError, match=message):
+        rl.Loader(**usual | options).load_state_dict(rl.Loader(**usual).state_dict() | change)
+
+
+FIXTURE = Path(__file__).parent / "fixtures" / "states_v1.json"
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_states_of_version_1_still_load(tmp_path, kind):
+    """The file is never written again: it stands for users' checkpoints."""
+    numbered_shards(tmp_path, [5, 2, 4])
+    saved = json.loads(FIXTURE.read_text())[kind]
+    with rl.Loader(**{"batch_size": 3, **options_for(kind, tmp_path)}) as loader:
+        loader.load_state_dict(saved["state"])
+        assert labels(loader) + labels(loader) == saved["labels"]
