@@ -78,6 +78,7 @@ def test_lists_read_as_people_save_them(read, content):
         ("a.jpg\nmy b.jpg\n", ["a.jpg", "my b.jpg"], None),
         ("2\na.jpg\nb.jpg\n", ["a.jpg", "b.jpg"], None),
         ("filename\na.jpg\n", ["a.jpg"], None),
+        ("a.jpg\nb.jpg\n;,\n", ["a.jpg", "b.jpg"], None),
     ],
 )
 def test_paths_and_labels_take_many_forms(read, content, paths, expected):
@@ -132,6 +133,18 @@ def test_a_damaged_row_far_down_is_named(read, row):
 def test_what_is_no_list_is_refused(read, content):
     with pytest.raises(rl.FormatError, match="line"):
         read(content)
+
+
+@pytest.mark.parametrize("space", ["\xa0", "\u3000", "\f"])
+@pytest.mark.parametrize("row", ["a.jpg {}1", "a.jpg,{}1"])
+def test_a_comment_does_not_change_how_rare_spaces_are_read(read, row, space):
+    rows = f"{row.format('')}\n{row.format(space)}\n"
+    assert values(read(rows)) == values(read(f"{rows}# note\n")) == [1, 1]
+
+
+def test_a_path_with_a_space_is_not_taken_for_path_and_label(read):
+    with pytest.raises(rl.FormatError, match=r"line 3 .*has 1 cells"):
+        read("a.jpg cat\nb.jpg dog\nmy c.jpg\n", extension=".jpg")
 
 
 def test_classes_are_shared(read):

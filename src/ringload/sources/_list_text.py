@@ -21,6 +21,11 @@ BLOCK = 1 << 14
 names_file = re.compile(rf"""[^\s*]{SUFFIX}(?=[\s,;|"]|$)""").search
 _WORD = re.compile(r'"([^"]*(?:""[^"]*)*)"(?![^ \t])|[^ \t]+')
 _AFTER_SUFFIX = re.compile(rf"{SUFFIX}([ \t\0])")
+_FILLER = ',;| \t"'  # A line of only these is blank.
+_has_blank_line = re.compile(f"\n[{_FILLER}]*\n").search
+_RARE_SPACES = "\v\f\x1c\x1d\x1e\x1f\x85\xa0\u1680\u2028\u2029\u202f\u205f\u3000" + "".join(
+    map(chr, range(0x2000, 0x200B))
+)
 _MARKS = {
     codecs.BOM_UTF32_LE: "utf-32",
     codecs.BOM_UTF32_BE: "utf-32",
@@ -113,7 +118,7 @@ class Splitter:
             end = text.index("\n", start)
             line = text[start:end].strip()
             extra = 0
-            if line.strip(',;| \t"') and not (line[0] == "#" and self._is_comment(line, number)):
+            if line.strip(_FILLER) and not (line[0] == "#" and self._is_comment(line, number)):
                 if '"' in line and self.delimiter not in " \n":
                     end = self._quoted(start, number)[1]
                     extra = text.count("\n", start, end)
@@ -181,7 +186,7 @@ class Splitter:
                 words[first : last + 1] = [path]
         if self.open_ended and len(words) > 2:
             words[1:] = [" ".join(words[1:])]
-        return words
+        return [word.strip() for word in words]
 
     def columns(self, first: Line) -> tuple[list[bytes], Array]:
         """The packed cells of each column from `first` on, and the line of each row."""
@@ -218,6 +223,10 @@ class Splitter:
         delimiter, width = self.delimiter, self.width
         if "#" in block and re.search(r"(?m)^[^\S\n]*#", block):
             return None
+        if _has_blank_line(f"\n{block}"):
+            return None
+        if any(space in block for space in _RARE_SPACES):  # Cells lose them, but do not end there.
+            return None
         if '"' in block:
             if delimiter in " \n":
                 return None
@@ -239,10 +248,15 @@ class Splitter:
             step = width + 1
             if len(cells) != count * step or cells[width::step].count("\0") != count:
                 return self._spaced_paths(block) if self.path_at == 0 else None
-        if not block.isascii() or any(blank in block for blank in " \t" if blank != delimiter):
+        if '"' in block or any(blank in block for blank in " \t" if blank != delimiter):
             cells = list(map(str.strip, cells))
         columns = [cells[at::step] for at in range(width)]
-        return columns if any(map(all, columns)) else None  # Some rows may be blank.
+        if (at := self.path_at) is not None and at < width:
+            # A path with blanks and too few cells after it can look like a full row.
+            later = "\0".join(map("\0".join, columns[at + 1 :])) + "\0"
+            if _AFTER_SUFFIX.search(later) and not all(map(is_file, columns[at])):
+                return None
+        return columns
 
     def _spaced_paths(self, block: str) -> list[list[str]] | None:
         """As `_regular`, where each line starts with a path that may hold blanks."""
