@@ -86,6 +86,17 @@ def test_npy_members_are_never_unpickled(tmp_path):
         ours(tmp_path)
 
 
+def test_a_long_name_ends_at_its_first_nul(tmp_path):
+    (tmp_path / "x.tar").write_bytes(tar([("0.bin\0" + "x" * 100, b"a")], tarfile.GNU_FORMAT))
+    assert ours(tmp_path) == [{"__key__": "0", "bin": b"a"}]
+
+
+def with_pax_size(size):
+    info = tarfile.TarInfo("0.bin")
+    info.pax_headers = {"size": size}
+    return info.tobuf() + bytes(2048)
+
+
 WHOLE = tar([(f"{number}.bin", bytes(1000)) for number in range(5)])
 
 
@@ -98,6 +109,9 @@ WHOLE = tar([(f"{number}.bin", bytes(1000)) for number in range(5)])
         (WHOLE[:1536] + b"x" + WHOLE[1537:], "header is invalid"),
         (tar([("0.a", b""), ("0.A", b"")]), "twice"),
         (b"", "cut off"),
+        (with_pax_size("0").replace(b"size=0", b"path.0"), "extended header is invalid"),
+        (with_pax_size("5x"), "extended header is invalid"),
+        (with_pax_size("0" * 30 + "5"), "extended header is invalid"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )

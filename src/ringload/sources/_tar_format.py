@@ -42,7 +42,9 @@ def _pax(content: bytes) -> Iterator[tuple[bytes, bytes]]:
         digits = content[at : at + 20].partition(b" ")[0]
         if not digits.isdigit() or not len(digits) < int(digits) <= len(content) - at:
             raise Damage("an extended header is invalid")
-        key, _, value = content[at + len(digits) + 1 : at + int(digits) - 1].partition(b"=")
+        key, equals, value = content[at + len(digits) + 1 : at + int(digits) - 1].partition(b"=")
+        if not (key and equals):
+            raise Damage("an extended header is invalid")
         yield key, value
         at += int(digits)
 
@@ -74,15 +76,18 @@ def members(content: ShardBytes) -> Iterator[tuple[str, int]]:
             if size > _MAX_EXTENSION_BYTES:
                 raise Damage(f"an extended header has {size:,} bytes")
             data = _exactly(content, size + -size % BLOCK)[:size]
-            extended.update({b"path": data.rstrip(b"\0")} if kind == ord("L") else _pax(data))
+            long_name = kind == ord("L")
+            extended.update({b"path": data.partition(b"\0")[0]} if long_name else _pax(data))
             continue
         name = header[:100].partition(b"\0")[0]
         if header[257:263] == b"ustar\0" and header[345]:
             name = header[345:500].partition(b"\0")[0] + b"/" + name
         if kind not in b"gK":
             name = extended.get(b"path", name)
-            if extended.get(b"size", b"").isdigit():
-                size = int(extended[b"size"][:30])
+            if (digits := extended.get(b"size")) is not None:
+                if not digits.isdigit() or len(digits) > 30:
+                    raise Damage("an extended header is invalid")
+                size = int(digits)
             if kind == ord("S") or any(key.startswith(b"GNU.sparse") for key in extended):
                 raise Damage(f"{name!r} is a sparse file, which is not supported")
             extended = {}
