@@ -8,7 +8,7 @@ import zlib
 
 import numpy as np
 import pytest
-from records import checksum, example, field, framed, numbered_shards
+from records import checksum, example, feature, field, framed, numbered_shards
 from support import jpeg, labels, output_of, photo, pillow
 
 import ringload as rl
@@ -149,6 +149,7 @@ def test_shapes_types_raw_tensors_and_images(tmp_path):
         (example(x=[0.5, 1]), "'x' holds float32 values, not int64"),
         (example(x=[1, 300]), "'x' holds 300, which does not fit int8"),
         (field(1, b"\x0a\x7f"), "not an Example"),
+        (field(1, field(1, field(1, b"x") + field(2, feature([1, 2])) * 2)), "not an Example"),
     ],
 )
 def test_a_bad_record_is_named_with_its_feature(tmp_path, record, reason):
@@ -168,6 +169,19 @@ def test_a_wrong_inference_shows_the_features_to_pass(tmp_path, late):
     suggestion = str(caught.value).partition("features=")[2].splitlines()[0]
     batches = list(rl.Loader(rl.TFRecords(tmp_path, eval(suggestion)), batch_size=500))
     assert set(batches[3]) == set(late) and batches[3]["x"][0].tolist() == late["x"]
+
+
+@pytest.mark.parametrize("name", ["x", ""])
+def test_a_feature_list_yields_its_name_to_features(tmp_path, name):
+    steps = field(2, field(1, field(1, name.encode()) + field(2, field(1, feature(3)))))
+    (tmp_path / "x").write_bytes(framed([example((name, 1), (f"{name}_sequence", 2)) + steps]))
+    (sample,) = rl.TFRecords(tmp_path)
+    assert sample == {name: 1, f"{name}_sequence": 2, f"{name}_sequence_sequence": [3]}
+
+
+def test_steps_of_different_lengths_take_no_default():
+    with pytest.raises(ValueError, match="default="):
+        Feature((None, None), "int64", [1], sequence=True)
 
 
 GOOD = [example(label=label, x=np.arange(50.0)) for label in range(10)]

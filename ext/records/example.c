@@ -62,7 +62,10 @@ int next_entry(entry_cursor *cursor, span *key, span *value) {
     }
     if (status != 1) return status;
     *key = *value = (span){entry.at, entry.at};
-    while ((status = next_known(&entry, 2, &number, &body)) == 1) *(number == 1 ? key : value) = body;
+    for (int values = 0; (status = next_known(&entry, 2, &number, &body)) == 1;) {
+        if (number == 2 && values++) return MALFORMED; /* Protobuf merges them; a span cannot. */
+        *(number == 1 ? key : value) = body;
+    }
     return status == 0 ? 1 : MALFORMED;
 }
 

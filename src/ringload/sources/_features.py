@@ -45,6 +45,10 @@ class Feature:
         if getattr(dtype, "kind", "b") not in "biuf" or (self.raw and dtype in (bytes, str)):
             raise ValueError(f"dtype must be a number type, bytes or str, not {self.dtype!r}.")
         default = self.default
+        if default is not None and shape == (None, None):
+            raise ValueError(
+                "With the shape (None, None), a missing feature is empty. Drop default=."
+            )
         if default is not None and isinstance(dtype, np.dtype):
             default = np.array(default, dtype)
             if None in shape:
@@ -58,14 +62,15 @@ class Feature:
 
     def __repr__(self) -> str:
         dtype = self.dtype.__name__ if isinstance(self.dtype, type) else f'"{self.dtype}"'
-        options = {"name": self.name, "raw": self.raw, "sequence": self.sequence}
-        parts = [str(self.shape), dtype, *(f"{key}={v!r}" for key, v in options.items() if v)]
+        options = {"name": self.name, "raw": self.raw or None, "sequence": self.sequence or None}
+        parts = [str(self.shape), dtype]
+        parts += (f"{key}={value!r}" for key, value in options.items() if value is not None)
         if self.default is not None:
             parts.append(f"default={np.asarray(self.default, object).tolist()!r}")
         return f"Feature({', '.join(parts)})"
 
     def _field(self, key: str) -> records.Field:
-        name = self.name or key
+        name = key if self.name is None else self.name
         return records.Field(name, self.shape, self.dtype, self.default, self.raw, self.sequence)
 
 
@@ -89,15 +94,18 @@ class Survey:
 
     def features(self) -> dict[str, Feature]:
         found = {}
-        for (name, sequence), lengths in sorted(self._lengths.items()):
+        # Feature lists come last, so that it is they that yield a name.
+        for (name, sequence), lengths in sorted(self._lengths.items(), key=lambda i: i[0][::-1]):
             constant = len(lengths) == 1 and 0 not in lengths
             constant &= sequence or self._seen[name, sequence] == self.records
             shape = (None,) if not constant else () if lengths == {1} else tuple(lengths)
-            clash = sequence and name in found
-            found[f"{name}_sequence" if clash else name] = Feature(
+            key = name
+            while key in found:
+                key += "_sequence"
+            found[key] = Feature(
                 (None, *shape) if sequence else shape,
                 self._kinds.get((name, sequence), "float32"),
-                name=name if clash else None,
+                name=None if key == name else name,
                 sequence=sequence,
             )
-        return found
+        return dict(sorted(found.items()))

@@ -49,7 +49,7 @@ class TFRecords(Shards):
         super().__init__(paths, interleave, storage_options)
         self._survey = self._first_records() if features is None and not raw else None
         self.features = self._survey.features() if self._survey else dict(features or {})
-        stored = [(f.name or key, f.sequence) for key, f in self.features.items()]
+        stored = [(k if f.name is None else f.name, f.sequence) for k, f in self.features.items()]
         if len(set(stored)) < len(stored):
             raise ValueError("Two fields name the same feature. Copy it in an op instead.")
         self._ragged = tuple(key for key, f in self.features.items() if None in f.shape)
