@@ -1,0 +1,19 @@
+"""What the Python harnesses share."""
+
+import sys
+import tempfile
+from pathlib import Path
+
+import atheris
+
+with atheris.instrument_imports(include=["ringload.sources"], enable_loader_override=False):
+    import ringload as rl
+
+__all__ = ["rl", "run"]
+
+
+def run(check):
+    """Calls `check(input, path)`, where `path` is a scratch file alone in its folder."""
+    with tempfile.TemporaryDirectory(dir=Path(rl.__file__).parents[1]) as folder:
+        atheris.Setup(sys.argv, lambda data: check(data, Path(folder, "input")))
+        atheris.Fuzz()

@@ -1,0 +1,111 @@
+"""Writes the first inputs of a harness: `python fuzz/seeds.py NAME FOLDER`."""
+
+import bz2
+import gzip
+import io
+import lzma
+import os
+import struct
+import sys
+import tarfile
+import zlib
+from pathlib import Path
+
+import numpy as np
+from PIL import Image
+
+sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
+import records
+
+
+def public(pattern):
+    folder = os.environ.get("RINGLOAD_DATA")
+    paths = sorted(Path(folder).glob(pattern)) if folder else []
+    return [path.read_bytes() for path in paths if path.stat().st_size <= 8192]
+
+
+def images(format, modes, **options):
+    noise = np.random.default_rng(0).integers(0, 256, (19, 21, 3), np.uint8)
+    for mode in modes:
+        file = io.BytesIO()
+        Image.fromarray(noise).convert(mode).save(file, format, **options)
+        yield file.getvalue()
+
+
+def png():
+    yield from images("PNG", ["L", "LA", "P", "RGB", "RGBA"])
+    yield from public("formats/**/*.png")
+    for colour, channels in {0: 1, 2: 3, 3: 1, 4: 2, 6: 4}.items():
+        chunks = {
+            b"IHDR": struct.pack(">IIBBxxx", 3, 5, 8, colour),
+            b"PLTE": bytes(range(30)),
+            b"IDAT": b"".join(bytes(range(n, n + 1 + 3 * channels)) for n in range(5)),
+            b"IEND": b"",
+        }
+        parts = (
+            struct.pack(">I", len(body)) + kind + body + bytes(4) for kind, body in chunks.items()
+        )
+        yield b"\3" + bytes(7) + b"".join(parts)
+
+
+def example():
+    features = {"a": np.arange(-2, 200, 5), "b": [0.5, 2.0], "c": b"text", "d": None, "e": 3}
+    yield records.example(**features)
+    yield records.example(**features, packed=False) + records.example(a=[1])
+    for value in features.values():
+        entry = records.field(1, b"a") + records.field(
+            2, records.field(1, records.feature(value)) * 2
+        )
+        yield records.example(a=1) + records.field(2, records.field(1, entry))
+
+
+def tfrecord():
+    for number, record in enumerate(example()):
+        for flags in (0, 1, 2, 4, 8):
+            yield bytes([0, number * 37 + flags & 255, flags]) + record + b"\xfe\xfe" + record
+    whole = records.framed([*example(), bytes(800)])
+    for content in (whole, gzip.compress(whole), zlib.compress(whole), *public("tfrecord/*")):
+        yield b"\1\0\0" + content
+
+
+def tar():
+    members = [("d/0.cls", b"3"), ("d/0.json", b"[1]"), ("d/0.link", None), ("1.txt", b"text")]
+    for format in (tarfile.USTAR_FORMAT, tarfile.GNU_FORMAT, tarfile.PAX_FORMAT):
+        for chosen in (members[:2], members[2:], [("\xfc" * 60 + "/2.bin", b"x"), members[3]]):
+            if format != tarfile.USTAR_FORMAT or members[2] not in chosen:
+                yield b"\0" + records.tar(chosen, format).rstrip(b"\0")
+    file = io.BytesIO()
+    with tarfile.open(fileobj=file, mode="w", pax_headers={"comment": "x"}) as archive:
+        info = tarfile.TarInfo("0.bin")
+        info.size, info.pax_headers = 2, {"size": "2", "path": "1.bin"}
+        archive.addfile(info, io.BytesIO(b"ab"))
+    yield b"\0" + file.getvalue().rstrip(b"\0")
+    for first in (
+        b"L\xfelong.txt",
+        b"K\xfelink",
+        b"x\xfepath=b.cls\nsize=1",
+        b"5d/",
+        b"g\xfecomment=x",
+    ):
+        yield b"\2" + first + b"\xff0a.cls\xfe1\xff0a.json\xfe[]"
+    for pack in (gzip.compress, bz2.compress, lzma.compress):
+        yield b"\1" + pack(records.tar(members))
+
+
+def lists():
+    texts = [
+        "a.jpg 3\nb c.jpg 12",
+        "Title\n\npath label\na.jpg cat\n# note\nb.jpg hot dog\n",
+        'path,note,label\na.jpg,"two\n# ""lines""",3\n"b.jpg" ,,"12"\n',
+        "sep=;\nimage;mask;tags\na.png;b.png;x|y\nc.png;d.png;y\n",
+        "id\tlabel\n007\t0,5\n8\tTrue\n",
+        '"path" "age"\n"1" "a.jpg" 3.5\n"2" "b.jpg" -1e3\n',
+    ]
+    contents = [text.encode() for text in texts] + [texts[0].encode("utf-16")]
+    for content in contents + [content[:400] for content in public("lists/*")]:
+        yield bytes(10) + content
+
+
+if __name__ == "__main__":
+    for number, seed in enumerate(globals()[sys.argv[1]]()):
+        Path(sys.argv[2], str(number)).write_bytes(seed)

@@ -1,0 +1,99 @@
+"""An archive that `tarfile` also reads must have the same members, and errors must be ours.
+
+The first byte says what follows: an archive whose checksums are to be mended, a file to take as it
+is, or a short spelling of members, in which a mutation does not shift every later header.
+"""
+
+import contextlib
+import io
+import re
+import struct
+import tarfile
+
+from harness import rl, run
+
+from ringload.sources import _tar_format
+from ringload.sources._bytes import Damage, ShardBytes
+
+
+def mended(content):
+    content = bytearray(content + bytes(-len(content) % 512 + 1024))
+    for at in range(0, len(content), 512):
+        if content[at + 155] == ord(" "):
+            content[at + 148 : at + 156] = b" " * 8
+            content[at + 148 : at + 155] = b"%06o\0" % sum(content[at : at + 512])
+    return bytes(content)
+
+
+def spelt(text):
+    """A member is its kind, its name, FE, its content and FF. PAX has one key=value a line."""
+    archive = b""
+    for member in filter(None, text.split(b"\xff")[:12]):
+        kind, (name, _, body) = member[:1], member[1:].partition(b"\xfe")
+        if kind in b"xXg":
+            body = b"".join(b"%04d %s\n" % (len(line) + 6, line) for line in body.splitlines())
+        header = struct.pack(
+            "100s24x24s8s101s255s", name, b"%o" % len(body), b" " * 8, kind, b"ustar"
+        )
+        archive += header + body + bytes(-len(body) % 512)
+    return mended(archive)
+
+
+def ours(path):
+    with contextlib.closing(ShardBytes(str(path), None, _tar_format.is_header)) as content:
+        try:
+            return [
+                (name, content.read(min(size, 1 << 20)))
+                for name, size in _tar_format.members(content)
+            ]
+        except Damage:
+            return None
+
+
+def theirs(content):
+    """None if `tarfile` fails, or the archive is of a kind on which tar programs differ."""
+    headers = []
+
+    class Noted(tarfile.TarInfo):
+        @classmethod
+        def frombuf(cls, header, *arguments):
+            info = super().frombuf(header, *arguments)
+            headers.append(header)
+            return info
+
+    try:
+        with tarfile.open(None, "r:", io.BytesIO(content), tarinfo=Noted) as archive:
+            members = archive.getmembers()
+            files = [(m.name, archive.extractfile(m).read()) for m in members if m.isreg()]
+    except Exception:
+        return None
+    disputed = (
+        content[archive.offset :].strip(
+            b"\0"
+        )  # It takes a header that it cannot parse for the end.
+        or archive.pax_headers.keys() - {"comment"}
+        or re.search(rb"[xXL][gK]*[xXL]|[xX][gK]", bytes(header[156] for header in headers))
+        or any(header[345] and header[257:263] != b"ustar\0" for header in headers)
+        or any(header[156] == 0 and header[:100].split(b"\0")[0][-1:] == b"/" for header in headers)
+        or any(member.pax_headers.get("path", "").endswith("/") for member in members)
+    )
+    return None if disputed else files
+
+
+def check(data, path):
+    content = (mended, bytes, spelt)[sum(data[:1]) % 3](data[1:])
+    path.write_bytes(content)
+    try:
+        for _ in rl.TarShards(path):
+            pass
+    except rl.FormatError:
+        return
+    except ValueError as error:
+        if not str(error).startswith("Cannot decode"):
+            raise
+    if (found := ours(path)) is not None and (expected := theirs(content)) is not None:
+        assert found == [file for file in expected if not file[0].endswith("/")], (found, expected)
+
+
+if __name__ == "__main__":
+    run(check)
