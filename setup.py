@@ -23,6 +23,11 @@ CODECS = {
     ),
 }
 
+IMAGE_SOURCES = """
+    render.c store.c portable.c avx2.c png.c jpeg.c ../ring/shelf.c ../ring/sys.c
+    scan_open.c scan_index.c scan_decode.c scan_pixels.c scan_entries.c
+"""
+
 
 def extension(folder: str, module: str, *sources: str) -> Extension:
     return Extension(
@@ -81,17 +86,8 @@ setup(
             extension("ring", "meter", "sys.c"),
             extension("ring", "runs"),
             extension("ring", "files", "sys.c"),
-            extension(
-                "image",
-                "image",
-                "render.c",
-                "store.c",
-                "portable.c",
-                "avx2.c",
-                "jpeg.c",
-                "png.c",
-                "../ring/sys.c",
-            ),
+            extension("ring", "shelves", "shelf.c", "sys.c"),
+            extension("image", "image", *IMAGE_SOURCES.split()),
             extension("records", "records", "example.c", "crc32c.c"),
             extension("image", "effects", "warp.c", "range.c"),
         ],

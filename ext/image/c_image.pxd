@@ -2,6 +2,8 @@ cimport numpy as cnp
 from libc.stddef cimport ptrdiff_t
 from libc.stdint cimport int64_t, uint8_t
 
+from c_shelf cimport shelf
+
 
 cdef extern from "image.h" nogil:
     ctypedef enum image_type:
@@ -46,13 +48,20 @@ cdef extern from "codec.h" nogil:
     ctypedef struct codec_request:
         int left, right, top, bottom, reduction
         codec_mode mode
+        const shelf *shelves
+        int shelf_count
+
+    ctypedef enum codec_index:
+        INDEX_UNUSED, INDEX_HIT, INDEX_BUILT, INDEX_FULL
 
     ctypedef struct codec_result:
         image_view view
         void *block
+        codec_index index
         char message[200]
 
     const int codec_has_jpeg, codec_has_png
+    int jpeg_can_index()
     codec_status jpeg_survey(const uint8_t *data, size_t nbytes, codec_header *header)
     codec_status jpeg_decode(const uint8_t *data, size_t nbytes, const codec_header *header,
                              const codec_request *request, codec_result *result)

@@ -3,6 +3,7 @@
 #define RINGLOAD_CODEC_H
 
 #include "image.h"
+#include "shelf.h"
 
 typedef enum { CODEC_RGB, CODEC_BGR, CODEC_GREY, CODEC_STORED } codec_mode;
 typedef enum { CODEC_OK, CODEC_TRUNCATED, CODEC_DAMAGED, CODEC_NO_MEMORY } codec_status;
@@ -20,16 +21,23 @@ typedef struct {
 typedef struct {
     int left, right, top, bottom, reduction;
     codec_mode mode;
+    const shelf *shelves; /* Where to look for a JPEG's index. A new one goes on the last. */
+    int shelf_count;
 } codec_request;
+
+typedef enum { INDEX_UNUSED, INDEX_HIT, INDEX_BUILT, INDEX_FULL } codec_index;
 
 typedef struct {
     image_view view;
     void *block; /* The caller frees it, whatever the status. */
+    codec_index index;
     char message[CODEC_MESSAGE];
 } codec_result;
 
 extern const int codec_has_jpeg, codec_has_png;
 
+/* Whether this build and processor can use an index. */
+int jpeg_can_index(void);
 /* Walks all markers up to the end of the image, so that truncation shows whatever is decoded. */
 codec_status jpeg_survey(const uint8_t *data, size_t bytes, codec_header *header);
 codec_status jpeg_decode(const uint8_t *data, size_t bytes, const codec_header *header,

@@ -10,7 +10,9 @@ from libc.stdlib cimport free
 from libc.string cimport memcmp
 
 from c_image cimport *
-from ringload._native.meter cimport DECODE, RESIZE, WRITE, enter, reassign
+from c_shelf cimport shelf
+from ringload._native.meter cimport DECODE, RESIZE, WRITE, Event, count, enter, reassign
+from ringload._native.shelves cimport Shelf
 
 import os
 
@@ -35,6 +37,7 @@ def select_kernels(bint vector):
 
 
 KERNELS = select_kernels(os.environ.get("RINGLOAD_SIMD") != "0")
+CAN_INDEX = KERNELS != "portable" and jpeg_can_index()
 
 
 def check_pixels(int64_t width, int64_t height):
@@ -56,17 +59,20 @@ cdef inline image_axis whole(int length) noexcept:
     return image_axis(0, length, length, 0, length, 0)
 
 
-cdef inline void narrow(image_axis *axis, int start, int count) noexcept:
-    axis.first += axis.count - start - count if axis.flip else start
-    axis.count = count
+cdef inline void narrow(image_axis *axis, int start, int length) noexcept:
+    axis.first += axis.count - start - length if axis.flip else start
+    axis.count = length
 
 
 cdef inline void rescale(image_axis *axis, int size) noexcept:
     axis[0] = image_axis(axis.start + axis.first, axis.count, size, 0, size, axis.flip)
 
 
-def open_encoded(bytes data, mode, bint reduce):
-    """A plan for an image that we decode ourselves, or None if it is a job for Pillow."""
+def open_encoded(bytes data, mode, bint reduce, tuple shelves):
+    """A plan for an image that we decode ourselves, or None if it is a job for Pillow.
+
+    `shelves` has up to two for the JPEG index.
+    """
     cdef Image image = Image.__new__(Image)
     cdef const uint8_t *start = data
     if len(data) >= 3 and not memcmp(start, b"\xff\xd8\xff", 3):
@@ -81,7 +87,7 @@ def open_encoded(bytes data, mode, bint reduce):
     if not image.header.native:
         return None
     image.encoded, image.mode, image.source_dtype = data, MODES[mode], UINT8
-    image.reduce = reduce and not image.png
+    image.reduce, image.shelves = reduce and not image.png, shelves[:2]
     image.channels = (image.header.channels if image.mode == CODEC_STORED
                       else 1 if image.mode == CODEC_GREY else 3)
     image.tail = () if image.channels == 1 else (image.channels,)
@@ -103,7 +109,7 @@ cdef class Image:
     cdef bint reduce, png
     cdef bytes encoded
     cdef object source, source_dtype, affine
-    cdef tuple tail
+    cdef tuple tail, shelves
     cdef readonly int channels
 
     cdef int start_from(self, pixels) except -1:
@@ -159,6 +165,7 @@ cdef class Image:
         twin.plan, twin.header, twin.mode, twin.reduce = self.plan, self.header, self.mode, self.reduce
         twin.encoded, twin.source, twin.source_dtype = self.encoded, self.source, self.source_dtype
         twin.affine, twin.tail, twin.channels, twin.png = self.affine, self.tail, self.channels, self.png
+        twin.shelves = self.shelves
         return twin
 
     def crop(self, int left, int top, int width, int height, fill=0):
@@ -267,7 +274,7 @@ cdef class Image:
         plan.planar, plan.stride, plan.reduction = planar, stride, 1
         if self.affine is None:
             plan.gain = NULL
-        decoded.block, decoded.message[0] = NULL, 0
+        decoded.block, decoded.message[0], decoded.index = NULL, 0, INDEX_UNUSED
         caller = enter(WRITE if self.encoded is None else DECODE, self.encoded is not None)
         try:
             if self.encoded is not None:
@@ -292,6 +299,10 @@ cdef class Image:
         cdef size_t nbytes = len(self.encoded)
         cdef codec_request request
         cdef codec_status status
+        cdef shelf shelves[2]
+        request.shelves, request.shelf_count = shelves, len(self.shelves)
+        for at in range(request.shelf_count):
+            shelves[at] = (<Shelf?>self.shelves[at]).state
         while (self.reduce and plan.filter != IMAGE_NEAREST and plan.reduction < 8
                and plan.x.length // (2 * plan.reduction) >= plan.x.scaled
                and plan.y.length // (2 * plan.reduction) >= plan.y.scaled):
@@ -306,5 +317,7 @@ cdef class Image:
                 status = png_decode(data, nbytes, &self.header, &request, decoded)
             else:
                 status = jpeg_decode(data, nbytes, &self.header, &request, decoded)
+        if request.shelf_count and not self.png:
+            count(<int>Event.INDEX_UNUSED + <int>decoded.index)
         if status != CODEC_OK:
             check(status, decoded.message.decode(errors="replace"))

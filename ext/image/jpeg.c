@@ -1,8 +1,8 @@
-/* JPEG: a survey of the markers, and region decoding with libjpeg-turbo. */
+/* JPEG: a survey of the markers, and region decoding by our own decoder or libjpeg-turbo. */
 #include <stdlib.h>
 #include <string.h>
 
-#include "codec.h"
+#include "scan.h"
 
 enum { SOF0 = 0xc0, SOF2 = 0xc2, DHT = 0xc4, JPG = 0xc8, DAC = 0xcc, SOF15 = 0xcf };
 enum { RST0 = 0xd0, SOI = 0xd8, EOI = 0xd9, SOS = 0xda };
@@ -45,6 +45,14 @@ codec_status jpeg_survey(const uint8_t *data, size_t bytes, codec_header *header
     return CODEC_TRUNCATED;
 }
 
+int jpeg_can_index(void) {
+#ifdef RINGLOAD_SCAN
+    return __builtin_cpu_supports("avx2") && __builtin_cpu_supports("bmi2") && __builtin_cpu_supports("aes");
+#else
+    return 0;
+#endif
+}
+
 #ifndef RINGLOAD_JPEG
 const int codec_has_jpeg = 0;
 
@@ -69,15 +77,50 @@ typedef struct {
 static void escape(j_common_ptr decoder) { longjmp(((error_trap *)decoder->err)->escape, 1); }
 
 /* Warnings are about flaws that Pillow decodes through as well. */
-static void stay_silent(j_common_ptr decoder, int level) { (void)decoder, (void)level; }
+static void stay_silent(j_common_ptr decoder, int level) { decoder->err->num_warnings += level < 0; }
 
-static codec_status read_region(j_decompress_ptr decoder, const codec_header *header,
-                                const codec_request *request, codec_result *result) {
+#ifdef RINGLOAD_SCAN
+/* libjpeg has read the headers, so that both decoders take them the same way. */
+static int describe_scan(j_decompress_ptr decoder, jpeg_scan *scan) {
+    int count = decoder->num_components, h = decoder->max_h_samp_factor, v = decoder->max_v_samp_factor;
+    if (decoder->progressive_mode || decoder->arith_code || decoder->comps_in_scan != count ||
+        decoder->jpeg_color_space != (count == 1 ? JCS_GRAYSCALE : JCS_YCbCr) ||
+        decoder->image_width < 16 || decoder->Ss || decoder->Se != 63 || decoder->Ah || decoder->Al)
+        return -1;
+    *scan = (jpeg_scan){.data = decoder->src->next_input_byte, .bytes = decoder->src->bytes_in_buffer,
+                        .width = (int)decoder->image_width, .height = (int)decoder->image_height,
+                        .components = count, .h = h, .v = v, .blocks = h * v + count - 1,
+                        .restart = (int)decoder->restart_interval};
+    scan->columns = (scan->width + 8 * h - 1) / (8 * h), scan->rows = (scan->height + 8 * v - 1) / (8 * v);
+    for (int c = 0; c < count; c++) {
+        const jpeg_component_info *info = &decoder->comp_info[c];
+        if (decoder->cur_comp_info[c] != info || (info->dc_tbl_no | info->ac_tbl_no | info->quant_tbl_no) & ~3)
+            return -1;
+        const JHUFF_TBL *dc = decoder->dc_huff_tbl_ptrs[info->dc_tbl_no];
+        const JHUFF_TBL *ac = decoder->ac_huff_tbl_ptrs[info->ac_tbl_no];
+        const JQUANT_TBL *steps = decoder->quant_tbl_ptrs[info->quant_tbl_no];
+        if (!dc || !ac || !steps) return -1;
+        scan->dc[c] = (scan_code){dc->bits, dc->huffval}, scan->ac[c] = (scan_code){ac->bits, ac->huffval};
+        memcpy(scan->steps[c], steps->quantval, sizeof scan->steps[c]);
+    }
+    return 0;
+}
+#endif
+
+static codec_status read_region(j_decompress_ptr decoder, const uint8_t *data, size_t bytes,
+                                const codec_header *header, const codec_request *request, codec_result *result) {
     jpeg_read_header(decoder, TRUE);
     if ((int)decoder->image_width != header->width || (int)decoder->image_height != header->height) {
         strcpy(result->message, "its headers disagree about its size");
         return CODEC_DAMAGED;
     }
+#ifdef RINGLOAD_SCAN
+    jpeg_scan scan;
+    if (request->shelf_count && request->reduction == 1 && header->croppable && header->scans == 1 &&
+        !decoder->err->num_warnings && jpeg_can_index() && !describe_scan(decoder, &scan) &&
+        !scan_indexed(&scan, data, bytes, request, result))
+        return CODEC_OK;
+#endif
     int grey = request->mode == CODEC_GREY, luma = grey && decoder->num_components > 1;
     decoder->out_color_space = grey && !luma                 ? JCS_GRAYSCALE
                                : request->mode == CODEC_BGR ? JCS_EXT_BGR
@@ -131,7 +174,7 @@ codec_status jpeg_decode(const uint8_t *data, size_t bytes, const codec_header *
     }
     jpeg_create_decompress(&decoder);
     jpeg_mem_src(&decoder, data, bytes);
-    codec_status status = read_region(&decoder, header, request, result);
+    codec_status status = read_region(&decoder, data, bytes, header, request, result);
     jpeg_destroy_decompress(&decoder);
     return status;
 }

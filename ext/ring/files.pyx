@@ -33,3 +33,7 @@ def read_file(bytes path):
     finally:
         sys_close(fd)
     return content if got == size else content[:got]
+
+
+def read_ahead(bytes path):
+    sys_read_ahead(path)

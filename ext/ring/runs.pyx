@@ -73,6 +73,8 @@ cdef class Steps:
     cdef Meter meter
     cdef Draw draw
     cdef int fetch_stage
+    cdef public object recall  # It may give for a key what step `recall_step` would return.
+    cdef public int recall_step
     cdef int64_t slow_ns
 
     def __init__(self, fetch, int fetch_stage, list steps, fail, slow, Meter meter not None):
@@ -83,7 +85,7 @@ cdef class Steps:
             uint64_t stride, Py_ssize_t run_rows, reseed, cancelled, sink):
         """Fill the rows from `first`, at which a run starts. `position` is that of row 0."""
         cdef Meter meter = self.meter
-        cdef Py_ssize_t row, number
+        cdef Py_ssize_t row, number, done
         cdef uint64_t sample_key
         cdef int64_t elapsed
         cdef int stage, overflow
@@ -95,16 +97,23 @@ cdef class Steps:
             meter.now[<int>POSITION] = position + row * stride
             meter.now[<int>KEY] = (
                 PyLong_AsLongLongAndOverflow(key, &overflow) if type(key) is int else -1)
-            stage = self.fetch_stage
+            stage = self.fetch_stage if self.recall is None else OPS + self.recall_step
             enter(stage)
             elapsed, meter.longest_ns = -meter.own_ns(), 0
             if reseed is not None and row % run_rows == 0:
                 reseed(sample_key)
             try:
-                sample = self.fetch(key)
-                for number in range(len(self.steps)):
-                    stage = OPS + number
+                if self.recall is None:
+                    sample, done = self.fetch(key), 0
+                elif (sample := self.recall(key)) is None:
+                    stage = self.fetch_stage
                     enter(stage)
+                    sample, done = self.fetch(key), 0
+                else:
+                    done = self.recall_step + 1
+                for number in range(done, len(self.steps)):
+                    stage = OPS + number
+                    enter(stage, self.recall is None or number != self.recall_step)
                     self.draw.state = order_hash(sample_key, number + 1)
                     sample = self.steps[number](sample, self.draw)
                 stage = WRITE

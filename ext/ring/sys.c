@@ -12,6 +12,7 @@
 #include <sys/resource.h>
 #include <sys/stat.h>
 #include <sys/syscall.h>
+#include <sys/uio.h>
 #include <time.h>
 #include <unistd.h>
 
@@ -128,6 +129,28 @@ int64_t sys_read_file(int fd, char *into, int64_t bytes) {
         if (got > 0) have += got;
     }
     return have;
+}
+
+int sys_read_at(int fd, void *into, uint64_t bytes, int64_t offset) {
+    return pread(fd, into, bytes, offset) == (ssize_t)bytes ? 0 : -1;
+}
+
+int sys_write_at(int fd, const void *from, uint64_t bytes, int64_t offset) {
+    return pwrite(fd, from, bytes, offset) == (ssize_t)bytes ? 0 : -1;
+}
+
+int64_t sys_append(int fd, const void *a, uint64_t a_bytes, const void *b, uint64_t b_bytes,
+                   uint64_t zeros) {
+    static const char padding[8];
+    struct iovec parts[] = {{(void *)a, a_bytes}, {(void *)b, b_bytes}, {(void *)padding, zeros}};
+    return writev(fd, parts, 3) == (ssize_t)(a_bytes + b_bytes + zeros) ? lseek(fd, 0, SEEK_CUR) : -1;
+}
+
+void sys_read_ahead(const char *path) {
+    int fd = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
+    if (fd < 0) return;
+    posix_fadvise(fd, 0, 0, POSIX_FADV_WILLNEED);
+    close(fd);
 }
 
 void sys_close(int fd) { close(fd); }

@@ -30,6 +30,14 @@ void sys_tune_worker(void);
 
 int sys_open_file(const char *path, int64_t *bytes);
 int64_t sys_read_file(int fd, char *into, int64_t bytes);
+/* These two return 0 only if all bytes were moved. */
+int sys_read_at(int fd, void *into, uint64_t bytes, int64_t offset);
+int sys_write_at(int fd, const void *from, uint64_t bytes, int64_t offset);
+/* Appends two parts and up to 8 zeros in one piece, and returns where they end. */
+int64_t sys_append(int fd, const void *a, uint64_t a_bytes, const void *b, uint64_t b_bytes,
+                   uint64_t zeros);
+/* Asks for a file to be read into the page cache, without waiting. */
+void sys_read_ahead(const char *path);
 void sys_close(int fd);
 int sys_pid(void);
 

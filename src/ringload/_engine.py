@@ -17,6 +17,7 @@ from ringload._order import Course, Task
 from ringload._processes import Staffing
 from ringload._recovery import Death, Recovery
 from ringload._resources import shortage_behind
+from ringload._shelves import MemoryShelf
 from ringload.outputs import Output
 from ringload.stats import Stats, gather
 
@@ -43,6 +44,7 @@ class Engine:
         self._earlier = Totals.zero(Stage.OPS + len(job.ops) + len(job.batch_ops))
         self._copies = 0
         self._recovery = Recovery()
+        self._shelves: dict[int, MemoryShelf] | None = None
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Engine, (self.job, self.staffing, self._output, self._device_ops, self.clock)
@@ -59,6 +61,10 @@ class Engine:
             self._feed.counters = self._feed.counters[:0]
         job, staffing = self._recovery.prepare(self.job, self.staffing)
         try:
+            if self._shelves is None:
+                sizes = enumerate(op._prepare() if isinstance(op, Op) else 0 for op in job.ops)
+                self._shelves = {number: MemoryShelf(size) for number, size in sizes if size}
+            job = replace(job, shelves=self._shelves)
             self._feed = Feed(job, staffing, self._output, self.clock)
         except (OSError, MemoryError) as error:
             remedy = shortage_behind(error) or "Lower num_workers, or raise `ulimit -u`."
@@ -174,3 +180,5 @@ class Engine:
         self.closed, self._staged = True, None
         if self._feed:
             self._feed.close(may_block)
+        for shelf in (self._shelves or {}).values():
+            shelf.close()

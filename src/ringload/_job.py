@@ -9,6 +9,7 @@ from ringload._native.memory import Ring
 from ringload._op import name_of, runs_user_code
 from ringload._order import MAX_SUBSTITUTES, Order, Task
 from ringload._padding import Padding
+from ringload._shelves import MemoryShelf
 from ringload._source import Reader, reader_of
 from ringload.streams import BlockReader, Plan
 
@@ -39,6 +40,8 @@ class Job:
     """A batch of nothing but bad samples, with no substitute at hand, is dropped."""
     condemned: Mapping[str, str] = field(default_factory=dict)
     """The samples and batches that kill a worker, by name, and what to say instead."""
+    shelves: Mapping[int, MemoryShelf] = field(default_factory=dict)
+    """By the place of the op that asked for one."""
     careful: bool = False
     """Rows are filled one by one, so that a crash can be traced to its own."""
 

@@ -13,7 +13,8 @@ from ringload._epochs import Traversal
 from ringload._errors import SampleError
 from ringload._job import Job
 from ringload._mending import Ledger
-from ringload._op import flat_ops, name_of
+from ringload._native.meter import Stage
+from ringload._op import Op, flat_ops, name_of
 from ringload._order import Order
 from ringload._padding import Padding
 from ringload._processes import Staffing
@@ -166,6 +167,10 @@ class Loader:
             rank if rank is None else _at_least(0, "rank", rank),
             world_size if world_size is None else _at_least(1, "world_size", world_size),
         )
+
+        for number, op in enumerate(job.ops):
+            if isinstance(op, Op):
+                op._check_place(job.ops[:number], self._engine.job.stages()[Stage.READ].python)
 
     def __iter__(self) -> Iterator[Any]:
         """Iterate over the next epoch: the one after the last that delivered a batch."""

@@ -8,6 +8,7 @@ from typing import Any
 
 from ringload._native.runs import Draw
 from ringload._native.samples import realize
+from ringload._native.shelves import Shelf
 
 Step = Callable[[Any, Draw], Any]
 
@@ -16,6 +17,22 @@ class Op:
     """A built-in op. It may leave deferred arrays in a sample, and never writes to its input."""
 
     _runs_user_code = False
+    _recall: Callable[[Any], Any] | None = None
+    """If set, it may give for a source's key what this op would return, and otherwise None."""
+
+    def _is_random(self) -> bool:
+        return hasattr(self, "p")
+
+    def _check_place(self, earlier: Sequence[Any], after_user_source: bool) -> None:
+        """Raise if the op cannot follow these in a loader."""
+
+    def _prepare(self) -> int:
+        """Called once in the trainer. Returns the size of the shelf that the op wants, or 0."""
+        return 0
+
+    def _in_worker(self, shelf: Shelf | None, name_key: Callable[[Any], bytes]) -> "Op":
+        """The op that a worker runs. `name_key` gives a lasting name for a source's key."""
+        return self
 
     def _step(self, shared: bool) -> Step:
         """The op as a function. With `shared`, the sample's arrays may belong to the source."""
@@ -90,7 +107,7 @@ def compile_ops(ops: Sequence[Any], shared: bool) -> list[Step]:
     for op in ops:
         if isinstance(op, Op):
             steps.append(op._step(shared))
-            deferred = True
+            deferred, shared = True, shared or op._recall is not None
         else:
             steps.append(_adapt(op, deferred, shared))
             deferred = shared = False

@@ -14,8 +14,12 @@ _OWN_CGROUPS = Path("/proc/self/cgroup")
 def default_workers() -> int:
     """This rank's share of the cores that affinity and the cgroup quota allow."""
     cores = min([len(os.sched_getaffinity(0)), *_quotas()])
+    return max(1, cores // local_ranks())
+
+
+def local_ranks() -> int:
     ranks = os.environ.get("LOCAL_WORLD_SIZE", "")
-    return max(1, cores // max(1, int(ranks) if ranks.isdecimal() else 1))
+    return max(1, int(ranks) if ranks.isdecimal() else 1)
 
 
 def _quotas() -> Iterator[int]:
@@ -52,7 +56,7 @@ def shortage_behind(error: BaseException) -> str | None:
     if number in (errno.EMFILE, errno.ENFILE):
         return (
             f"A process may have {resource.getrlimit(resource.RLIMIT_NOFILE)[0]:,} open files, and "
-            "a loader takes 3 and 2 for each worker. Raise `ulimit -n`, or close some."
+            "a loader takes about 5, and 2 for each worker. Raise `ulimit -n`, or close some."
         )
     if isinstance(error, MemoryError) or number == errno.ENOMEM:
         space = resource.getrlimit(resource.RLIMIT_AS)[0]

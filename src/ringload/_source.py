@@ -26,6 +26,7 @@ class Reader:
     runs_user_code: bool = False
     shared: bool = False
     gather: Callable[[Array, list[Array]], None] | None = None
+    read_ahead: Callable[[Any], None] | None = None
 
     def origin_of(self, key: Any) -> Origin:
         try:
@@ -90,9 +91,15 @@ def _through(parts: list[Any], locate: Callable[[int], tuple[int, Any]]) -> Read
         inner = readers[part].origin(row)
         return Origin(index, inner.path, inner.place)
 
+    def read_ahead(index: int) -> None:
+        part, row = locate(index)
+        if hint := readers[part].read_ahead:
+            hint(row)
+
     return Reader(
         fetch,
         origin,
+        read_ahead=read_ahead,
         runs_user_code=any(reader.runs_user_code for reader in readers),
         shared=any(reader.shared for reader in readers),
     )

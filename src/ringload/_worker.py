@@ -2,6 +2,7 @@
 
 import contextlib
 import pickle
+from collections.abc import Callable
 from time import monotonic_ns
 from typing import Any
 
@@ -11,7 +12,7 @@ from ringload._finisher import Finisher
 from ringload._job import Job
 from ringload._layout import Layouts
 from ringload._native.claims import FAILURE, Claim
-from ringload._native.meter import Event, Now, Stage, count, enter
+from ringload._native.meter import Column, Event, Now, Stage, count, enter
 from ringload._native.runs import Steps
 from ringload._native.samples import realize
 from ringload._op import Op, compile_ops, runs_user_code
@@ -30,7 +31,8 @@ class Worker:
         self._number, self._lanes = number, job.plan and Lanes(job.plan, ring)
         self._claim = Claim(ring, Layouts(job.padding))
         self._counters, self._now, self.meter = counters, counters["now"].data, meter_of(counters)
-        steps = compile_ops(job.ops, self._reader.shared)
+        ops = [self._opened(number, op) for number, op in enumerate(job.ops)]
+        steps = compile_ops(ops, self._reader.shared)
         self._fetch_stage = Stage.PARSE if job.plan else Stage.READ
         self._steps = Steps(
             self._fetch if job.condemned else self._reader.fetch,
@@ -40,6 +42,12 @@ class Worker:
             self._slow,
             self.meter,
         )
+        self._copies = self._reader.shared and not self._reader.runs_user_code
+        for number, op in enumerate(ops):
+            if isinstance(op, Op) and op._recall:
+                self._steps.recall, self._steps.recall_step = op._recall, number
+                self._copies = True
+        self._times, self._blocked_ns = counters["times"].data, 0
         self._reseeds = bool(
             self._reader.runs_user_code or job.collate_fn or any(map(runs_user_code, job.ops))
         )
@@ -52,6 +60,16 @@ class Worker:
         self._samples: dict[int, Any] = {}
         self._finisher = Finisher(job, self._claim, self._reader, self._now)
         self.broken: Failure | None = None
+
+    def _opened(self, number: int, op: Any) -> Any:
+        shelf = self._job.shelves.get(number)
+        if not isinstance(op, Op):
+            return op
+        return op._in_worker(shelf.open() if shelf else None, self._name_key)
+
+    def _name_key(self, key: Any) -> bytes:
+        # A stream's keys are places in blocks, which other records take later.
+        return pickle.dumps(str(self._reader.origin(key)) if self._job.plan else key)
 
     def work(self, timeout_ns: int) -> int:
         """Do one errand or claim. Returns 1, 0 if none came in time, or -1 on a stop."""
@@ -93,6 +111,8 @@ class Worker:
             claim.note(claim.first, FAILURE, self.broken)
             return
         keys, first = self._keys(claim.first, claim.count), claim.first
+        if self._reader.read_ahead and not self._steps.recall:
+            self._read_ahead(keys, self._reader.read_ahead)
         if self._gather and not isinstance(keys, list):
             # One row sets the layout. If it is not a column for each leaf, the rest follow it.
             self._run(keys[:1].tolist(), first)
@@ -105,6 +125,15 @@ class Worker:
                     count(Event.SAMPLES, len(keys))
                     return
         self._run(keys if isinstance(keys, list) else keys.tolist(), first)
+
+    def _read_ahead(self, keys: Any, read_ahead: Callable[[Any], None]) -> None:
+        """If the last claim waited for the disk, have this one's files fetched side by side."""
+        before, self._blocked_ns = self._blocked_ns, self._times[Stage.READ, Column.BLOCKED]
+        if self._blocked_ns > before:
+            enter(Stage.READ, 0)
+            with contextlib.suppress(Exception):  # A bad key fails again in its own row.
+                for key in keys:
+                    read_ahead(key)
 
     def _fetch(self, key: Any) -> Any:
         if verdict := self._job.condemned.get(str(self._reader.origin_of(key))):
@@ -127,7 +156,7 @@ class Worker:
     def _keep(self, row: int, sample: Any) -> None:
         ops = self._job.ops
         if not ops or any(isinstance(op, Op) for op in ops):
-            sample = realize(sample, self._reader.shared and not self._reader.runs_user_code)
+            sample = realize(sample, self._copies)
         self._samples[row] = sample
 
     def _fail(self, row: int, key: Any, stage: int, error: Exception) -> None:

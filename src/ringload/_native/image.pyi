@@ -3,6 +3,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+CAN_INDEX: bool
 HAS_JPEG: bool
 HAS_PNG: bool
 KERNELS: str
@@ -11,7 +12,9 @@ MAX_SCANS: int
 
 def select_kernels(vector: bool) -> str: ...
 def check_pixels(width: int, height: int) -> None: ...
-def open_encoded(data: bytes, mode: str | None, reduce: bool) -> Image | None: ...
+def open_encoded(
+    data: bytes, mode: str | None, reduce: bool, shelves: tuple[Any, ...]
+) -> Image | None: ...
 def open_array(pixels: Any) -> Image: ...
 
 class Image:

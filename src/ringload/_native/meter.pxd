@@ -5,7 +5,9 @@ cpdef enum Stage:
     OFF = -1, READ, INFLATE, PARSE, DECODE, RESIZE, WRITE, COLLATE, IDLE, OPS
 
 cpdef enum Event:
-    SAMPLES, RECORDS, PILLOW, EVENTS
+    SAMPLES, RECORDS, PILLOW, CACHE_HITS, CACHE_STORED, CACHE_FULL,
+    INDEX_UNUSED, INDEX_HITS, INDEX_BUILT, INDEX_FULL,  # In the order of `codec_index`.
+    EVENTS
 
 # What a worker is doing, for whoever finds it dead or stuck.
 cpdef enum Now:

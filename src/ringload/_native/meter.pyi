@@ -19,6 +19,13 @@ class Event(IntEnum):
     SAMPLES = cast(int, ...)
     RECORDS = cast(int, ...)
     PILLOW = cast(int, ...)
+    CACHE_HITS = cast(int, ...)
+    CACHE_STORED = cast(int, ...)
+    CACHE_FULL = cast(int, ...)
+    INDEX_UNUSED = cast(int, ...)
+    INDEX_HITS = cast(int, ...)
+    INDEX_BUILT = cast(int, ...)
+    INDEX_FULL = cast(int, ...)
     EVENTS = cast(int, ...)
 
 class Now(IntEnum):

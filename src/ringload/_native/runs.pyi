@@ -18,6 +18,8 @@ class Draw:
     def below(self, limit: int) -> int: ...
 
 class Steps:
+    recall: Callable[[Any], Any] | None
+    recall_step: int
     def __init__(
         self,
         fetch: Callable[[Any], Any],

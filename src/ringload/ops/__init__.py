@@ -5,6 +5,7 @@ array), and `out=`, the field to write (by default the same). Images are HWC unt
 """
 
 from ringload._op import Compose
+from ringload.ops._cache import Cache
 from ringload.ops._decode import Decode
 from ringload.ops._geometry import (
     CenterCrop,
@@ -19,6 +20,7 @@ from ringload.ops._map import Map
 from ringload.ops._values import ExpandDims, MinMax, Normalize, ToCHW
 
 __all__ = [
+    "Cache",
     "CenterCrop",
     "Compose",
     "Decode",

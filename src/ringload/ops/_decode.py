@@ -1,20 +1,30 @@
 """From encoded bytes to an image."""
 
+import contextlib
+import copy
 import functools
 import io
+import os
 import warnings
 from dataclasses import KW_ONLY, dataclass
-from typing import Any
+from pathlib import Path
+from typing import Any, ClassVar
 
 import numpy as np
 
-from ringload._errors import DecodeError
+from ringload._disk_cache import cache_folder
+from ringload._errors import DecodeError, RingloadError
 from ringload._leaves import Array
 from ringload._native import image as native
 from ringload._native import meter
+from ringload._native.shelves import Shelf
+from ringload._resources import available_memory, local_ranks
+from ringload._shelves import disk_shelf
 from ringload.ops._field import Edit, FieldOp
 
 _ORIENTATION = 0x0112
+_INDEX_FILE = "jpeg-index-v1"
+_MEMORY_SHARE = 8  # The indexes of a node's ranks take at most this part of what is available.
 
 
 @dataclass(frozen=True)
@@ -29,12 +39,19 @@ class Decode(FieldOp):
         reduce: Let a JPEG that is about to shrink to half or less be decoded at 1/2, 1/4 or 1/8
             scale. Faster on large photos, but no longer within 2 grey levels of Pillow.
         exif: Turn the image as its EXIF orientation says. torchvision does not.
+        index: Remember where each part of a baseline JPEG starts, so that from its second decode
+            on only the crop's bits are read. The pixels are the same. True keeps the index in
+            memory, and also uses what `python -m ringload index` has built. A folder keeps it
+            there, for all ranks and later runs.
     """
 
     mode: str | None = "RGB"
     _: KW_ONLY
     reduce: bool = False
     exif: bool = False
+    index: bool | str | os.PathLike[str] = True
+
+    _shelves: ClassVar[tuple[Shelf, ...]] = ()
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -42,13 +59,41 @@ class Decode(FieldOp):
             raise ValueError(f'mode must be "RGB", "BGR", "L" or None, not {self.mode!r}.')
         _warn_of_missing_codecs()
 
+    def _index_file(self) -> Path:
+        folder = cache_folder() if isinstance(self.index, bool) else Path(self.index).expanduser()
+        return folder / _INDEX_FILE
+
+    def _prepare(self) -> int:
+        if not (self.index and native.CAN_INDEX):
+            return 0
+        if self.index is True:
+            return available_memory() // (_MEMORY_SHARE * local_ranks())
+        try:
+            disk_shelf(self._index_file())
+        except (OSError, ValueError) as error:
+            raise RingloadError(
+                f"Cannot keep the JPEG index in {self._index_file().parent}: {error}. "
+                "Pass a folder that can be written, or index=True."
+            ) from error
+        return 0
+
+    def _in_worker(self, shelf: Shelf | None, name_key: Any) -> "Decode":
+        shelves = []
+        if self.index and native.CAN_INDEX:
+            with contextlib.suppress(OSError, ValueError):
+                file = self._index_file()
+                shelves.append(Shelf(file, 0) if self.index is True else disk_shelf(file))
+        bound = copy.copy(self)
+        bound._set("_shelves", (*shelves, shelf) if shelf else tuple(shelves))
+        return bound
+
     def _editor(self, shared: bool) -> Edit:
-        mode, reduce, exif = self.mode, self.reduce, self.exif
+        mode, reduce, exif, shelves = self.mode, self.reduce, self.exif, self._shelves
 
         def decode(data: Any, _: Any) -> native.Image:
             if type(data) is not bytes:
                 data = _as_bytes(data)
-            image = native.open_encoded(data, mode, reduce)
+            image = native.open_encoded(data, mode, reduce, shelves)
             if image is None or (exif and _is_turned(data)):
                 meter.count(meter.Event.PILLOW)
                 caller = meter.enter(meter.Stage.DECODE)

@@ -34,6 +34,9 @@ class Map(FieldOp):
         if not callable(self.fn):
             raise TypeError(f"Map needs a function, and {self.fn!r} is not one.")
 
+    def _is_random(self) -> bool:
+        return self.rng
+
     def _name(self) -> str:
         return name_of(self.fn)
 

@@ -62,7 +62,11 @@ class ImageFolder(Source):
         return self.paths.identity()
 
     def _reader(self) -> Reader:
-        return Reader(self.__getitem__, lambda index: Origin(index, self.paths[index]))
+        return Reader(
+            self.__getitem__,
+            lambda index: Origin(index, self.paths[index]),
+            read_ahead=self.paths.read_ahead,
+        )
 
 
 def _list(folder: str) -> tuple[list[str], list[str]]:

@@ -144,4 +144,4 @@ class ListFile(Source):
         return self.paths.identity()
 
     def _reader(self) -> Reader:
-        return Reader(self._fetch, self._origin)
+        return Reader(self._fetch, self._origin, read_ahead=self.paths.read_ahead)

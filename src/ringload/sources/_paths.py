@@ -11,6 +11,7 @@ from typing import Any, overload
 import numpy as np
 
 from ringload._leaves import Array
+from ringload._native.files import read_ahead
 
 
 class Paths(Sequence[str]):
@@ -35,6 +36,9 @@ class Paths(Sequence[str]):
     def encoded(self, index: int) -> bytes:
         name = self._names[self._starts.item(index) : self._ends.item(index)]
         return name if name[:1] == b"/" else self._root + name
+
+    def read_ahead(self, index: int) -> None:
+        read_ahead(self.encoded(index))
 
     def identity(self) -> Iterator[bytes]:
         """The names of evenly spaced rows, without the folders that a move would change."""

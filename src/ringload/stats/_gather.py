@@ -46,6 +46,8 @@ def gather(
         slots=slots,
         copied_batches=copies,
         transfer_bytes=output.transfer_bytes,
+        index=_counts(totals, "INDEX", "hits", "built", "full", "unused"),
+        cache=_counts(totals, "CACHE", "hits", "stored", "full"),
         verdict=judge(costs, workers, wait_share),
         stages=sorted(rows, key=lambda row: (row.kind in WAITING_KINDS, -row.seconds)),
         slowest=[
@@ -54,6 +56,10 @@ def gather(
         ],
         warnings=_lost_fast_paths(totals, copies) + output.warnings,
     )
+
+
+def _counts(totals: Totals, group: str, *names: str) -> dict[str, int]:
+    return {name: int(totals.events[Event[f"{group}_{name.upper()}"]]) for name in names}
 
 
 def _worker_rows(job: Job, totals: Totals) -> list[Row]:
@@ -109,6 +115,11 @@ def _lost_fast_paths(totals: Totals, copies: int) -> list[str]:
         lost.append(
             f"{images:,} images went through Pillow, which is slower. The native path takes grey "
             "and colour JPEG and 8-bit PNG, if ringload was built with their libraries."
+        )
+    if images := totals.events[Event.INDEX_FULL]:
+        lost.append(
+            f"The JPEG index had no room for {images:,} images. "
+            "Keep it on disk, with Decode(index=folder)."
         )
     if copies:
         lost.append(

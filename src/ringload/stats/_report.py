@@ -50,6 +50,8 @@ class Stats:
     slots: int
     copied_batches: int
     transfer_bytes: int
+    index: dict[str, int]
+    cache: dict[str, int]
     verdict: Verdict
     stages: list[Row]
     slowest: list[SlowSample]
@@ -59,11 +61,16 @@ class Stats:
         """Everything, in types that JSON takes."""
         return asdict(self)
 
-    def _summary(self) -> str:
-        return (
+    def _summary(self) -> list[str]:
+        lines = [
             f"{self.samples:,} samples in {self.batches:,} batches, "
             f"{self.samples_per_second:,.0f} a second; workers: {self.workers}"
-        )
+        ]
+        for title, counts in ("JPEG index", self.index), ("Cache", self.cache):
+            if any(counts.values()):
+                shown = (f"{n:,} {name}" for name, n in counts.items() if n or name == "hits")
+                lines.append(f"{title}: {', '.join(shown)}")
+        return lines
 
     def _groups(self) -> list[tuple[str, list[tuple[Row, float]]]]:
         """The rows of each table, with their shares of its processes' time."""
@@ -102,7 +109,7 @@ class Stats:
         def line(name: str, cells: Any) -> str:
             return f"{printable(name):<{width}}" + "".join(f" {cell:>10}" for cell in cells)
 
-        lines = [*textwrap.wrap(printable(self.verdict.text), 96), "", self._summary()]
+        lines = [*textwrap.wrap(printable(self.verdict.text), 96), "", *self._summary()]
         for title, rows in groups:
             lines += ["", line(title, _HEADINGS)]
             lines += [line(f"  {row.name}", self._cells(row, share)) for row, share in rows]
@@ -114,7 +121,8 @@ class Stats:
 
     def _repr_html_(self) -> str:
         number = '<td style="text-align:right;padding:1px 8px">{}</td>'.format
-        parts = [f"<p><b>{_escaped(self.verdict.text)}</b></p><p>{self._summary()}</p><table>"]
+        summary = "<br>".join(self._summary())
+        parts = [f"<p><b>{_escaped(self.verdict.text)}</b></p><p>{summary}</p><table>"]
         for title, rows in self._groups():
             headings = "".join(number(f"<b>{heading}</b>") for heading in _HEADINGS)
             parts.append(f'<tr><th style="text-align:left">{title}</th><td></td>{headings}</tr>')

@@ -10,7 +10,7 @@ _DOMINANT = 0.4
 _MAX_WORKERS = 256
 
 _REMEDIES = {
-    "decode": "Decode(reduce=True) makes large JPEGs cheaper.",
+    "decode": "If memory allows, put ops.Cache after Decode and a Resize.",
     "write": "Smaller samples are cheaper: send uint8, and normalise in device_ops.",
     "parse": "Name only the fields that you need.",
 }

@@ -1,0 +1,57 @@
+"""One process's handle on a shelf, which `shelf.h` describes."""
+
+from cpython.bytes cimport PyBytes_FromStringAndSize
+from libc.stdint cimport int64_t, uint8_t
+from libc.string cimport memcpy
+
+from c_ring cimport sys_close
+from c_shelf cimport *
+
+import os
+
+
+cdef shelf_key key_of(bytes key) except *:
+    cdef shelf_key result
+    if len(key) != sizeof(shelf_key):
+        raise ValueError("A key has 16 bytes.")
+    memcpy(&result, <char *>key, sizeof(shelf_key))
+    return result
+
+
+def empty_shelf():
+    header = PyBytes_FromStringAndSize(NULL, SHELF_HEADER)
+    shelf_format(<uint8_t *><char *>header, key_of(os.urandom(16)))
+    return header
+
+
+cdef class Shelf:
+    """Without `max_bytes` it is only read. Raises ValueError if the file is not a shelf."""
+
+    def __cinit__(self):
+        self.state.fd = self.state.append_fd = -1
+
+    def __init__(self, path, int64_t max_bytes):
+        self.state.max_bytes = max_bytes
+        self.state.fd = os.open(path, os.O_RDWR if max_bytes else os.O_RDONLY)
+        if max_bytes:
+            self.state.append_fd = os.open(path, os.O_WRONLY | os.O_APPEND)
+        if shelf_attach(&self.state) < 0:
+            raise ValueError(f"{path} is not a shelf.")
+
+    def fileno(self):
+        return self.state.fd
+
+    def find(self, bytes key):
+        """The offset and size of an entry's content, or None."""
+        cdef int64_t offset, nbytes = shelf_find(&self.state, key_of(key), &offset)
+        return None if nbytes < 0 else (offset, nbytes)
+
+    def put(self, bytes key, bytes content):
+        """False if there is no room."""
+        return shelf_put(&self.state, key_of(key), <char *>content, len(content)) == 0
+
+    def __dealloc__(self):
+        if self.state.fd >= 0:
+            sys_close(self.state.fd)
+        if self.state.append_fd >= 0:
+            sys_close(self.state.append_fd)

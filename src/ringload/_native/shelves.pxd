@@ -1,0 +1,5 @@
+from c_shelf cimport shelf
+
+
+cdef class Shelf:
+    cdef shelf state

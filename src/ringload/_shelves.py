@@ -1,0 +1,63 @@
+"""Shelves, the files in which ops keep what they have computed: in memory, or on disk."""
+
+import contextlib
+import os
+import tempfile
+from multiprocessing import reduction
+from pathlib import Path
+from typing import Any
+
+from ringload._disk_cache import write_whole
+from ringload._native.shelves import Shelf, empty_shelf
+
+_MAX_DISK_BYTES = 1 << 39
+
+
+class MemoryShelf:
+    """The trainer makes it, so that it outlives the workers. Each of those opens it."""
+
+    def __init__(self, max_bytes: int, fd: int | None = None) -> None:
+        self._max_bytes, self._fd, self._owner = max_bytes, -1, 0 if fd else os.getpid()
+        self._fd = fd or os.memfd_create("ringload-shelf")
+        if self._owner:
+            os.write(self._fd, empty_shelf())
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _receive, (self._max_bytes, reduction.DupFd(self._fd))
+
+    def open(self) -> Shelf | None:
+        with contextlib.suppress(OSError, ValueError):  # There is no /proc, or it has been closed.
+            return Shelf(f"/proc/self/fd/{self._fd}", self._max_bytes)
+        return None
+
+    def close(self) -> None:
+        fd, self._fd = self._fd, -1
+        if fd >= 0:
+            if self._owner == os.getpid():  # Other loaders' workers have inherited the file.
+                os.ftruncate(fd, 0)
+            os.close(fd)
+
+    __del__ = close
+
+
+def _receive(max_bytes: int, duplicate: Any) -> MemoryShelf:
+    return MemoryShelf(max_bytes, duplicate.detach())
+
+
+def disk_shelf(path: Path) -> Shelf:
+    """Open it for writing if we may, and begin it anew if it is missing or is no shelf."""
+    try:
+        return Shelf(path, _MAX_DISK_BYTES)
+    except ValueError:
+        write_whole(path, empty_shelf())
+    except FileNotFoundError:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with tempfile.NamedTemporaryFile(dir=path.parent, prefix=".") as file:
+            file.write(empty_shelf())
+            file.flush()
+            os.chmod(file.name, 0o644)
+            with contextlib.suppress(FileExistsError):  # Another rank was quicker.
+                os.link(file.name, path)
+    except OSError:
+        return Shelf(path, 0)
+    return Shelf(path, _MAX_DISK_BYTES)

@@ -1,0 +1,113 @@
+"""Keeping what deterministic ops produce, once for all workers."""
+
+import hashlib
+import mmap
+import operator
+import os
+import pickle
+from collections.abc import Callable, Sequence
+from dataclasses import KW_ONLY, dataclass
+from typing import Any
+
+from ringload._native.meter import Event, count
+from ringload._native.samples import realize
+from ringload._native.shelves import Shelf
+from ringload._op import Op, Step, name_of, runs_user_code
+from ringload._resources import available_memory, local_ranks
+
+
+@dataclass(frozen=True)
+class Cache(Op):
+    """Keeps what the source and the ops before it produce, in shared memory.
+
+    The next time, the sample is not read and those ops do not run. What no longer fits into
+    `max_bytes`, or into three quarters of the available memory, is computed each time.
+
+    Args:
+        deterministic: Your promise that the Python code before it, your own dataset included,
+            always gives the same result for a sample.
+    """
+
+    max_bytes: int
+    _: KW_ONLY
+    deterministic: bool = False
+
+    def __post_init__(self) -> None:
+        size = int(self.max_bytes) if isinstance(self.max_bytes, float) else self.max_bytes
+        if operator.index(size) <= 0:
+            raise ValueError(f"max_bytes must be positive, such as 8 << 30, not {self.max_bytes}.")
+        object.__setattr__(self, "max_bytes", size)
+
+    def _check_place(self, earlier: Sequence[Any], after_user_source: bool) -> None:
+        for op in earlier:
+            if isinstance(op, Cache):
+                raise ValueError("A loader takes one Cache. Keep only the later one.")
+            if isinstance(op, Op) and op._is_random():
+                raise ValueError(
+                    f"{name_of(op)} is random, and Cache would repeat its first draw for ever. "
+                    "Put Cache before it."
+                )
+        unknown = ["the source"] * after_user_source + [
+            name_of(op) for op in earlier if runs_user_code(op)
+        ]
+        if unknown and not self.deterministic:
+            raise ValueError(
+                f"Cache cannot tell whether {' and '.join(unknown)} always give the same result. "
+                "If so, pass deterministic=True; if not, put Cache earlier."
+            )
+
+    def _prepare(self) -> int:
+        return min(self.max_bytes, available_memory() * 3 // (4 * local_ranks()))
+
+    def _in_worker(self, shelf: Shelf | None, name_key: Callable[[Any], bytes]) -> Op:
+        return _OpenCache(shelf, name_key) if shelf else self
+
+    def _step(self, shared: bool) -> Step:
+        return lambda sample, _: realize(sample, False)
+
+
+class _OpenCache(Op):
+    """An entry is a sample's arrays, the pickle of the rest with their sizes, and its length."""
+
+    def __init__(self, shelf: Shelf, name_key: Callable[[Any], bytes]) -> None:
+        self._shelf, self._name_key, self._recall = shelf, name_key, self._find
+        self._memory, self._key = memoryview(b""), b""
+        self._refused_bytes = 1 << 62
+
+    def _find(self, key: Any) -> Any:
+        self._key = hashlib.blake2b(self._name_key(key), digest_size=16).digest()
+        if (found := self._shelf.find(self._key)) is None:
+            return None
+        start, end = found[0], sum(found)
+        if end > len(self._memory):
+            size = os.fstat(self._shelf.fileno()).st_size
+            self._memory = memoryview(mmap.mmap(self._shelf.fileno(), size, prot=mmap.PROT_READ))
+        memory, buffers = self._memory, []
+        length = int.from_bytes(memory[end - 8 : end], "little")
+        sizes, skeleton = pickle.loads(memory[end - 8 - length : end - 8])
+        for size in sizes:
+            buffers.append(memory[start : start + size])
+            start += size + -size % 8
+        count(Event.CACHE_HITS)
+        return pickle.loads(skeleton, buffers=buffers)
+
+    def _keep(self, sample: Any, _: Any) -> Any:
+        sample = realize(sample, False)
+        buffers: list[pickle.PickleBuffer] = []
+        skeleton = pickle.dumps(sample, 5, buffer_callback=buffers.append)
+        arrays = [buffer.raw() for buffer in buffers]
+        nbytes = len(skeleton) + sum(map(len, arrays))
+        if nbytes < self._refused_bytes:
+            rest = pickle.dumps(([len(array) for array in arrays], skeleton))
+            parts = [part for array in arrays for part in (array, bytes(-len(array) % 8))]
+            if self._shelf.put(
+                self._key, b"".join([*parts, rest, len(rest).to_bytes(8, "little")])
+            ):
+                count(Event.CACHE_STORED)
+                return sample
+            self._refused_bytes = nbytes
+        count(Event.CACHE_FULL)
+        return sample
+
+    def _step(self, shared: bool) -> Step:
+        return self._keep
