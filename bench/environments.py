@@ -29,6 +29,9 @@ class Contender:
 
 CONTENDERS = {
     "ringload": Contender("ringload"),
+    "ringload-indexed": Contender("ringload", note="from the second epoch on"),
+    "ringload-libjpeg": Contender("ringload", note="index=False"),
+    "ringload-cached": Contender("ringload", note="Resize(256), then Cache; second epoch"),
     "dataloader": Contender("dataloader"),
     "dataloader-simd": Contender(
         "dataloader",
@@ -43,8 +46,8 @@ CONTENDERS = {
     "tfdata-usual": Contender("tfdata_usual", ("tensorflow-cpu", "numpy"), environment="tfdata"),
     "inflate": Contender("inflate", note="ISA-L alone on every core; it parses nothing"),
     "webdataset": Contender("webdataset", ("webdataset", "braceexpand", "pyyaml"), overlay=True),
-    "ringload-folder": Contender("ringload_variants", note="the same images as files"),
-    "ringload-alone": Contender("ringload_variants", note="one worker"),
+    "ringload-folder": Contender("ringload", note="the same images as files"),
+    "ringload-alone": Contender("ringload", note="one worker"),
     "dali": Contender("dali", ("nvidia-dali-cuda120", "numpy"), note="on the CPU"),
 }
 

@@ -53,7 +53,7 @@ def consume(batches: Iterator[Any], seconds: float, workers: int) -> tuple[int, 
 def main() -> None:
     request = json.loads(sys.argv[1])
     workload = WORKLOADS[request["workload"]]
-    job = Job(request["root"], workload.batch_size, request["workers"])
+    job = Job(request["root"], workload.batch_size, request["workers"], request["variant"])
     module = importlib.import_module(f"contenders.{request['module']}")
     batches = getattr(module, request["workload"].replace("-", "_"))(job)
 

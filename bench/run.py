@@ -104,20 +104,30 @@ def measure(environment: Environment, request: dict[str, Any]) -> Any:
         return json.loads(result.read_text())
 
 
-def judge(workload: Workload, ratios: dict[str, float]) -> list[dict[str, Any]]:
-    """Compare ringload's ratios to the peers with the workload's targets."""
+def ratio(ours: list[float], theirs: list[float]) -> float:
+    return median(a / b for a, b in zip(ours, theirs, strict=True))
+
+
+def judge(workload: Workload, rates: dict[str, list[float]]) -> list[dict[str, Any]]:
+    """Compare the ratios between contenders with the workload's targets."""
     verdicts = []
-    for against, least in workload.targets.items():
-        rivals = workload.peers if against == FASTEST_PEER else (against,)
-        measured = [name for name in rivals if name in ratios]
-        peer = min(measured, key=ratios.__getitem__, default=None)
+    for target, least in workload.targets.items():
+        ours, _, against = target.rpartition(" / ")
+        ours = ours or "ringload"
+        others = [peer for peer in workload.peers if not peer.startswith("ringload")]
+        rivals = others if against == FASTEST_PEER else [against]
+        ratios = {n: ratio(rates[ours], rates[n]) for n in rivals if {n, ours} <= rates.keys()}
+        peer = min(ratios, key=ratios.__getitem__, default=None)
         if peer is None:
             verdict = "not measured"
         elif ratios[peer] < least:
             verdict = "missed"
         else:
-            verdict = "met" if len(measured) == len(rivals) else "met among the peers that ran"
-        verdicts.append({"against": against, "least": least, "peer": peer, "verdict": verdict})
+            verdict = "met" if len(ratios) == len(rivals) else "met among the peers that ran"
+        wanted = f"{ours} at {least:g}x {against}"
+        verdicts.append(
+            {"wanted": wanted, "peer": peer, "ratio": ratios.get(peer), "verdict": verdict}
+        )
     return verdicts
 
 
@@ -127,7 +137,12 @@ def run_workload(name: str, args: argparse.Namespace, scratch: Path) -> dict[str
     if workload.prepare:
         count = int(FILES_PER_WORKER_SECOND * args.workers * (args.seconds + 2))
         root = workload.prepare(args.data, scratch, count)
-    request = {"workload": name, "root": str(root), "workers": args.workers}
+    request = {
+        "workload": name,
+        "root": str(root),
+        "workers": args.workers,
+        "seconds": args.seconds,
+    }
 
     contenders = ["ringload", *(peer for peer in workload.peers if peer in args.peers)]
     rates: dict[str, list[float]] = {contender: [] for contender in contenders}
@@ -139,7 +154,11 @@ def run_workload(name: str, args: argparse.Namespace, scratch: Path) -> dict[str
             try:
                 result = measure(
                     ensure_environment(contender, args.cache.resolve()),
-                    request | {"module": CONTENDERS[contender].module, "seconds": args.seconds},
+                    request
+                    | {
+                        "module": CONTENDERS[contender].module,
+                        "variant": contender.partition("-")[2],
+                    },
                 )
             except (MeasurementError, subprocess.CalledProcessError) as error:
                 print(f"{label} failed: {error}", file=sys.stderr)
@@ -151,14 +170,14 @@ def run_workload(name: str, args: argparse.Namespace, scratch: Path) -> dict[str
             versions[contender] = result["versions"]
 
     ratios = {
-        peer: median(ours / theirs for ours, theirs in zip(rates["ringload"], rounds, strict=True))
+        peer: ratio(rates["ringload"], rounds)
         for peer, rounds in rates.items()
         if peer != "ringload" and "ringload" in rates
     }
     return {
         "samples_per_second": rates,
         "ratios": ratios,
-        "targets": judge(workload, ratios),
+        "targets": judge(workload, rates),
         "versions": versions,
         "notes": {each: CONTENDERS[each].note for each in rates if CONTENDERS[each].note},
         "failures": failures,
@@ -183,10 +202,8 @@ def print_workload(console: Console, name: str, result: dict[str, Any]) -> None:
         table.add_row(contender, "failed")
     console.print(table)
     for target in result["targets"]:
-        peer = target["peer"]
-        reached = f" ({ratios[peer]:.2f}x {peer})" if peer else ""
-        wanted = f"{target['least']:g}x {target['against']}"
-        console.print(f" target {wanted}: {target['verdict']}{reached}")
+        reached = f" ({target['ratio']:.2f}x {target['peer']})" if target["peer"] else ""
+        console.print(f" target {target['wanted']}: {target['verdict']}{reached}")
     console.print()
 
 

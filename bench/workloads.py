@@ -7,6 +7,7 @@ environments, so it needs nothing but NumPy.
 
 from __future__ import annotations
 
+import os
 import tarfile
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -30,11 +31,11 @@ SERIES = (
 FASTEST_PEER = "fastest peer"
 
 
-def linked_imagenet(data: Path, scratch: Path, count: int) -> Path:
-    """Return a labelled folder of `count` links to the JPEGs under `data`/imagenet.
+def copied_imagenet(data: Path, scratch: Path, count: int) -> Path:
+    """Return a labelled folder of `count` copies of the JPEGs under `data`/imagenet.
 
-    A small sample is repeated, so that epoch ends stay out of the measurement and every loader
-    sees each path for the first time. A large one is thinned evenly.
+    A small sample is repeated, so that epoch ends stay out of the measurement. Each copy ends in
+    its own number, so that no index or cache takes it for another. A large set is thinned evenly.
     """
     root = scratch / "imagenet"
     if root.exists():
@@ -47,12 +48,13 @@ def linked_imagenet(data: Path, scratch: Path, count: int) -> Path:
     if not files:
         raise FileNotFoundError(f"No JPEG files under {data / 'imagenet'}.")
     files = files[:: max(1, len(files) // count)][:count]
-    for path in files:
-        path.read_bytes()  # Otherwise the first contender alone would wait for the disk.
     for label in range(10):
         (root / str(label)).mkdir(parents=True)
     for row in range(count):
-        (root / str(row % 10) / f"{row}.jpg").symlink_to(files[row % len(files)])
+        (root / str(row % 10) / f"{row}.jpg").write_bytes(
+            files[row % len(files)].read_bytes() + b"%d" % row
+        )
+    os.sync()  # Otherwise the first contender would run beside the kernel's writes.
     return root
 
 
@@ -66,6 +68,7 @@ def listed_cifar(data: Path, scratch: Path, count: int) -> Path:
     for row in range(50_000):
         listing.with_name(f"{row}.png").write_bytes(images[row % len(images)])
     listing.write_text("".join(f"{row}.png {row % 10}\n" for row in range(50_000)))
+    os.sync()
     return listing
 
 
@@ -77,12 +80,12 @@ def time_series(data: Path, scratch: Path, count: int) -> Path:
 
 
 def image_shards(kind: str, files: int) -> Callable[[Path, Path, int], Path]:
-    """The images of `linked_imagenet` in shards. One file is compressed, and several are not."""
+    """The images of `copied_imagenet` in shards. One file is compressed, and several are not."""
 
     def prepare(data: Path, scratch: Path, count: int) -> Path:
         import shards
 
-        images = sorted(linked_imagenet(data, scratch, count).glob("*/*"))[:8000]
+        images = sorted(copied_imagenet(data, scratch, count).glob("*/*"))
         return shards.write_images(scratch / f"{kind}{files}", images, kind, files)
 
     return prepare
@@ -134,6 +137,7 @@ class Job:
     root: str
     batch_size: int
     workers: int
+    variant: str = ""
 
 
 @dataclass(frozen=True)
@@ -145,7 +149,8 @@ class Workload:
     dtype: str
     peers: tuple[str, ...]
     targets: dict[str, float]
-    """The least ratio of ringload's rate to that of a peer, or of FASTEST_PEER."""
+    """The least ratio of ringload's rate to that of a peer, or of FASTEST_PEER.
+    "a / b" puts the contender a in ringload's place."""
     prepare: Callable[[Path, Path, int], Path] | None = None
     """(data folder, scratch folder, samples wanted) -> `Job.root`."""
     warm_up_seconds: float = 1
@@ -153,6 +158,7 @@ class Workload:
 
 
 _CROPPED = ((3, CROP, CROP), (CROP, CROP, 3))
+_INDEX_VARIANTS = ("ringload-indexed", "ringload-libjpeg")
 _IMAGE_PEERS = ("dataloader", "dataloader-simd", "tfdata", "dali")
 _ARRAY_PEERS = ("dataloader", "dataloader-batched", "tfdata")
 
@@ -161,20 +167,32 @@ WORKLOADS = {
         128,
         _CROPPED,
         "uint8",
-        _IMAGE_PEERS,
-        {"dataloader": 2.5, FASTEST_PEER: 1.2},
-        linked_imagenet,
+        (*_INDEX_VARIANTS, "ringload-cached", *_IMAGE_PEERS),
+        {
+            "dataloader": 2.5,
+            FASTEST_PEER: 1.2,
+            "ringload-indexed / ringload-libjpeg": 1.5,
+            "ringload-indexed / dataloader": 4,
+            f"ringload-indexed / {FASTEST_PEER}": 1.9,
+            "ringload-cached / dataloader": 15,
+        },
+        copied_imagenet,
     ),
     "train-float": Workload(
-        128, _CROPPED, "float32", _IMAGE_PEERS, {"dataloader": 3.5}, linked_imagenet
+        128,
+        _CROPPED,
+        "float32",
+        ("ringload-indexed", *_IMAGE_PEERS),
+        {"dataloader": 3.5, "ringload-indexed / dataloader": 5.5},
+        copied_imagenet,
     ),
     "eval": Workload(
         128,
         _CROPPED,
         "uint8",
-        _IMAGE_PEERS,
-        {"dataloader": 2.5, FASTEST_PEER: 1.0},
-        linked_imagenet,
+        (*_INDEX_VARIANTS, *_IMAGE_PEERS),
+        {"dataloader": 2.5, FASTEST_PEER: 1.0, "ringload-indexed / ringload-libjpeg": 1.3},
+        copied_imagenet,
     ),
     "transport": Workload(128, ((3, CROP, CROP),), "float32", ("dataloader",), {"dataloader": 8}),
     "arrays": Workload(64, ((32, 32, 3),), "uint8", _ARRAY_PEERS, {"dataloader": 20}),

@@ -11,6 +11,8 @@ python=${PYTHON:-.venv/bin/python} out=$PWD/build/fuzz/$name tools=$PWD/build/fu
 # What a harness is compiled with. For one in Python, that is an extension to instrument.
 case $name in
     png) native="-DRINGLOAD_PNG ext/image/png.c -ldeflate -lpng" ;;
+    jpeg) native="-DRINGLOAD_JPEG ext/image/jpeg.c ext/image/scan_*.c ext/ring/shelf.c ext/ring/sys.c
+        -Wl,--wrap=scan_region -ljpeg" ;;
     example) native="ext/records/example.c" ;;
     tfrecord) native="ext/records/example.c ext/records/crc32c.c" extension=records ;;
     tar | lists) native= ;;
@@ -27,7 +29,7 @@ if [ -n "$native" ] && ! printf '#include <png.h>\nint LLVMFuzzerTestOneInput(vo
 fi
 "$python" fuzz/seeds.py "$name" "$out/seeds"
 
-compile=(clang -O1 -g -fsanitize=address,undefined -fno-sanitize-recover=all -Iext/image -Iext/records)
+compile=(clang -O1 -g -fsanitize=address,undefined -fno-sanitize-recover=all -Iext/{image,records,ring})
 options=(-max_total_time="$seconds" -max_len=8192 -timeout=30 -print_final_stats=1 -print_funcs=0)
 options+=(-artifact_prefix="$out/" "${@:3}")
 [ -f "${!#}" ] || options+=("$out/corpus" "$out/seeds")

@@ -48,6 +48,19 @@ def png():
         yield b"\3" + bytes(7) + b"".join(parts)
 
 
+def jpeg():
+    for quality in (3, 75, 100):
+        for subsampling in range(3):
+            options = {"quality": quality, "subsampling": subsampling}
+            yield from images("JPEG", ["L", "RGB"], **options)
+            yield from images("JPEG", ["RGB"], optimize=True, restart_marker_blocks=2, **options)
+    for subsampling in range(3):
+        file, ramp = io.BytesIO(), Image.radial_gradient("L").resize((150, 70))
+        Image.merge("RGB", [ramp, ramp.rotate(9), ramp]).save(file, "JPEG", subsampling=subsampling)
+        yield file.getvalue()
+    yield from public("formats/jpegsuite/baseline/32*")
+
+
 def example():
     features = {"a": np.arange(-2, 200, 5), "b": [0.5, 2.0], "c": b"text", "d": None, "e": 3}
     yield records.example(**features)

@@ -10,6 +10,7 @@ TESTS=(
     tests/test_decode.py
     tests/test_geometry.py
     tests/test_image_ops.py
+    tests/test_jpeg_index.py
     tests/test_tfrecords.py
 )
 QUICK="not statistics and not real_photos" # These spend their time in torchvision.

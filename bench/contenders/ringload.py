@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+import collections
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from importlib.metadata import version
+from pathlib import Path
 from typing import Any
 
 import ringload as rl
@@ -24,28 +27,37 @@ VERSIONS = {name: version(name) for name in ("ringload", "numpy", "torch")}
 
 
 def batches_of(job: Job, source: Any, steps: Sequence[Any] = (), **options: Any) -> Iterator[Any]:
-    options = {"shuffle": True, "drop_last": True, "num_workers": job.workers, **options}
+    workers = 1 if job.variant == "alone" else job.workers
+    options = {"shuffle": True, "drop_last": True, "num_workers": workers, **options}
     loader = rl.Loader(source, steps, batch_size=job.batch_size, output="torch", **options)
+    if job.variant in ("indexed", "cached"):
+        collections.deque(loader, maxlen=0)
     while True:
         for batch in loader:
             yield (batch["image"], batch["label"]) if isinstance(batch, dict) else batch
 
 
-def _augment() -> list[Any]:
-    return [ops.Decode(), ops.RandomResizedCrop(CROP), ops.RandomHorizontalFlip()]
+def _decode(job: Job) -> list[Any]:
+    if job.variant == "cached":
+        return [ops.Decode(index=False), ops.Resize(EVAL_RESIZE), ops.Cache(8 << 30)]
+    return [ops.Decode(index=job.variant != "libjpeg")]
+
+
+def _augment(job: Job) -> list[Any]:
+    return [*_decode(job), ops.RandomResizedCrop(CROP), ops.RandomHorizontalFlip()]
 
 
 def train(job: Job) -> Iterator[Any]:
-    return batches_of(job, rl.ImageFolder(job.root), [*_augment(), ops.ToCHW()])
+    return batches_of(job, rl.ImageFolder(job.root), [*_augment(job), ops.ToCHW()])
 
 
 def train_float(job: Job) -> Iterator[Any]:
-    steps = [*_augment(), ops.Normalize(mean=MEAN, std=STD), ops.ToCHW()]
+    steps = [*_augment(job), ops.Normalize(mean=MEAN, std=STD), ops.ToCHW()]
     return batches_of(job, rl.ImageFolder(job.root), steps)
 
 
 def eval(job: Job) -> Iterator[Any]:
-    steps = [ops.Decode(), ops.Resize(EVAL_RESIZE), ops.CenterCrop(CROP), ops.ToCHW()]
+    steps = [*_decode(job), ops.Resize(EVAL_RESIZE), ops.CenterCrop(CROP), ops.ToCHW()]
     return batches_of(job, rl.ImageFolder(job.root), steps)
 
 
@@ -81,13 +93,21 @@ def records(job: Job) -> Iterator[Any]:
             yield batch["long0"], batch["scalar0"]
 
 
+def _from_files(job: Job) -> Iterator[Any]:
+    return train(replace(job, root=str(Path(job.root).with_name("imagenet"))))
+
+
 def train_tar(job: Job) -> Iterator[Any]:
+    if job.variant == "folder":
+        return _from_files(job)
     source = rl.TarShards(job.root, {"image": "jpg", "label": "cls"})
-    return batches_of(job, source, [*_augment(), ops.ToCHW()])
+    return batches_of(job, source, [*_augment(job), ops.ToCHW()])
 
 
 def train_tfrecord(job: Job) -> Iterator[Any]:
-    return batches_of(job, rl.TFRecords(job.root), [*_augment(), ops.ToCHW()])
+    if job.variant == "folder":
+        return _from_files(job)
+    return batches_of(job, rl.TFRecords(job.root), [*_augment(job), ops.ToCHW()])
 
 
 train_one_gzip = train_tar

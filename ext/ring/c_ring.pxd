@@ -14,6 +14,7 @@ cdef extern from "sys.h" nogil:
     void sys_tune_worker()
     int sys_open_file(const char *path, int64_t *nbytes)
     int64_t sys_read_file(int fd, char *into, int64_t nbytes)
+    int sys_read_at(int fd, void *into, uint64_t nbytes, int64_t offset)
     void sys_read_ahead(const char *path)
     void sys_close(int fd)
     int sys_pid()

@@ -38,7 +38,8 @@ cdef object INT64 = np.dtype(np.int64), FLOAT64 = np.dtype(np.float64)
 
 cdef inline bint fits(cnp.ndarray column, cnp.ndarray value) noexcept:
     return (value.ndim == column.ndim - 1
-            and memcmp(value.shape, column.shape + 1, value.ndim * sizeof(cnp.npy_intp)) == 0
+            and (not value.ndim
+                 or memcmp(value.shape, column.shape + 1, value.ndim * sizeof(cnp.npy_intp)) == 0)
             and cnp.PyArray_EquivArrTypes(column, value))
 
 
@@ -49,7 +50,7 @@ cdef inline bint is_plain(cnp.ndarray value) noexcept:
 cdef class Claim:
     """The rows that this worker holds: `count` from `first`, of a batch of `rows`."""
 
-    cdef object ring, layouts, notes_window
+    cdef object ring, control_mapping, layouts, notes_window
     cdef ring_control *control
     cdef ring_claim claim
     cdef uint64_t notes_reach, data_reach
@@ -61,7 +62,7 @@ cdef class Claim:
     cdef readonly uint32_t ticket, slot, rows, run_rows, first, count
 
     def __cinit__(self, ring, layouts):
-        self.ring, self.layouts = ring, layouts
+        self.ring, self.control_mapping, self.layouts = ring, ring.control, layouts
         self.control = <ring_control *><uintptr_t>ring.control.address
 
     def take(self, uint32_t runs, int64_t timeout_ns):
@@ -232,7 +233,8 @@ cdef class Claim:
         note = self.add_note(row, leaf, ARRAY, array.ndim,
                              b"" if is_plain(array) else pickle.dumps(array.descr))
         note.data, note.type_number = offset, cnp.PyArray_TYPE(array)
-        memcpy(note + 1, array.shape, array.ndim * sizeof(cnp.npy_intp))
+        if array.ndim:
+            memcpy(note + 1, array.shape, array.ndim * sizeof(cnp.npy_intp))
 
     cpdef note(self, uint32_t row, int leaf, value):
         """Leave any picklable value for the worker that finishes the slot."""

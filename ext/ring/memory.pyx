@@ -100,6 +100,8 @@ cdef class Ring:
 
     def window(self, int slot, int region, uint64_t nbytes):
         """A mapping of at least the first `nbytes` of a region, all backed by memory."""
+        if self.control is None:
+            raise ValueError("The ring is closed.")
         cdef ring_control *control = <ring_control *>self.control.address
         cdef Mapping window = self.windows[slot * RING_REGIONS + region]
         cdef uint64_t have = ring_committed(control, slot, region, 0), need = granules(nbytes)
@@ -153,7 +155,7 @@ cdef class Ring:
             raise OSError(errno, f"Cannot start a watchdog thread: {os.strerror(errno)}")
 
     def close(self):
-        self.blocks = {}
+        self.control, self.blocks = None, {}
         self.windows = [None] * (RING_SLOTS * RING_REGIONS)
         if self.fd >= 0:
             sys_close(self.fd)

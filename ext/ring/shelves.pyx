@@ -1,10 +1,11 @@
 """One process's handle on a shelf, which `shelf.h` describes."""
 
+from cpython.bytearray cimport PyByteArray_FromStringAndSize
 from cpython.bytes cimport PyBytes_FromStringAndSize
 from libc.stdint cimport int64_t, uint8_t
 from libc.string cimport memcpy
 
-from c_ring cimport sys_close
+from c_ring cimport sys_close, sys_read_at
 from c_shelf cimport *
 
 import os
@@ -38,13 +39,16 @@ cdef class Shelf:
         if shelf_attach(&self.state) < 0:
             raise ValueError(f"{path} is not a shelf.")
 
-    def fileno(self):
-        return self.state.fd
+    def get(self, bytes key):
+        """A private copy of an entry's content, or None.
 
-    def find(self, bytes key):
-        """The offset and size of an entry's content, or None."""
+        Mapping it would cost each worker more in page faults than the copy does.
+        """
         cdef int64_t offset, nbytes = shelf_find(&self.state, key_of(key), &offset)
-        return None if nbytes < 0 else (offset, nbytes)
+        if nbytes < 0:
+            return None
+        content = PyByteArray_FromStringAndSize(NULL, nbytes)
+        return None if sys_read_at(self.state.fd, <char *>content, nbytes, offset) else content
 
     def put(self, bytes key, bytes content):
         """False if there is no room."""

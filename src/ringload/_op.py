@@ -107,7 +107,7 @@ def compile_ops(ops: Sequence[Any], shared: bool) -> list[Step]:
     for op in ops:
         if isinstance(op, Op):
             steps.append(op._step(shared))
-            deferred, shared = True, shared or op._recall is not None
+            deferred = True
         else:
             steps.append(_adapt(op, deferred, shared))
             deferred = shared = False

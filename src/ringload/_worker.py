@@ -42,11 +42,9 @@ class Worker:
             self._slow,
             self.meter,
         )
-        self._copies = self._reader.shared and not self._reader.runs_user_code
         for number, op in enumerate(ops):
             if isinstance(op, Op) and op._recall:
                 self._steps.recall, self._steps.recall_step = op._recall, number
-                self._copies = True
         self._times, self._blocked_ns = counters["times"].data, 0
         self._reseeds = bool(
             self._reader.runs_user_code or job.collate_fn or any(map(runs_user_code, job.ops))
@@ -156,7 +154,7 @@ class Worker:
     def _keep(self, row: int, sample: Any) -> None:
         ops = self._job.ops
         if not ops or any(isinstance(op, Op) for op in ops):
-            sample = realize(sample, self._copies)
+            sample = realize(sample, self._reader.shared and not self._reader.runs_user_code)
         self._samples[row] = sample
 
     def _fail(self, row: int, key: Any, stage: int, error: Exception) -> None:

@@ -1,9 +1,7 @@
 """Keeping what deterministic ops produce, once for all workers."""
 
 import hashlib
-import mmap
 import operator
-import os
 import pickle
 from collections.abc import Callable, Sequence
 from dataclasses import KW_ONLY, dataclass
@@ -71,20 +69,15 @@ class _OpenCache(Op):
 
     def __init__(self, shelf: Shelf, name_key: Callable[[Any], bytes]) -> None:
         self._shelf, self._name_key, self._recall = shelf, name_key, self._find
-        self._memory, self._key = memoryview(b""), b""
+        self._key = b""
         self._refused_bytes = 1 << 62
 
     def _find(self, key: Any) -> Any:
         self._key = hashlib.blake2b(self._name_key(key), digest_size=16).digest()
-        if (found := self._shelf.find(self._key)) is None:
+        if (content := self._shelf.get(self._key)) is None:
             return None
-        start, end = found[0], sum(found)
-        if end > len(self._memory):
-            size = os.fstat(self._shelf.fileno()).st_size
-            self._memory = memoryview(mmap.mmap(self._shelf.fileno(), size, prot=mmap.PROT_READ))
-        memory, buffers = self._memory, []
-        length = int.from_bytes(memory[end - 8 : end], "little")
-        sizes, skeleton = pickle.loads(memory[end - 8 - length : end - 8])
+        memory, start, buffers = memoryview(content), 0, []
+        sizes, skeleton = pickle.loads(memory[-8 - int.from_bytes(memory[-8:], "little") : -8])
         for size in sizes:
             buffers.append(memory[start : start + size])
             start += size + -size % 8
