@@ -300,3 +300,16 @@ cdef class Claim:
                 if base <= start < base + <uint64_t>window.nbytes:
                     return start - base
         return None
+
+
+def stack_rows(list rows, cnp.ndarray out):
+    """Copy arrays that have the shape and type of its rows into `out`, which is packed."""
+    cdef cnp.ndarray row
+    if len(rows) != len(out) or not cnp.PyArray_ISCARRAY(out):
+        raise ValueError("The rows do not fit.")
+    for number, row in enumerate(rows):
+        if fits(out, row) and cnp.PyArray_IS_C_CONTIGUOUS(row):
+            copy_row(out.data + <Py_ssize_t>number * out.strides[0], row.data, cnp.PyArray_NBYTES(row))
+        else:
+            out[number] = row
+    return out

@@ -5,15 +5,20 @@ is the batch pickled with references to the table in place of its arrays, so any
 batch. If it holds nothing but arrays, its signature serves, which is quicker to fill in.
 """
 
+import contextlib
 import io
 import pickle
+import sys
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from ringload._errors import Failure
-from ringload._leaves import Kind, as_column_value, classify, from_tensor
+from ringload._leaves import Array, Kind, as_column_value, classify, from_tensor, reduce_tensor
 from ringload._native.samples import unflatten
+
+Allocate = Callable[[tuple[int, ...], np.dtype[Any]], Array]
 
 
 class Field(NamedTuple):
@@ -41,7 +46,7 @@ class _Reader(pickle.Unpickler):
     arrays: list[Any]
 
     def persistent_load(self, number: int) -> Any:
-        return self.arrays[number]
+        return self.arrays[number] if number >= 0 else self.arrays[~number].numpy()
 
 
 class _Writer(pickle.Pickler):
@@ -56,8 +61,9 @@ class _Writer(pickle.Pickler):
             if kind not in (Kind.ARRAY, Kind.TENSOR) or isinstance(value, np.ma.MaskedArray):
                 return None
             value = from_tensor(value) if kind is Kind.TENSOR else np.asarray(value)
-        if (array := as_column_value(value)) is None:
-            return None
+        return None if (array := as_column_value(value)) is None else self.place(array)
+
+    def place(self, array: Array) -> int:
         offset = self.claim.offset_of(array) if array.size else 0
         if offset is None:
             inside = self.claim.allocate(array.shape, array.dtype)
@@ -67,14 +73,43 @@ class _Writer(pickle.Pickler):
         return len(self.fields) - 1
 
 
+class VerbatimCollate:
+    """A `collate_fn` whose samples and batch keep their exact types, for a torch output.
+
+    It may build the batch in arrays from `allocate`, which lie in the slot.
+    """
+
+    def __call__(self, samples: list[Any], allocate: Allocate | None = None) -> Any:
+        raise NotImplementedError
+
+
+class _VerbatimWriter(_Writer):
+    """A negative reference asks for the array back."""
+
+    def persistent_id(self, value: Any) -> int | None:
+        cls = type(value)
+        if cls is np.ndarray and value.dtype.kind in "biufc" and value.dtype.isnative:
+            return ~self.place(value)
+        if cls is sys.modules["torch"].Tensor and not (value.requires_grad or value.is_nested):
+            with contextlib.suppress(TypeError, RuntimeError):
+                return (
+                    self.place(array) if type(array := from_tensor(value)) is np.ndarray else None
+                )
+        return None
+
+    def reducer_override(self, value: Any) -> Any:
+        is_tensor = isinstance(value, sys.modules["torch"].Tensor)
+        return reduce_tensor(value) if is_tensor else NotImplemented
+
+
 def describe_fields(signature: list[Any], fields: list[Field]) -> bytes:
     return pickle.dumps(Description(fields, signature))
 
 
-def describe_batch(batch: Any, claim: Any, mended: Any) -> bytes:
+def describe_batch(batch: Any, claim: Any, mended: Any, verbatim: bool) -> bytes:
     """Describe any object, first copying into the slot those of its arrays that lie elsewhere."""
     skeleton = io.BytesIO()
-    writer = _Writer(skeleton, pickle.HIGHEST_PROTOCOL)
+    writer = (_VerbatimWriter if verbatim else _Writer)(skeleton, pickle.HIGHEST_PROTOCOL)
     writer.claim, writer.fields = claim, []
     writer.dump(batch)
     return pickle.dumps(Description(writer.fields, skeleton.getvalue(), mended))

@@ -12,6 +12,8 @@ from ringload._resources import shortage_behind
 class RingloadError(Exception):
     """The base of ringload's own exceptions."""
 
+    _lineage: tuple[tuple[str, str, int], ...] = ()
+
 
 class SampleError(RingloadError):
     """One sample failed, or the collation of one batch.
@@ -29,7 +31,7 @@ class FormatError(RingloadError):
     """A list or container is damaged or ambiguous."""
 
 
-class WorkerError(RingloadError):
+class WorkerError(RingloadError, RuntimeError):
     """A worker hangs, dies or cannot start."""
 
 
@@ -69,6 +71,8 @@ class Failure:
     kind: type[RingloadError] = SampleError
     is_the_samples_fault: bool = True
     """False for a shortage, which `on_error` must not hide."""
+    lineage: tuple[tuple[str, str, int], ...] = ()
+    """The module, name and id of the cause's class and of its bases, which always pickle."""
 
     @classmethod
     def of(
@@ -92,11 +96,14 @@ class Failure:
         message = f"{subject[0].upper()}{subject[1:]} failed in {stage}: {reason}"
         trace = "" if isinstance(error, Condemned) else "".join(traceback.format_exception(error))
         at_fault = kind is SampleError and not shortage_behind(error)
-        return cls(message, stage, origin, trace, cause, kind, at_fault)
+        classes = () if isinstance(error, Condemned | DecodeError) else type(error).__mro__
+        lineage = tuple((each.__module__, each.__qualname__, id(each)) for each in classes)
+        return cls(message, stage, origin, trace, cause, kind, at_fault, lineage)
 
     def exception(self) -> RingloadError:
         trace = f"\n\nIn the worker:\n{self.trace.rstrip()}" if self.trace else ""
         error = self.kind(self.message + trace)
+        error._lineage = self.lineage
         if isinstance(error, SampleError):
             error.stage = self.stage
             if self.origin:

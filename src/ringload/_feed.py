@@ -139,6 +139,8 @@ class Feed:
 
     def _depth_for(self, task: Task, nbytes: int) -> int:
         workers, runs = self._staffing.workers, -(-task.rows // task.run_rows)
+        if self._staffing.depth:
+            return min(self._staffing.depth, _MAX_DEPTH)
         # A worker with a whole batch to itself needs the next one at hand.
         busy = 2 * workers if runs == 1 else -(-workers // runs)
         small = min(max(_SMALL_DEPTH, 2 * workers), _SMALL_BYTES // max(nbytes, 1))

@@ -4,7 +4,7 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
-from ringload._description import describe_batch, describe_failure
+from ringload._description import VerbatimCollate, describe_batch, describe_failure
 from ringload._errors import Condemned, Failure, Misfit, Origin
 from ringload._job import Job, batch_name
 from ringload._mending import Mender, Unmendable
@@ -73,7 +73,8 @@ class Finisher:
             for stage, op in enumerate(job.batch_ops, Stage.OPS + len(job.ops)):
                 enter(stage)
                 batch = returned(op(batch))
-        return describe_batch(batch, claim, mended if mended.failures else None)
+        verbatim = isinstance(job.collate_fn, VerbatimCollate)
+        return describe_batch(batch, claim, mended if mended.failures else None, verbatim)
 
     def _collate(self, notes: Notes, samples: dict[int, Any], mender: Mender) -> Any:
         job, claim, rows = self._job, self._claim, mender.result.rows
@@ -81,6 +82,8 @@ class Finisher:
             mender.mend(row, failure, notes)
         while rows:
             self._enter(Stage.COLLATE, 0)
+            if isinstance(job.collate_fn, VerbatimCollate):
+                return job.collate_fn([samples[row] for row in rows], claim.allocate)
             if job.collate_fn:
                 return job.collate_fn([samples[row] for row in rows])
             if claim.layout is None:

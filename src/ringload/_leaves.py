@@ -85,3 +85,28 @@ def as_column_value(value: Any) -> Array | None:
     if not isinstance(value, np.ndarray) or value.dtype.kind in "OSUT" or value.dtype.hasobject:
         return None
     return value if value.dtype.isnative else value.astype(value.dtype.newbyteorder("="))
+
+
+def reduce_tensor(tensor: Any) -> Any:
+    """For `pickle`: a tensor by way of an array, which is many times quicker than torch's way.
+
+    A subclass gets its type and attributes back. NotImplemented for anything more special.
+    """
+    torch, cls = sys.modules["torch"], type(tensor)
+    usual = cls.__reduce_ex__ is torch.Tensor.__reduce_ex__ and not hasattr(cls, "__slots__")
+    if not usual or tensor.requires_grad or tensor.is_nested or not tensor.is_cpu:
+        return NotImplemented
+    if cls is not torch.Tensor:
+        if cls.__torch_dispatch__ is not torch.Tensor.__torch_dispatch__:
+            return NotImplemented
+        return _as_subclass, (tensor.as_subclass(torch.Tensor), cls, vars(tensor))
+    try:
+        return torch.from_numpy, (tensor.numpy(),)
+    except (TypeError, RuntimeError):
+        return NotImplemented
+
+
+def _as_subclass(tensor: Any, cls: type, attributes: dict[str, Any]) -> Any:
+    tensor = tensor.as_subclass(cls)
+    vars(tensor).update(attributes)
+    return tensor

@@ -65,6 +65,8 @@ class Loader:
         SampleError: From `next()`, in place of a batch with a bad sample. Iteration can go on.
     """
 
+    _tells_epochs = True
+
     def __init__(
         self,
         source: Any,
@@ -166,6 +168,7 @@ class Loader:
             (batch_size, drop_last, collate_fn is not None, steps_per_epoch),
             rank if rank is None else _at_least(0, "rank", rank),
             world_size if world_size is None else _at_least(1, "world_size", world_size),
+            self._tells_epochs,
         )
 
         for number, op in enumerate(job.ops):

@@ -73,9 +73,18 @@ class Order:
     batched: bool = False
     draw_rank: int = 0
     """Where positions are not global, this keeps the ranks' draws apart."""
+    first_epoch: int = 0
+    """Draws count their epochs from here."""
+    reseeds: bool = True
+    """Whether the global generators are seeded for user code."""
 
     def draw_key(self, epoch: int) -> int:
-        return mix(self.seed, _DRAWS, epoch, self.draw_rank if self.sampled else 0)
+        return mix(
+            self.seed,
+            _DRAWS,
+            (epoch - self.first_epoch) % 2**64,
+            self.draw_rank if self.sampled else 0,
+        )
 
     def positions(self, position: int) -> tuple[int, int]:
         """The position of this rank's first row in a batch, and the step to its next."""

@@ -34,6 +34,8 @@ class Staffing:
     workers: int
     start_method: str
     timeout: float | None
+    depth: int | None = None
+    """How many batches to order ahead, if that is not left to us."""
     log_entries: int = 0
     """How many changes of stage each worker records for a trace."""
 

@@ -49,6 +49,7 @@ class Recovery:
         """What the next workers get."""
         alone = self.alone_until is not None
         job = replace(job, condemned=dict(self._condemned), careful=alone or bool(self._condemned))
+        alone &= not (job.plan and job.plan.stream._needs_all_workers)
         return job, replace(staffing, workers=min(staffing.workers, 1)) if alone else staffing
 
     def passed(self, task: Task, job: Job) -> bool:

@@ -28,7 +28,9 @@ class Run:
         cutting: tuple[int, bool, bool, int | None],
         rank: int | None,
         world_size: int | None,
+        tells_epochs: bool,
     ) -> None:
+        self._tells_epochs = tells_epochs
         self._engine, self._stream, self._window_bytes = engine, stream, window_bytes
         self._sampler, self._cutting, self._given = sampler, cutting, (rank, world_size)
         self._setup: dict[str, Any] | None = None
@@ -45,7 +47,9 @@ class Run:
         if plan:
             cutting = Streaming(plan, *self._cutting)
         elif self._sampler is not None:
-            sampler = Sampler(self._sampler, order.batched, job.on_error != "raise")
+            sampler = Sampler(
+                self._sampler, order.batched, job.on_error != "raise", self._tells_epochs
+            )
             cutting = Sampling(sampler, engine.clock, order, *self._cutting)
         else:
             cutting = Batching(order, *self._cutting)
@@ -70,6 +74,15 @@ class Run:
                     ranks.world_size,
                 )
         return self._progress
+
+    def redraw(self, seed: int, first_epoch: int, reseeds: bool) -> None:
+        """New workers, with other draws. A state does not record these."""
+        engine = self._engine
+        self._context()
+        order = replace(engine.job.order, seed=seed, first_epoch=first_epoch, reseeds=reseeds)
+        plan = engine.job.plan and replace(engine.job.plan, order=order)
+        engine.job = replace(engine.job, order=order, plan=plan)
+        engine.restaff()
 
     def _context(self) -> tuple[Any, ...]:
         self._setup = self._setup or _state.setup_of(self._engine.job)

@@ -67,7 +67,7 @@ def plain_keys(keys: list[Any]) -> list[Any]:
 
     def plain(key: Any) -> Any:
         with contextlib.suppress(TypeError):
-            return operator.index(key)
+            return key if getattr(key, "ndim", 0) else operator.index(key)
         return key
 
     return keys if set(map(type, keys)) == {int} else [plain(key) for key in keys]
@@ -81,10 +81,11 @@ def _digest(item: Any) -> int:
 class Sampler:
     """A sampler or batch sampler, with whichever parts of it have an epoch or a state."""
 
-    def __init__(self, given: Any, batched: bool, wants_spares: bool) -> None:
+    def __init__(self, given: Any, batched: bool, wants_spares: bool, tells_epochs: bool) -> None:
         self.given, self.batched, self.wants_spares = given, batched, wants_spares
         parts = [part for part in (given, getattr(given, "sampler", None)) if part is not None]
-        self._setters = [_EpochSetter(part) for part in parts if hasattr(part, "set_epoch")][:1]
+        told = [part for part in parts if tells_epochs and hasattr(part, "set_epoch")]
+        self._setters = [_EpochSetter(part) for part in told[:1]]
         self.stateful = next((part for part in parts if hasattr(part, "load_state_dict")), None)
         self._drawing = next((part for part in parts if hasattr(part, "generator")), None)
 

@@ -7,6 +7,7 @@ from time import monotonic_ns
 from typing import Any
 
 from ringload._counters import READY_MARK, meter_of, note_slow
+from ringload._description import VerbatimCollate
 from ringload._errors import Condemned, Failure
 from ringload._finisher import Finisher
 from ringload._job import Job
@@ -46,7 +47,10 @@ class Worker:
             if isinstance(op, Op) and op._recall:
                 self._steps.recall, self._steps.recall_step = op._recall, number
         self._times, self._blocked_ns = counters["times"].data, 0
-        self._reseeds = bool(
+        self._realizes = any(isinstance(op, Op) for op in job.ops) or not (
+            job.ops or isinstance(job.collate_fn, VerbatimCollate)
+        )
+        self._reseeds = job.order.reseeds and bool(
             self._reader.runs_user_code or job.collate_fn or any(map(runs_user_code, job.ops))
         )
         self.runs_user_code = bool(
@@ -152,8 +156,7 @@ class Worker:
         )
 
     def _keep(self, row: int, sample: Any) -> None:
-        ops = self._job.ops
-        if not ops or any(isinstance(op, Op) for op in ops):
+        if self._realizes:
             sample = realize(sample, self._reader.shared and not self._reader.runs_user_code)
         self._samples[row] = sample
 

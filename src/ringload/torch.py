@@ -1,5 +1,7 @@
 """What ringload offers to PyTorch users. Importing this module imports torch."""
 
+from ringload.integrations._dataloader import DataLoader
 from ringload.integrations._layers import time_layers
+from ringload.integrations._torchvision import from_torchvision
 
-__all__ = ["time_layers"]
+__all__ = ["DataLoader", "from_torchvision", "time_layers"]

@@ -51,6 +51,9 @@ def users_factory(target: str) -> Factory:
 
     def make(workers: int | None) -> rl.Loader:
         made = function()
+        if hasattr(type(made), "_loader"):  # A ringload.torch.DataLoader.
+            made.num_workers = made.num_workers if workers is None else workers
+            made = made._loader
         if not isinstance(made, rl.Loader):
             raise ValueError(f"{target} must return a ringload loader, not {type(made).__name__}.")
         if workers is not None:

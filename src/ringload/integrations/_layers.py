@@ -86,4 +86,4 @@ def time_layers(model: Any, loader: Any) -> LayerTimer:
     The hooks slow small layers down. Take them off with the result's `remove()`, or use it in a
     `with` block.
     """
-    return LayerTimer(model, loader._clock)
+    return LayerTimer(model, getattr(loader, "_loader", loader)._clock)

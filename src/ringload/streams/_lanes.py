@@ -57,7 +57,7 @@ class _Lane:
     def fill(self, block: Block) -> tuple[list[int], Failure | None]:
         """Returns the summary from RECORDS to REPEAT. The block may end up empty."""
         piece, stream = self._pieces[-1], self._plan.stream
-        if stream._runs_user_code:
+        if stream._runs_user_code and self._plan.order.reseeds:
             reseed(mix(self._plan.order.seed, self._lap, self._seen))
         first, done, error = self._seen, False, None
         try:

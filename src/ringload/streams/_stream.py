@@ -59,6 +59,8 @@ class Stream:
     """Shards of records. Records are numbered from 0 in their shard."""
 
     _runs_user_code = False
+    _needs_all_workers = False
+    """Each lane depends on the number of the worker that reads it."""
     _ragged: tuple[str, ...] = ()
     """Fields that come as lists of arrays unless they are padded."""
 

@@ -1,0 +1,269 @@
+"""PyTorch's DataLoader on the ring."""
+
+import contextlib
+import warnings
+from collections.abc import Iterator, Mapping
+from contextlib import AbstractContextManager
+from typing import Any
+
+import torch
+from torch.utils import data
+
+from ringload._errors import RingloadError, StateError
+from ringload._loader import Loader
+from ringload.integrations._collation import Collation, Handover, fetches_batches
+from ringload.integrations._replicas import InProcess, Replica, Replicas
+from ringload.integrations._torchvision import natively
+from ringload.stats import Stats
+
+_STATE_VERSION = 1
+
+
+class _Singly:
+    """A sampler as a batch sampler, for `batch_size=None`."""
+
+    def __init__(self, sampler: Any) -> None:
+        self.sampler = sampler
+
+    def __iter__(self) -> Iterator[list[Any]]:
+        return ([key] for key in self.sampler)
+
+    def __len__(self) -> int:
+        return len(self.sampler)
+
+
+class _Keys:
+    def __init__(self, dataset: Any) -> None:
+        self._dataset = dataset
+
+    def __getitem__(self, key: Any) -> Any:
+        return key
+
+    def __len__(self) -> int:
+        return len(self._dataset)
+
+
+class _Inner(Loader):
+    _tells_epochs = False
+
+
+def _unchanged(batch: Any) -> Any:
+    return batch
+
+
+class DataLoader(data.DataLoader):  # type: ignore[misc]
+    """`torch.utils.data.DataLoader`, with `stats()`, resume, and recovery from dead workers.
+
+    With `native=True`, a torchvision `ImageFolder` and its transforms run on ringload's ops.
+    """
+
+    def __init__(
+        self,
+        dataset: Any,
+        batch_size: int | None = 1,
+        shuffle: bool | None = None,
+        sampler: Any = None,
+        batch_sampler: Any = None,
+        num_workers: int = 0,
+        collate_fn: Any = None,
+        pin_memory: bool = False,
+        drop_last: bool = False,
+        timeout: float = 0,
+        worker_init_fn: Any = None,
+        multiprocessing_context: Any = None,
+        generator: Any = None,
+        *,
+        prefetch_factor: int | None = None,
+        persistent_workers: bool = False,
+        pin_memory_device: str = "",
+        in_order: bool = True,
+        native: bool = False,
+    ) -> None:
+        given = {name: value for name, value in locals().items() if not name.startswith("_")}
+        del given["self"], given["native"]
+        super().__init__(**given)
+        self.native = native
+        self._built: tuple[Any, Loader] | None = None
+        self._seeded = self._resuming = False
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**vars(self), "_built": None, "_seeded": False, "_resuming": False}
+
+    @property
+    def _loader(self) -> Loader:
+        return self._built[1] if self._built else self._current()
+
+    def _current(self) -> Loader:
+        """The inner loader, made again if attributes that it depends on have been changed."""
+        source, steps = self.dataset, None
+        if self.native:
+            source, steps = natively(self.dataset, self.collate_fn, quiet=self._built is not None)
+        names = "num_workers collate_fn worker_init_fn timeout pin_memory prefetch_factor"
+        setup = steps, [getattr(self, name) for name in names.split()]
+        if self._built is None or (self._built[0] != setup and not self._resuming):
+            if self._built:
+                self._built[1].close()
+            self._built, self._seeded = (setup, self._build(source, steps)), False
+        return self._built[1]
+
+    def _build(self, source: Any, steps: list[Any] | None) -> Loader:
+        workers, batched = self.num_workers, self.batch_sampler is not None
+        self._replica = Replica(
+            self.dataset,
+            workers,
+            self.worker_init_fn,
+            self.collate_fn,
+            self.batch_size,
+            self.drop_last,
+        )
+        iterable = isinstance(self.dataset, data.IterableDataset)
+        indices = self.batch_sampler if batched else _Singly(self.sampler)
+        fetch = source.__getitems__ if batched and fetches_batches(source) else None
+        collate: Any = Collation(self.collate_fn, batched, fetch)
+        self._handover = None if workers else Handover(None if iterable else collate)
+        if steps and self.collate_fn is data.default_collate:
+            collate = self._handover = None
+        elif iterable and self._handover:
+            source, indices = [0], InProcess(self._replica, self._handover)
+        elif iterable:
+            source, indices, collate = (
+                Replicas(self._replica),
+                None,
+                Collation(_unchanged, False, None),
+            )
+        elif fetch:
+            source = _Keys(source)
+        self._as_list = collate is None
+        context = self.multiprocessing_context or torch.multiprocessing
+        pins = self.pin_memory and torch.cuda.is_available()
+        if self.pin_memory and not pins:
+            warnings.warn("pin_memory=True has no effect without a CUDA GPU.", stacklevel=4)
+        self._pins_itself = pins and self._handover is not None
+        loader = _Inner(
+            source,
+            steps or (),
+            batch_sampler=indices,
+            collate_fn=self._handover or collate,
+            output="torch",
+            pin_memory=pins and not self._pins_itself,
+            num_workers=workers,
+            worker_init_fn=self._replica,
+            start_method=context.get_start_method(allow_none=True) or "fork",
+            timeout=self.timeout or None,
+            world_size=1,
+        )
+        loader._restaff(depth=max(1, (self.prefetch_factor or 0) * workers) if workers else None)
+        return loader
+
+    def _seed(self, seed: int, epoch: int) -> None:
+        """New workers come with it, which see the dataset as it is then."""
+        self._replica.seed, self._replica.epoch, self._seeded = seed, epoch, True
+        # Where PyTorch's own draws can be repeated exactly, they are left alone.
+        reseeds = self.num_workers > 0 and not isinstance(self.dataset, data.IterableDataset)
+        self._loader._run.redraw(seed, epoch, reseeds)
+
+    def __iter__(self) -> Iterator[Any]:
+        loader = self._current()
+        progress = loader._run.progress()
+        if not self._resuming and not (self._seeded and self.persistent_workers):
+            seed = torch.empty((), dtype=torch.int64).random_(generator=self.generator)
+            self._seed(int(seed), progress.start.epoch + (progress.restored and progress.ended))
+        return _Iterator(self, loader)
+
+    @property
+    def indices(self) -> Any:
+        """The sampler's keys for the batch just delivered; None for an `IterableDataset`."""
+        return None if isinstance(self.dataset, data.IterableDataset) else self._loader.indices
+
+    def stats(self) -> Stats:
+        """Where the time has gone so far."""
+        return self._loader.stats()
+
+    def section(self, name: str) -> AbstractContextManager[None]:
+        """Time a `with` block as a row of `stats()`."""
+        return self._loader.section(name)
+
+    def state_dict(self) -> dict[str, Any]:
+        """The place behind the last delivered batch."""
+        state = self._loader.state_dict()
+        seed = [self._replica.seed, self._replica.epoch] if self._seeded else None
+        return {"version": _STATE_VERSION, "base_seed": seed, "loader": state}
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        """The next iterator goes on from there, or with the next epoch if that one had ended."""
+        if not isinstance(state, Mapping) or not {"base_seed", "loader"} <= state.keys():
+            raise StateError("This is not a ringload DataLoader's state. Pass its state_dict().")
+        if state.get("version") != _STATE_VERSION:
+            raise StateError(f"The state has version {state.get('version')}. Upgrade ringload.")
+        inner = state["loader"]
+        self._current().load_state_dict(inner)
+        if state["base_seed"]:
+            self._seed(*state["base_seed"])
+        self._resuming = bool(state["base_seed"] and inner["position"] and not inner["ended"])
+
+    def close(self) -> None:
+        """End the workers and free the ring. Another iterator starts afresh."""
+        built, self._built = self._built, None
+        if built:
+            built[1].close()
+
+
+class _Iterator:
+    def __init__(self, owner: DataLoader, loader: Loader) -> None:
+        self._owner, self._loader, self._batches = owner, loader, iter(loader)
+        self._handover, self._as_list = owner._handover, owner._as_list
+        self._started = False
+
+    def __iter__(self) -> "_Iterator":
+        return self
+
+    def __len__(self) -> int:
+        return len(self._owner)
+
+    def __next__(self) -> Any:
+        owner = self._owner
+        self._started, owner._resuming = True, False
+        try:
+            batch = next(self._batches)
+        except StopIteration:
+            self._end()
+            raise
+        except RingloadError as error:
+            raise _as_raised(error) from None
+        if handover := self._handover:
+            batch, handover.batch = handover.batch, None
+            return data._utils.pin_memory.pin_memory(batch) if owner._pins_itself else batch
+        return list(batch) if self._as_list else batch
+
+    def _end(self) -> None:
+        if self._started and self._loader.num_workers and not self._owner.persistent_workers:
+            self._started = False
+            self._loader._restaff()
+
+    __del__ = _end
+
+
+class _Text(str):
+    """`KeyError` shows the `repr` of its message."""
+
+    def __repr__(self) -> str:
+        return str(self)
+
+
+def _as_raised(error: RingloadError) -> BaseException:
+    """An exception of the type that the user's code raised, with our message."""
+    classes, waiting = [], [BaseException]
+    while error._lineage and waiting:
+        classes.append(waiting.pop())
+        waiting += type.__subclasses__(classes[-1])
+    # A forked worker's classes have our addresses, which tell those of one name apart.
+    known: dict[Any, Any] = {(cls.__module__, cls.__qualname__): cls for cls in classes}
+    known |= {(cls.__module__, cls.__qualname__, id(cls)): cls for cls in classes}
+    keys = (key for full in error._lineage for key in (full, full[:2]))
+    original = next((known[key] for key in keys if key in known), None)
+    if original is None or issubclass(original, StopIteration):
+        return error
+    with contextlib.suppress(Exception):
+        raised: BaseException = original(_Text(error))
+        return raised
+    return error.__cause__ or RuntimeError(str(error))

@@ -1,0 +1,216 @@
+"""torchvision's transforms and image folders, as ringload's ops and sources."""
+
+import os
+import warnings
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import torch
+from PIL import Image
+from torch.utils.data import Subset, default_collate
+
+from ringload import ops
+from ringload._errors import Origin
+from ringload._native.files import read_ahead, read_file
+from ringload._op import name_of
+from ringload._source import Reader, Source
+
+# The attributes that each transform shares with the op of its name.
+_ON_PIXELS = {
+    "CenterCrop": "size",
+    "ColorJitter": "brightness contrast saturation hue",
+    "GaussianBlur": "kernel_size sigma",
+    "RandAugment": "num_ops magnitude num_magnitude_bins interpolation fill",
+    "RandomCrop": "size padding pad_if_needed fill padding_mode",
+    "RandomGrayscale": "p",
+    "RandomHorizontalFlip": "p",
+    "RandomResizedCrop": "size scale ratio interpolation",
+    "RandomRotation": "degrees interpolation expand center fill",
+    "RandomVerticalFlip": "p",
+    "Resize": "size interpolation max_size",
+    "TrivialAugmentWide": "num_magnitude_bins interpolation fill",
+}
+_TO_TENSOR = ("ToTensor", "PILToTensor", "ToImage")
+
+
+def _name(transform: Any) -> str:
+    """Empty for the user's classes, which may only look like torchvision's."""
+    cls = type(transform)
+    return cls.__name__ if cls.__module__.startswith("torchvision.transforms") else ""
+
+
+def _flat(transform: Any) -> list[Any]:
+    if _name(transform) == "Compose" or type(transform) is torch.nn.Sequential:
+        return [
+            part for each in getattr(transform, "transforms", transform) for part in _flat(each)
+        ]
+    return [] if transform is None else [transform]
+
+
+def _on_pixels(transform: Any, on_tensors: bool) -> Any:
+    """The op for a transform of uint8 pixels, or None."""
+    name = _name(transform)
+    if name == "RandomApply" and len(transform.transforms) == 1:
+        op = _on_pixels(transform.transforms[0], on_tensors)
+        return replace(op, p=op.p * transform.p) if hasattr(op, "p") else None
+    if name not in _ON_PIXELS:
+        return None
+    options = {key: getattr(transform, key) for key in _ON_PIXELS[name].split()}
+    options = {key: value for key, value in options.items() if value is not None}
+    legacy = getattr(options.get("interpolation"), "value", "") == "nearest"
+    if on_tensors and "Resize" in name and (legacy or not transform.antialias):
+        return None  # torchvision would not resize as Pillow does.
+    if "padding" in options and ".v2" in type(transform).__module__:
+        left, right, top, bottom = options["padding"]
+        options["padding"] = left, top, right, bottom
+    try:
+        return None if isinstance(options.get("fill"), dict) else getattr(ops, name)(**options)
+    except (TypeError, ValueError):
+        return None
+
+
+def _scales(transform: Any) -> bool:
+    name = _name(transform)
+    converts = name == "ConvertImageDtype" or (name == "ToDtype" and transform.scale)
+    return bool(converts and transform.dtype is torch.float32)
+
+
+@dataclass(frozen=True)
+class _Unchanged:
+    """Runs transforms on what they would have been given: a PIL image, or a CHW tensor."""
+
+    transforms: tuple[Any, ...]
+    on_tensors: bool
+
+    @property
+    def __name__(self) -> str:
+        return ", ".join(map(name_of, self.transforms))
+
+    def __call__(self, pixels: Any) -> Any:
+        image = torch.from_numpy(pixels) if self.on_tensors else Image.fromarray(pixels)
+        for transform in self.transforms:
+            image = transform(image)
+        return np.array(image) if isinstance(image, Image.Image) else image
+
+
+@dataclass(frozen=True)
+class _OnImage(ops.Map):
+    """`Map` takes no key to mean the whole sample. This takes it to mean the image."""
+
+    def _step(self, shared: bool) -> Any:
+        return self._on_fields(self._editor(shared))
+
+
+def _convert(transform: Any) -> tuple[list[Any], list[Any]]:
+    """The ops, and the transforms that run unchanged."""
+    waiting, unknown = _flat(transform), []
+    steps: list[Any] = []
+    on_tensors = scaled = False
+    while waiting and not scaled:
+        name = _name(first := waiting[0])
+        if name in _TO_TENSOR and (name == "ToImage" or not on_tensors):
+            on_tensors, scaled = True, name == "ToTensor"
+        elif on_tensors and _scales(first):
+            scaled = True
+        elif op := _on_pixels(first, on_tensors):
+            steps.append(op)
+        elif not on_tensors and any(_name(later) in _TO_TENSOR for later in waiting):
+            steps.append(_OnImage(_Unchanged((first,), False)))  # So it gives an image again.
+            unknown.append(first)
+        else:
+            break
+        del waiting[0]
+    if scaled:
+        normal = waiting.pop(0) if waiting and _name(waiting[0]) == "Normalize" else None
+        steps.append(ops.Normalize(normal.mean, normal.std) if normal else ops.Normalize(0, 1))
+    while on_tensors and waiting and _name(waiting[0]) in ("RandomErasing", "ToPureTensor"):
+        if _name(erasing := waiting.pop(0)) == "RandomErasing":
+            value = "random" if erasing.value is None else erasing.value
+            steps.append(ops.RandomErasing(erasing.p, erasing.scale, erasing.ratio, value))
+    steps += [ops.ToCHW()] * on_tensors
+    if waiting:
+        steps.append(_OnImage(_Unchanged(tuple(waiting), on_tensors)))
+    return steps, unknown + waiting
+
+
+def _report(unknown: list[Any], stacklevel: int) -> None:
+    if unknown:
+        names = ", ".join(map(name_of, unknown))
+        warnings.warn(f"These transforms run unchanged, in Python: {names}.", stacklevel=stacklevel)
+
+
+def from_torchvision(transform: Any) -> list[Any]:
+    """The ops for a v1 or v2 transform of PIL images, to follow `Decode()`.
+
+    Transforms that have no op run unchanged, and a warning names them.
+    """
+    steps, unknown = _convert(transform)
+    _report(unknown, 3)
+    return steps
+
+
+class _Files(Source):
+    """A torchvision folder's samples as (encoded bytes, label). It reads the live list."""
+
+    def __init__(self, folder: Any, rows: Callable[[int], int]) -> None:
+        self._folder, self._rows = folder, rows
+
+    def __getitem__(self, index: int) -> tuple[bytes, Any]:
+        path, label = self._folder.samples[self._rows(index)]
+        return read_file(os.fsencode(path)), label
+
+    def _path(self, index: int) -> str:
+        return str(self._folder.samples[self._rows(index)][0])
+
+    def _identity(self) -> Any:
+        yield str(len(self._folder.samples)).encode()
+
+    def _reader(self) -> Reader:
+        return Reader(
+            self.__getitem__,
+            lambda index: Origin(index, self._path(index)),
+            read_ahead=lambda index: read_ahead(os.fsencode(self._path(index))),
+        )
+
+
+@dataclass(frozen=True)
+class _Rows:
+    subsets: list[Any]
+
+    def __call__(self, index: int) -> int:
+        for subset in self.subsets:
+            index = subset.indices[index]
+        return index
+
+
+def _as_tensor(pixels: Any) -> Any:
+    return torch.from_numpy(pixels) if isinstance(pixels, np.ndarray) else pixels
+
+
+def natively(dataset: Any, collate_fn: Any, quiet: bool) -> tuple[Any, list[Any] | None]:
+    """A source and ops that give a dataset's samples; or the dataset itself and None."""
+    from torchvision.datasets import folder as stock
+
+    folder = dataset
+    subsets: list[Any] = []
+    while type(folder) is Subset:
+        folder, subsets = folder.dataset, [*subsets, folder]
+    plain = getattr(type(folder), "__getitem__", None) is stock.DatasetFolder.__getitem__
+    steps, unknown = _convert(folder.transform) if plain else ([], [])
+    gives_pil = not any(isinstance(step, ops.ToCHW | _OnImage) for step in steps)
+    if not plain or gives_pil or folder.loader not in (stock.default_loader, stock.pil_loader):
+        if not quiet:
+            warnings.warn(
+                "native=True needs a torchvision ImageFolder, or a Subset of one, with the default "
+                f"loader and a transform to tensors. This {type(folder).__name__} runs unchanged.",
+                stacklevel=4,
+            )
+        return dataset, None
+    _report([] if quiet else unknown, 5)
+    if folder.target_transform:
+        steps.append(ops.Map(folder.target_transform, key=1))
+    if collate_fn is not default_collate:
+        steps.append(ops.Map(_as_tensor, key=0))
+    return _Files(folder, _Rows(subsets)), [ops.Decode(), *steps]
