@@ -30,4 +30,31 @@ void warp(const warp_job *job, uint8_t *out);
  * equal. Returns -1 if one is not finite. */
 int min_max(const uint8_t *values, image_type type, size_t count, float *out);
 
+typedef struct {
+    const uint8_t *pixels;
+    int width, height, channels;
+} byte_image;
+
+typedef enum {
+    ADJUST_BRIGHTNESS, /* The amount of these four is a factor: 1 changes nothing. */
+    ADJUST_CONTRAST,
+    ADJUST_SATURATION,
+    ADJUST_SHARPNESS,
+    ADJUST_HUE,       /* In turns. */
+    ADJUST_POSTERIZE, /* The bits to keep. */
+    ADJUST_SOLARIZE,  /* The first level to invert. */
+    ADJUST_AUTOCONTRAST,
+    ADJUST_EQUALIZE,
+} adjustment;
+
+/* Takes grey or RGB. */
+void adjust(const byte_image *image, adjustment kind, double amount, uint8_t *out);
+
+/* Reflects at the border, so a radius must be less than its side. Returns -1 if memory ran out. */
+int blur(const byte_image *image, int radius_x, int radius_y, double sigma, uint8_t *out);
+
+/* Each row keeps `share` of itself, and takes the rest from the row before it, or the first from
+ * the last. IMAGE_OTHER stands for double. */
+void mix_rows(uint8_t *batch, size_t rows, size_t row_bytes, image_type type, double share);
+
 #endif

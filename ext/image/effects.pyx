@@ -2,7 +2,9 @@
 
 cimport numpy as cnp
 from libc.stdint cimport uint8_t, uintptr_t
+from libc.string cimport memcpy
 
+from c_augment cimport *
 from c_image cimport *
 from ringload._native.meter cimport current, enter
 
@@ -14,6 +16,12 @@ cdef object FLOAT32 = np.dtype(np.float32)
 cdef cnp.ndarray ZEROS = np.zeros(64)
 cdef dict BORDERS = {"constant": BORDER_CONSTANT, "edge": BORDER_EDGE, "reflect": BORDER_REFLECT,
                      "symmetric": BORDER_SYMMETRIC}
+cdef dict ADJUSTMENTS = {
+    "brightness": ADJUST_BRIGHTNESS, "contrast": ADJUST_CONTRAST, "saturation": ADJUST_SATURATION,
+    "sharpness": ADJUST_SHARPNESS, "hue": ADJUST_HUE, "posterize": ADJUST_POSTERIZE,
+    "solarize": ADJUST_SOLARIZE, "autocontrast": ADJUST_AUTOCONTRAST, "equalize": ADJUST_EQUALIZE}
+cdef dict MIXABLE = {"uint8": IMAGE_U8, "float16": IMAGE_F16, "bfloat16": IMAGE_BF16,
+                     "float32": IMAGE_F32, "float64": IMAGE_OTHER}
 
 
 cdef class Effect:
@@ -97,3 +105,94 @@ cdef class UnitRange(Effect):
         if min_max(<uint8_t *>self.source.data, type_of(self.source.descr),
                    cnp.PyArray_SIZE(self.source), <float *>out) < 0:
             raise ValueError("MinMax met NaN or infinite values. Replace them in an earlier op.")
+
+
+cdef class ByteEffect(Effect):
+    """An effect that keeps the shape of a uint8 image."""
+
+    cdef byte_image image
+
+    def __cinit__(self, cnp.ndarray pixels not None, *arguments):
+        if (pixels.ndim < 2 or not pixels.size or type_of(pixels.descr) != IMAGE_U8
+                or not cnp.PyArray_ISCARRAY_RO(pixels)):
+            raise ValueError("The effect needs a packed uint8 image.")
+        self.source, self.shape, self.dtype = pixels, (<object>pixels).shape, pixels.descr
+        self.image = byte_image(<uint8_t *>pixels.data, pixels.shape[1], pixels.shape[0],
+                                cnp.PyArray_SIZE(pixels) // (pixels.shape[0] * pixels.shape[1]))
+
+
+cdef class Adjusted(ByteEffect):
+    """Grey or RGB `pixels` after one of the ADJUSTMENTS."""
+
+    cdef adjustment kind
+    cdef double amount
+
+    def __cinit__(self, pixels, str kind, double amount):
+        if self.image.channels not in (1, 3) or not abs(amount) <= 1e6:
+            raise ValueError("An adjustment needs 1 or 3 channels, and an amount of at most 1e6.")
+        self.kind, self.amount = ADJUSTMENTS[kind], amount
+
+    cdef int write(self, uint8_t *out) except -1:
+        with nogil:
+            adjust(&self.image, self.kind, self.amount, out)
+
+
+cdef class Blurred(ByteEffect):
+    """`pixels` under a Gaussian kernel of `width` x `height`."""
+
+    cdef int radius_x, radius_y
+    cdef double sigma
+
+    def __cinit__(self, pixels, int width, int height, double sigma):
+        self.radius_x, self.radius_y, self.sigma = width // 2, height // 2, sigma
+        if not (0 <= self.radius_x < self.image.width and 0 <= self.radius_y < self.image.height):
+            raise ValueError("The kernel does not fit the image.")
+
+    cdef int write(self, uint8_t *out) except -1:
+        cdef int status
+        with nogil:
+            status = blur(&self.image, self.radius_x, self.radius_y, self.sigma, out)
+        if status < 0:
+            raise MemoryError("Not enough memory to blur the image.")
+
+
+cdef class Patch:
+    """A box of `height` rows to paint over an image. `values` is HWC: all the rows, or one."""
+
+    cdef Py_ssize_t left, top, height
+    cdef readonly cnp.ndarray values
+
+    def __cinit__(self, Py_ssize_t left, Py_ssize_t top, Py_ssize_t height,
+                  cnp.ndarray values not None):
+        if left < 0 or top < 0 or values.ndim != 3 or values.shape[0] not in (1, height):
+            raise ValueError("The values do not fit the box.")
+        self.left, self.top, self.height, self.values = left, top, height, values
+
+    def with_values(self, values):
+        return Patch(self.left, self.top, self.height, values)
+
+    def paint(self, uintptr_t address, Py_ssize_t width, Py_ssize_t height, Py_ssize_t channels,
+              dtype, bint planar):
+        if (self.left + self.values.shape[1] > width or self.top + self.height > height
+                or self.values.shape[2] != channels or self.values.dtype != dtype):
+            raise ValueError("The patch does not fit the image.")
+        cdef cnp.ndarray values = np.ascontiguousarray(
+            self.values.transpose(2, 0, 1) if planar else self.values)
+        cdef Py_ssize_t pixel = cnp.PyArray_ITEMSIZE(values) * (1 if planar else channels)
+        cdef Py_ssize_t rows = self.values.shape[0], row_bytes = self.values.shape[1] * pixel
+        cdef Py_ssize_t plane, y
+        for plane in range(channels if planar else 1):
+            for y in range(self.height):
+                memcpy(<char *>address + ((plane * height + self.top + y) * width + self.left) * pixel,
+                       values.data + (plane * rows + (y if rows > 1 else 0)) * row_bytes, row_bytes)
+
+
+def mix_with_previous(cnp.ndarray batch not None, str type_name, double share):
+    """In place, each row keeps `share` of itself and takes the rest from the one before it."""
+    cdef image_type kind = MIXABLE[type_name]
+    if not (cnp.PyArray_ISCARRAY(batch) and batch.ndim and batch.size and 0 <= share <= 1):
+        raise ValueError("Mixing needs a packed, writable batch.")
+    cdef size_t rows = batch.shape[0], row_bytes = cnp.PyArray_NBYTES(batch) // rows
+    cdef uint8_t *start = <uint8_t *>batch.data
+    with nogil:
+        mix_rows(start, rows, row_bytes, kind, share)

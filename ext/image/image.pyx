@@ -1,7 +1,7 @@
 """An image as a plan: its source, and the edits to make when someone needs the pixels.
 
-A plan has the form crop, resize, crop, flip, normalise, transpose. An edit that does not fit
-that form first computes the pixels so far, which become the source of a new plan.
+A plan has the form crop, resize, crop, flip, normalise, erase, transpose. An edit that does not
+fit that form first computes the pixels so far, which become the source of a new plan.
 """
 
 cimport numpy as cnp
@@ -102,6 +102,13 @@ def open_array(pixels):
     return image
 
 
+def rescaled(pixels, affine, dtype):
+    """An array after `Image.rescale_values`."""
+    image = open_array(pixels)
+    image.rescale_values(affine, dtype)
+    return image.render()
+
+
 cdef class Image:
     cdef image_plan plan
     cdef codec_header header
@@ -109,7 +116,7 @@ cdef class Image:
     cdef bint reduce, png
     cdef bytes encoded
     cdef object source, source_dtype, affine
-    cdef tuple tail, shelves
+    cdef tuple tail, shelves, patches
     cdef readonly int channels
 
     cdef int start_from(self, pixels) except -1:
@@ -127,7 +134,7 @@ cdef class Image:
             dtype = dtype.newbyteorder("=")
             pixels = np.require(pixels, dtype, "CA")
         self.source, self.source_dtype, self.encoded, self.affine = pixels, dtype, None, None
-        self.tail, self.channels = shape[2:], channels
+        self.tail, self.channels, self.patches = shape[2:], channels, None
         self.plan.x, self.plan.y = whole(shape[1]), whole(shape[0])
 
     cdef bint untouched(self) except -1:
@@ -165,7 +172,7 @@ cdef class Image:
         twin.plan, twin.header, twin.mode, twin.reduce = self.plan, self.header, self.mode, self.reduce
         twin.encoded, twin.source, twin.source_dtype = self.encoded, self.source, self.source_dtype
         twin.affine, twin.tail, twin.channels, twin.png = self.affine, self.tail, self.channels, self.png
-        twin.shelves = self.shelves
+        twin.shelves, twin.patches = self.shelves, self.patches
         return twin
 
     def crop(self, int left, int top, int width, int height, fill=0):
@@ -176,6 +183,8 @@ cdef class Image:
         cdef cnp.ndarray canvas
         if width < 1 or height < 1:
             raise ValueError(f"Cannot crop to {width} x {height} pixels.")
+        if self.patches:
+            self.settle()
         if inside_x > 0 and inside_y > 0:
             narrow(&self.plan.x, x, inside_x)
             narrow(&self.plan.y, y, inside_y)
@@ -195,7 +204,7 @@ cdef class Image:
             raise ValueError(f"Cannot resize an image of {self.width} x {self.height} pixels to "
                              f"{width} x {height}. Crop it first, or set max_size=.")
         # A mirror commutes with the filters, but not with the ties of nearest.
-        if self.resized() or self.affine is not None or (
+        if self.resized() or self.affine is not None or self.patches or (
                 chosen == IMAGE_NEAREST and (self.plan.x.flip or self.plan.y.flip)):
             self.settle()
         if chosen != IMAGE_NEAREST and type_of(self.source_dtype) == IMAGE_OTHER:
@@ -206,6 +215,8 @@ cdef class Image:
         self.plan.filter = chosen
 
     def flip(self, bint horizontal):
+        if self.patches:
+            self.settle()
         if horizontal:
             self.plan.x.flip = not self.plan.x.flip
         else:
@@ -221,6 +232,9 @@ cdef class Image:
             self.settle()
         if type_of(self.source_dtype) == IMAGE_OTHER:
             self.start_from(self.interleaved().astype(np.float32))
+        if self.patches:
+            self.patches = tuple([patch.with_values(rescaled(patch.values, affine, dtype))
+                                  for patch in self.patches])
         self.affine = (affine, dtype)
         self.plan.gain = <float *>affine.data
         self.plan.bias = self.plan.gain + self.channels
@@ -241,22 +255,35 @@ cdef class Image:
     def warp(self, matrix, int width, int height, str filter, str border, fill):
         self.start_from(Warp(self.interleaved(), matrix, width, height, filter, border, fill))
 
+    def apply(self, effect, *arguments):
+        """Go on from `effect(pixels, *arguments)`."""
+        self.start_from(effect(self.interleaved(), *arguments))
+
+    def erase(self, patch):
+        """Paint a `Patch` over the finished pixels, wherever they are written."""
+        self.patches = (*(self.patches or ()), patch)
+
     cpdef cnp.ndarray interleaved(self):
         """The HWC pixels, for reading only."""
-        if self.untouched() and isinstance(self.source, cnp.ndarray):
+        if self.untouched() and not self.patches and isinstance(self.source, cnp.ndarray):
             return self.source
         cdef cnp.ndarray out = np.empty((self.plan.y.count, self.plan.x.count) + self.tail, self.dtype)
-        self.run(<uint8_t *>out.data, False, 0)
+        self.write(<uint8_t *>out.data, False)
         return out
 
     def render(self):
         cdef cnp.ndarray out = np.empty(self.shape, self.dtype)
-        self.run(<uint8_t *>out.data, self.plan.planar, 0)
+        self.write(<uint8_t *>out.data, self.plan.planar)
         return out
 
     def render_into(self, uintptr_t address):
         """Write the pixels to memory that has room for `shape` items of `dtype`."""
-        self.run(<uint8_t *>address, self.plan.planar, 0)
+        self.write(<uint8_t *>address, self.plan.planar)
+
+    cdef int write(self, uint8_t *out, bint planar) except -1:
+        self.run(out, planar, 0)
+        for patch in self.patches or ():
+            patch.paint(<uintptr_t>out, self.width, self.height, self.channels, self.dtype, planar)
 
     cdef int run(self, uint8_t *out, bint planar, Py_ssize_t stride) except -1:
         cdef image_plan plan = self.plan

@@ -6,7 +6,9 @@ array), and `out=`, the field to write (by default the same). Images are HWC unt
 
 from ringload._op import Compose
 from ringload.ops._cache import Cache
+from ringload.ops._colour import ColorJitter, GaussianBlur, RandomGrayscale
 from ringload.ops._decode import Decode
+from ringload.ops._erasing import RandomErasing
 from ringload.ops._geometry import (
     CenterCrop,
     RandomCrop,
@@ -17,22 +19,29 @@ from ringload.ops._geometry import (
     Resize,
 )
 from ringload.ops._map import Map
+from ringload.ops._policies import RandAugment, TrivialAugmentWide
 from ringload.ops._values import ExpandDims, MinMax, Normalize, ToCHW
 
 __all__ = [
     "Cache",
     "CenterCrop",
+    "ColorJitter",
     "Compose",
     "Decode",
     "ExpandDims",
+    "GaussianBlur",
     "Map",
     "MinMax",
     "Normalize",
+    "RandAugment",
     "RandomCrop",
+    "RandomErasing",
+    "RandomGrayscale",
     "RandomHorizontalFlip",
     "RandomResizedCrop",
     "RandomRotation",
     "RandomVerticalFlip",
     "Resize",
     "ToCHW",
+    "TrivialAugmentWide",
 ]

@@ -75,11 +75,15 @@ def as_array(value: Any) -> Array:
     return np.asarray(from_tensor(value) if classify(type(value)) is Kind.TENSOR else value)
 
 
+def seems_planar(shape: tuple[int, ...]) -> bool:
+    return len(shape) == 3 and shape[0] in (1, 3) and min(shape[1:]) > 4
+
+
 def as_image(value: Any) -> Image:
     if type(value) is Image:
         return value
     pixels = value if isinstance(value, Effect) else as_array(value)
-    if len(pixels.shape) == 3 and pixels.shape[0] in (1, 3) and min(pixels.shape[1:]) > 4:
+    if seems_planar(pixels.shape):
         raise ValueError(
             f"An image of shape {pixels.shape} seems to be CHW, and built-in ops take HWC. "
             "Put them before the step that moves the channels."

@@ -47,12 +47,7 @@ class _Geometric(FieldOp):
             self._set("fill", dict(fill))
 
     def _set_filter(self, *choices: str) -> None:
-        given = vars(self)["interpolation"]
-        name = getattr(given, "value", given)
-        name = _PILLOW_FILTERS.get(name, name)
-        if name not in choices:
-            raise ValueError(f"interpolation must be one of {choices}, not {given!r}.")
-        self._set("interpolation", name)
+        self._set("interpolation", filter_name(vars(self)["interpolation"], *choices))
 
     def _move(self, view: View, draw: Draw) -> None:
         raise NotImplementedError
@@ -88,6 +83,15 @@ class _Geometric(FieldOp):
             return sample
 
         return step
+
+
+def filter_name(given: Any, *choices: str) -> str:
+    """Our name for an interpolation as we, torchvision or Pillow call it."""
+    name = getattr(given, "value", given)
+    name = _PILLOW_FILTERS.get(name, name)
+    if name not in choices:
+        raise ValueError(f"interpolation must be one of {choices}, not {given!r}.")
+    return str(name)
 
 
 def _sizes(name: str, given: Any, lengths: tuple[int, ...], low: int = 1) -> tuple[int, ...]:

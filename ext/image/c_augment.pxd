@@ -1,0 +1,17 @@
+from libc.stdint cimport uint8_t
+
+from c_image cimport image_type
+
+
+cdef extern from "effects.h" nogil:
+    ctypedef struct byte_image:
+        const uint8_t *pixels
+        int width, height, channels
+
+    ctypedef enum adjustment:
+        ADJUST_BRIGHTNESS, ADJUST_CONTRAST, ADJUST_SATURATION, ADJUST_SHARPNESS, ADJUST_HUE
+        ADJUST_POSTERIZE, ADJUST_SOLARIZE, ADJUST_AUTOCONTRAST, ADJUST_EQUALIZE
+
+    void adjust(const byte_image *image, adjustment kind, double amount, uint8_t *out)
+    int blur(const byte_image *image, int radius_x, int radius_y, double sigma, uint8_t *out)
+    void mix_rows(uint8_t *batch, size_t rows, size_t row_bytes, image_type type, double share)

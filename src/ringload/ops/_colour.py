@@ -1,0 +1,97 @@
+"""Ops that change the colours or the focus of a uint8 image, with torchvision's parameters."""
+
+from dataclasses import KW_ONLY, dataclass
+from typing import Any
+
+from ringload._native.effects import Adjusted, Blurred
+from ringload._native.image import Image
+from ringload._native.runs import Draw
+from ringload.ops._augmentation import Augmentation, as_bounds, as_numbers
+
+# For each adjustment: the amount that changes nothing, the least and the greatest.
+_JITTERS = {
+    "brightness": (1, 0, 1e6),
+    "contrast": (1, 0, 1e6),
+    "saturation": (1, 0, 1e6),
+    "hue": (0, -0.5, 0.5),
+}
+
+
+@dataclass(frozen=True)
+class ColorJitter(Augmentation):
+    """Changes the brightness, contrast, saturation and hue of a grey or RGB image, in random order.
+
+    Each is (low, high), or how far it may stray: a factor from 1, and the hue, in turns, from 0.
+    """
+
+    brightness: Any = None
+    contrast: Any = None
+    saturation: Any = None
+    hue: Any = None
+    _: KW_ONLY
+    p: float = 1.0
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        for name, (neutral, low, high) in _JITTERS.items():
+            if (given := getattr(self, name)) is None:
+                continue
+            if len(values := as_numbers(given)) == 1:
+                if not 0 <= values[0] <= high - neutral:
+                    raise ValueError(f"{name} must be between 0 and {high:g}, not {given!r}.")
+                given = max(low, neutral - values[0]), neutral + values[0]
+            bounds = as_bounds(name, given, low, high)
+            self._set(name, None if bounds == (neutral, neutral) else bounds)
+
+    def _augment(self, image: Image, draw: Draw) -> None:
+        names = [name for name in _JITTERS if getattr(self, name)]
+        while names:
+            name = names.pop(draw.below(len(names)))
+            image.apply(Adjusted, name, draw.uniform(*getattr(self, name)))
+
+
+@dataclass(frozen=True)
+class RandomGrayscale(Augmentation):
+    """Turns an RGB image grey with probability `p`. It keeps its three channels."""
+
+    p: float = 0.1
+
+    def _augment(self, image: Image, draw: Draw) -> None:
+        image.apply(Adjusted, "saturation", 0)
+
+
+@dataclass(frozen=True)
+class GaussianBlur(Augmentation):
+    """Blurs with a kernel of odd size, or (width, height), reflecting the image at its border.
+
+    `sigma` is a number, or the bounds from which one is drawn for both axes.
+    """
+
+    kernel_size: Any
+    sigma: Any = (0.1, 2.0)
+    _: KW_ONLY
+    p: float = 1.0
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        sizes = as_numbers(self.kernel_size)
+        if len(sizes) not in (1, 2) or not all(0 < n < 1 << 24 and n % 2 == 1 for n in sizes):
+            raise ValueError(
+                f"kernel_size must be 1 or 2 odd positive integers, not {self.kernel_size!r}."
+            )
+        self._set("kernel_size", (int(sizes[0]), int(sizes[-1])))
+        sigmas = as_numbers(self.sigma)
+        if len(sigmas) not in (1, 2) or not 0 < sigmas[0] <= sigmas[-1]:
+            raise ValueError(f"sigma must be positive, or such (low, high), not {self.sigma!r}.")
+        self._set("sigma", (sigmas[0], sigmas[-1]))
+
+    def _check(self, image: Image) -> None:
+        width, height = self.kernel_size
+        if width // 2 >= image.width or height // 2 >= image.height:
+            raise ValueError(
+                f"An image of {image.width} x {image.height} pixels is too small for a kernel of "
+                f"{width} x {height}. Resize it first, or lower kernel_size."
+            )
+
+    def _augment(self, image: Image, draw: Draw) -> None:
+        image.apply(Blurred, *self.kernel_size, draw.uniform(*self.sigma))

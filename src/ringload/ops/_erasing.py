@@ -1,0 +1,98 @@
+"""Painting over a random box of an image."""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from ringload._leaves import Array, is_bfloat16
+from ringload._native.effects import Patch
+from ringload._native.image import Image, open_array, rescaled
+from ringload._native.runs import Draw
+from ringload.ops._augmentation import Augmentation, as_bounds, as_numbers, check_per_channel
+from ringload.ops._field import as_array, as_image, seems_planar
+
+
+@dataclass(frozen=True)
+class RandomErasing(Augmentation):
+    """Paints over a share `scale` of the area, with a height-to-width aspect in `ratio`.
+
+    It may come before or after `Normalize` and `ToCHW`.
+
+    Args:
+        value: A number or one for each channel, in the units that the image has at this point; or
+            "random", which is standard normal noise for floats and uniform noise for integers.
+        inplace: Has no effect. The input is never changed, and no copy is made for that.
+    """
+
+    p: float = 0.5
+    scale: tuple[float, float] = (0.02, 0.33)
+    ratio: tuple[float, float] = (0.3, 3.3)
+    value: Any = 0.0
+    inplace: bool = False
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self._set("scale", as_bounds("scale", self.scale, 0, 1))
+        self._set("ratio", as_bounds("ratio", self.ratio, 1e-6, 1e6))
+        if not (isinstance(self.value, str) and self.value == "random"):
+            if not (values := as_numbers(self.value)):
+                raise ValueError(
+                    f'value must be a number, one for each channel or "random", not {self.value!r}.'
+                )
+            self._set("value", values)
+
+    def _open(self, value: Any) -> Image:
+        if type(value) is Image:
+            image = value
+        elif seems_planar((pixels := as_array(value)).shape):
+            image = open_array(pixels.transpose(1, 2, 0))
+            image.to_planar()
+        else:
+            image = as_image(pixels)
+        if self.value != "random":
+            check_per_channel("value", self.value, image)
+            if image.dtype.kind in "biu":
+                low, high = _range_of(image.dtype)
+                if not all(low <= level <= high and level % 1 == 0 for level in self.value):
+                    raise ValueError(
+                        f"value {self.value} does not fit {image.dtype} pixels. Give integers "
+                        f"from {low} to {high}, or put RandomErasing after Normalize."
+                    )
+        return image
+
+    def _augment(self, image: Image, draw: Draw) -> None:
+        low, high = map(math.log, self.ratio)
+        for _ in range(10):
+            area = image.width * image.height * draw.uniform(*self.scale)
+            ratio = math.exp(draw.uniform(low, high))
+            height, width = round(math.sqrt(area * ratio)), round(math.sqrt(area / ratio))
+            if height < image.height and width < image.width:
+                top = draw.below(image.height - height + 1)
+                left = draw.below(image.width - width + 1)
+                if width and height:
+                    values = self._values((height, width, image.channels), image.dtype, draw)
+                    image.erase(Patch(left, top, height, values))
+                return
+
+    def _values(self, shape: tuple[int, int, int], dtype: np.dtype[Any], draw: Draw) -> Array:
+        values: Array
+        if self.value != "random":
+            values = np.full((1, *shape[1:]), self.value)
+        elif dtype.kind in "biu":
+            generator = np.random.default_rng(draw.bits())
+            values = generator.integers(*_range_of(dtype), shape, dtype, endpoint=True)
+        else:
+            values = np.random.default_rng(draw.bits()).standard_normal(shape, np.float32)
+        if is_bfloat16(dtype) or dtype == np.float16:
+            unchanged = np.array([[1] * shape[2], [0] * shape[2]], np.float32)
+            return rescaled(values, unchanged, dtype)
+        return values.astype(dtype, copy=False)
+
+
+def _range_of(dtype: np.dtype[Any]) -> tuple[int, int]:
+    if dtype.kind == "b":
+        return 0, 1
+    values = 1 << 8 * dtype.itemsize
+    return (0, values - 1) if dtype.kind == "u" else (-values // 2, values // 2 - 1)

@@ -1,0 +1,141 @@
+"""Ops that draw their edits from a list of fourteen, with torchvision's ranges."""
+
+import math
+import numbers
+from dataclasses import KW_ONLY, dataclass
+from typing import Any, ClassVar, NamedTuple
+
+from ringload._native.effects import Adjusted
+from ringload._native.image import Image
+from ringload._native.runs import Draw
+from ringload.ops._augmentation import Augmentation, as_numbers, check_per_channel
+from ringload.ops._field import as_tuple
+from ringload.ops._geometry import filter_name
+
+_FACTORS = ("brightness", "saturation", "contrast", "sharpness")
+_MOVES = ("shear x", "shear y", "translate x", "translate y", "rotate")
+_EDITS = ("identity", *_MOVES, *_FACTORS, "posterize", "solarize", "autocontrast", "equalize")
+
+
+class _Limits(NamedTuple):
+    """How far each edit goes at the greatest magnitude."""
+
+    shear: float
+    shift_pixels: float
+    shift_share: float
+    degrees: float
+    factor: float
+    lost_bits: int
+
+
+@dataclass(frozen=True)
+class _Policy(Augmentation):
+    _limits: ClassVar[_Limits]
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        given = vars(self)
+        if len(as_tuple(self.key)) > 1:
+            raise ValueError(f"{self._name()} takes one image, and moves no masks. Give one key.")
+        self._check_count("num_magnitude_bins", 2, math.inf)
+        self._set("interpolation", filter_name(given["interpolation"], "nearest", "bilinear"))
+        fill = as_numbers(0 if given["fill"] is None else given["fill"])
+        if not fill or not all(0 <= level <= 255 for level in fill):
+            raise ValueError(
+                f"fill must be a level from 0 to 255, or one for each channel, not "
+                f"{given['fill']!r}."
+            )
+        self._set("fill", int(fill[0]) if len(fill) == 1 else tuple(map(int, fill)))
+
+    def _check_count(self, name: str, low: int, high: float) -> None:
+        value = getattr(self, name)
+        if not (isinstance(value, numbers.Integral) and low <= int(value) <= high):
+            span = f"of at least {low}" if high == math.inf else f"from {low} to {high}"
+            raise ValueError(f"{name} must be an integer {span}, not {value!r}.")
+
+    def _check(self, image: Image) -> None:
+        super()._check(image)
+        if isinstance(fill := vars(self)["fill"], tuple):
+            check_per_channel("fill", fill, image)
+
+    def _edit(self, image: Image, magnitude: int, draw: Draw) -> None:
+        name, limits = _EDITS[draw.below(len(_EDITS))], self._limits
+        greatest = vars(self)["num_magnitude_bins"] - 1
+        strength = magnitude / greatest
+        signed = -strength if draw.chance(0.5) else strength
+        if name in _MOVES:
+            if strength:
+                self._move(image, name, signed)
+        elif name in _FACTORS:
+            if strength:
+                image.apply(Adjusted, name, 1 + limits.factor * signed)
+        elif name == "posterize":
+            image.apply(Adjusted, name, round(8 - limits.lost_bits * strength))
+        elif name == "solarize":
+            image.apply(Adjusted, name, 255 * (greatest - magnitude) / greatest)
+        elif name != "identity":
+            image.apply(Adjusted, name, 0)
+
+    def _move(self, image: Image, name: str, strength: float) -> None:
+        limits, width, height, fill = self._limits, image.width, image.height, vars(self)["fill"]
+        if name == "translate x":
+            shift = int((limits.shift_pixels + limits.shift_share * width) * strength)
+            return image.crop(-shift, 0, width, height, fill)
+        if name == "translate y":
+            shift = int((limits.shift_pixels + limits.shift_share * height) * strength)
+            return image.crop(0, -shift, width, height, fill)
+        if name == "rotate":
+            angle, x, y = math.radians(limits.degrees * strength), width / 2, height / 2
+            cos, sin = math.cos(angle), math.sin(angle)
+            matrix = (cos, -sin, x - cos * x + sin * y, sin, cos, y - sin * x - cos * y)
+        elif name == "shear x":
+            matrix = (1, limits.shear * strength, 0, 0, 1, 0)
+        else:
+            matrix = (1, 0, 0, limits.shear * strength, 1, 0)
+        return image.warp(matrix, width, height, vars(self)["interpolation"], "constant", fill)
+
+
+@dataclass(frozen=True)
+class TrivialAugmentWide(_Policy):
+    """Makes one random edit of a random magnitude to a uint8 grey or RGB image.
+
+    `interpolation` is "nearest" or "bilinear". `fill` is what a move uncovers, by default black.
+    """
+
+    num_magnitude_bins: int = 31
+    interpolation: Any = "nearest"
+    fill: Any = None
+    _: KW_ONLY
+    p: float = 1.0
+
+    _limits = _Limits(0.99, 32, 0, 135, 0.99, 6)
+
+    def _augment(self, image: Image, draw: Draw) -> None:
+        self._edit(image, draw.below(self.num_magnitude_bins), draw)
+
+
+@dataclass(frozen=True)
+class RandAugment(_Policy):
+    """Makes `num_ops` random edits of one `magnitude` to a uint8 grey or RGB image.
+
+    `interpolation` is "nearest" or "bilinear". `fill` is what a move uncovers, by default black.
+    """
+
+    num_ops: int = 2
+    magnitude: int = 9
+    num_magnitude_bins: int = 31
+    interpolation: Any = "nearest"
+    fill: Any = None
+    _: KW_ONLY
+    p: float = 1.0
+
+    _limits = _Limits(0.3, 0, 150 / 331, 30, 0.9, 4)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self._check_count("num_ops", 0, math.inf)
+        self._check_count("magnitude", 0, self.num_magnitude_bins - 1)
+
+    def _augment(self, image: Image, draw: Draw) -> None:
+        for _ in range(self.num_ops):
+            self._edit(image, self.magnitude, draw)
