@@ -32,6 +32,8 @@ CONTENDERS = {
     "ringload-indexed": Contender("ringload", note="from the second epoch on"),
     "ringload-libjpeg": Contender("ringload", note="index=False"),
     "ringload-cached": Contender("ringload", note="Resize(256), then Cache; second epoch"),
+    "ringload-import": Contender("ringload_torch", note="ringload.torch.DataLoader"),
+    "ringload-native": Contender("ringload_torch", note="the same, with native=True"),
     "dataloader": Contender("dataloader"),
     "dataloader-simd": Contender(
         "dataloader",
@@ -42,7 +44,9 @@ CONTENDERS = {
     ),
     "dataloader-opencv": Contender("dataloader_opencv", ("opencv-python-headless",), overlay=True),
     "dataloader-batched": Contender("dataloader_batched", note="in process, one gather a batch"),
-    "tfdata": Contender("tfdata", ("tensorflow-cpu", "numpy"), note="resizes without antialiasing"),
+    "tfdata": Contender(
+        "tfdata", ("tensorflow-cpu", "numpy"), note="any resize is not antialiased"
+    ),
     "tfdata-usual": Contender("tfdata_usual", ("tensorflow-cpu", "numpy"), environment="tfdata"),
     "inflate": Contender("inflate", note="ISA-L alone on every core; it parses nothing"),
     "webdataset": Contender("webdataset", ("webdataset", "braceexpand", "pyyaml"), overlay=True),

@@ -31,7 +31,7 @@ def check(batch: tuple[Any, Any], workload: Workload) -> None:
         )
     if labels.size != workload.batch_size:
         raise ValueError(f"Got {labels.size} labels for {workload.batch_size} samples.")
-    if np.array_equal(samples[0], samples[1]) and np.array_equal(samples[0], samples[-1]):
+    if all(np.array_equal(samples[0], sample) for sample in samples):
         raise ValueError("The samples of a batch are all the same.")
 
 

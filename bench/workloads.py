@@ -9,15 +9,17 @@ from __future__ import annotations
 
 import os
 import tarfile
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 CROP = 224
 EVAL_RESIZE = 256
+RECIPE_CROP = 176
 MEAN = (0.485, 0.456, 0.406)
 STD = (0.229, 0.224, 0.225)
 CIFAR_MEAN_BGR = (114.06, 123.05, 125.30)
@@ -111,6 +113,33 @@ class TokenRows:
         return self._rows[index], index % 2
 
 
+class Scenes:
+    """Ready images of different sizes, each with its boxes and labels."""
+
+    def __init__(self, convert: Callable[[NDArray[Any]], object] = np.asarray) -> None:
+        rng, self._scenes = np.random.default_rng(0), []
+        for count in rng.integers(1, 20, 64):
+            image = rng.random((3, *rng.integers(300, 500, 2)), np.float32)
+            target = {"boxes": rng.random((count, 4), np.float32), "labels": np.arange(count)}
+            self._scenes.append((convert(image), {k: convert(v) for k, v in target.items()}))
+
+    def __len__(self) -> int:
+        return 100_000
+
+    def __getitem__(self, index: int) -> Any:
+        return self._scenes[index % len(self._scenes)]
+
+
+def transposed(samples: list[Any]) -> Any:
+    return tuple(zip(*samples, strict=True))
+
+
+def first_boxes(batches: Iterator[Any]) -> Iterator[Any]:
+    """Lists of scenes, as something with a shape to check."""
+    for images, targets in batches:
+        yield np.stack([target["boxes"][0] for target in targets]), [0] * len(images)
+
+
 def small_images() -> tuple[NDArray[np.uint8], NDArray[np.int64]]:
     """Return images and labels with the shape of CIFAR-10's training set."""
     rng = np.random.default_rng(0)
@@ -158,6 +187,7 @@ class Workload:
 
 
 _CROPPED = ((3, CROP, CROP), (CROP, CROP, 3))
+_IMPORT = "ringload-import / dataloader"
 _INDEX_VARIANTS = ("ringload-indexed", "ringload-libjpeg")
 _IMAGE_PEERS = ("dataloader", "dataloader-simd", "tfdata", "dali")
 _ARRAY_PEERS = ("dataloader", "dataloader-batched", "tfdata")
@@ -182,8 +212,13 @@ WORKLOADS = {
         128,
         _CROPPED,
         "float32",
-        ("ringload-indexed", *_IMAGE_PEERS),
-        {"dataloader": 3.5, "ringload-indexed / dataloader": 5.5},
+        ("ringload-indexed", "ringload-import", "ringload-native", *_IMAGE_PEERS),
+        {
+            "dataloader": 3.5,
+            "ringload-indexed / dataloader": 5.5,
+            _IMPORT: 1.1,
+            "ringload-native / dataloader": 3.5,
+        },
         copied_imagenet,
     ),
     "eval": Workload(
@@ -194,8 +229,20 @@ WORKLOADS = {
         {"dataloader": 2.5, FASTEST_PEER: 1.0, "ringload-indexed / ringload-libjpeg": 1.3},
         copied_imagenet,
     ),
-    "transport": Workload(128, ((3, CROP, CROP),), "float32", ("dataloader",), {"dataloader": 8}),
-    "arrays": Workload(64, ((32, 32, 3),), "uint8", _ARRAY_PEERS, {"dataloader": 20}),
+    "transport": Workload(
+        128,
+        ((3, CROP, CROP),),
+        "float32",
+        ("ringload-import", "dataloader"),
+        {"dataloader": 8, _IMPORT: 6},
+    ),
+    "arrays": Workload(
+        64,
+        ((32, 32, 3),),
+        "uint8",
+        ("ringload-import", *_ARRAY_PEERS),
+        {"dataloader": 20, _IMPORT: 0.95},
+    ),
     "png": Workload(
         64,
         ((3, 32, 32),),
@@ -207,7 +254,20 @@ WORKLOADS = {
     "rotate": Workload(
         64, ((32, 32, 3),), "float32", ("dataloader-opencv",), {"dataloader-opencv": 6}
     ),
-    "tokens": Workload(64, ((-1,),), "int32", ("dataloader",), {"dataloader": 5}),
+    "tokens": Workload(
+        64, ((-1,),), "int32", ("ringload-import", "dataloader"), {"dataloader": 5, _IMPORT: 0.95}
+    ),
+    "detection": Workload(
+        4, ((4,),), "float32", ("ringload-import", "dataloader"), {_IMPORT: 0.95}
+    ),
+    "recipe": Workload(
+        128,
+        ((3, RECIPE_CROP, RECIPE_CROP),),
+        "float32",
+        ("dataloader",),
+        {"dataloader": 4},
+        copied_imagenet,
+    ),
     "records": Workload(
         16_384,
         ((155,),),

@@ -202,3 +202,11 @@ def test_page_stands_alone_and_keeps_names_as_text(tmp_path):
     assert len(sources) == 3 and all(source.startswith("data:image/png") for source in sources)
     assert {"polyline", "script"} & {tag for tag, _ in tags} == {"polyline"}
     assert {f"0: {evil}", "<script>.jpg"} <= set(texts)
+
+
+def test_doctor_reports_the_kernels_in_use():
+    command = [sys.executable, "-m", "ringload", "doctor"]
+    output = subprocess.check_output(command, text=True, env=os.environ | {"RINGLOAD_SIMD": "0"})
+    facts = {line[:14].strip(): line[14:] for line in output.splitlines()}
+    assert facts["SIMD"] == "portable" and facts["JPEG index"].startswith("no")
+    assert int(facts["usable cores"]) >= 1 and facts["pinning"]

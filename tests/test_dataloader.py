@@ -10,6 +10,7 @@ import os
 import pickle
 import random
 import time
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -271,3 +272,15 @@ def test_resume(kind, count, done):
         list(itertools.islice(itertools.chain.from_iterable([resumed] * 4), steps)), expected
     )
     assert resumed.stats().to_dict()["batches"] == steps
+
+
+def shuffled_nine():
+    return DataLoader(range(9), 2, True, num_workers=1, generator=torch.Generator().manual_seed(0))
+
+
+def test_a_state_of_version_1_still_loads():
+    """The file is never written again: it stands for users' checkpoints."""
+    saved = json.loads((Path(__file__).parent / "fixtures" / "dataloader_v1.json").read_text())
+    loader = shuffled_nine()
+    loader.load_state_dict(saved["state"])
+    assert torch.cat([*loader, *loader]).tolist() == saved["rows"]

@@ -11,21 +11,26 @@ import numpy as np
 import PIL.Image
 import torch
 from torch.nn.utils.rnn import pad_sequence
-from torch.utils.data import DataLoader, TensorDataset
+from torch.utils.data import DataLoader, TensorDataset, default_collate
 from torchvision import transforms
 from torchvision.datasets import ImageFolder
+from torchvision.transforms import v2
 
 from workloads import (
     CIFAR_MEAN_BGR,
     CROP,
     EVAL_RESIZE,
     MEAN,
+    RECIPE_CROP,
     STD,
     Job,
     ReadyArrays,
+    Scenes,
     TokenRows,
+    first_boxes,
     read_list,
     small_images,
+    transposed,
 )
 
 VERSIONS = {
@@ -113,3 +118,22 @@ def tokens(job: Job) -> Iterator[Any]:
         return pad_sequence(list(rows), batch_first=True), torch.tensor(labels)
 
     return batches_of(job, TokenRows(torch.from_numpy), collate_fn=pad)
+
+
+def detection(job: Job) -> Iterator[Any]:
+    return first_boxes(batches_of(job, Scenes(torch.from_numpy), collate_fn=transposed))
+
+
+def recipe(job: Job) -> Iterator[Any]:
+    steps = [
+        transforms.RandomResizedCrop(RECIPE_CROP),
+        transforms.RandomHorizontalFlip(),
+        transforms.TrivialAugmentWide(interpolation=transforms.InterpolationMode.BILINEAR),
+        transforms.ToTensor(),
+        transforms.Normalize(MEAN, STD, inplace=True),
+        transforms.RandomErasing(0.1, inplace=True),
+    ]
+    mix = v2.RandomChoice([v2.MixUp(alpha=0.2, num_classes=1000), v2.CutMix(num_classes=1000)])
+    dataset = ImageFolder(job.root, transforms.Compose(steps))
+    for images, labels in batches_of(job, dataset, collate_fn=lambda b: mix(*default_collate(b))):
+        yield images, labels[:, 0]

@@ -16,11 +16,15 @@ from workloads import (
     CROP,
     EVAL_RESIZE,
     MEAN,
+    RECIPE_CROP,
     STD,
     Job,
     ReadyArrays,
+    Scenes,
     TokenRows,
+    first_boxes,
     small_images,
+    transposed,
 )
 
 VERSIONS = {name: version(name) for name in ("ringload", "numpy", "torch")}
@@ -84,6 +88,25 @@ def rotate(job: Job) -> Iterator[Any]:
 
 def tokens(job: Job) -> Iterator[Any]:
     return batches_of(job, TokenRows(), pad_value=0)
+
+
+def detection(job: Job) -> Iterator[Any]:
+    return first_boxes(batches_of(job, Scenes(), collate_fn=transposed))
+
+
+def recipe(job: Job) -> Iterator[Any]:
+    steps = [
+        ops.Decode(),
+        ops.RandomResizedCrop(RECIPE_CROP),
+        ops.RandomHorizontalFlip(),
+        ops.TrivialAugmentWide(interpolation="bilinear"),
+        ops.Normalize(MEAN, STD),
+        ops.ToCHW(),
+        ops.RandomErasing(0.1),
+    ]
+    mix = ops.RandomChoice([ops.MixUp(0.2, num_classes=1000), ops.CutMix(num_classes=1000)])
+    for images, labels in batches_of(job, rl.ImageFolder(job.root), steps, batch_ops=[mix]):
+        yield images, labels[:, 0]
 
 
 def records(job: Job) -> Iterator[Any]:

@@ -83,7 +83,10 @@ class Recovery:
                 f"lower num_workers or batch_size: the ring held {death.ring_bytes / 2**20:,.0f} "
                 f"MiB, and {memory_report()}.{stack}"
             )
-        warnings.warn(f"{death}. New workers take over; no sample is lost.", RuntimeWarning, 5)
+        replayed = job.plan and job.plan.stream._runs_user_code
+        proviso = ", if the iterable gives the same ones again" if replayed else ""
+        message = f"{death}. New workers take over; no sample is lost{proviso}."
+        warnings.warn(message, RuntimeWarning, stacklevel=5)
 
     def _blame(self, death: Death, suspect: str) -> None:
         for old in [key for key in self._strikes if key[0][0] != death.where[0]]:

@@ -4,6 +4,7 @@ import argparse
 
 from ringload._shell import exit_status
 from ringload.commands._check import check
+from ringload.commands._doctor import doctor
 from ringload.commands._index import index
 
 
@@ -12,10 +13,12 @@ def main() -> int:
         prog="python -m ringload", epilog="To measure a loader: python -m ringload.bench"
     )
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
-    for function in (check, index):
+    for function in (check, index, doctor):
         summary = (function.__doc__ or "").partition("\n")[0]
         command = commands.add_parser(function.__name__, help=summary, description=function.__doc__)
         command.set_defaults(function=function)
+        if function is doctor:
+            continue
         command.add_argument("path", metavar="PATH", help="an image folder, a list file, or shards")
         command.add_argument("--workers", type=int, metavar="N", help="default: all usable cores")
         if function is index:

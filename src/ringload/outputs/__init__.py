@@ -2,6 +2,7 @@
 
 from ringload.outputs._choose import output_for
 from ringload.outputs._cuda import device_event
+from ringload.outputs._cuda import missing as missing_gpu
 from ringload.outputs._host import Output
 
-__all__ = ["Output", "device_event", "output_for"]
+__all__ = ["Output", "device_event", "missing_gpu", "output_for"]

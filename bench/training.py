@@ -1,0 +1,102 @@
+"""Check that models get the same from ringload as from PyTorch's DataLoader.
+
+`cifar` trains the network of examples/train.py through both, over several seeds. `resnet` runs a
+pretrained ResNet-18 through both evaluation pipelines; it needs timm, and downloads the weights.
+"""
+
+from __future__ import annotations
+
+import argparse
+import os
+import runpy
+import tarfile
+import tempfile
+import time
+from pathlib import Path
+from statistics import mean, median, stdev
+from typing import Any
+
+import torch
+from torch.utils.data import DataLoader
+from torchvision import transforms
+from torchvision.datasets import ImageFolder
+
+import ringload as rl
+from ringload import ops
+from workloads import CROP, EVAL_RESIZE, MEAN, STD
+
+EXAMPLE = runpy.run_path(str(Path(__file__).parents[1] / "examples" / "train.py"))
+SEEDS, EPOCHS, BATCH_SIZE, WORKERS = 5, 10, 64, 2
+
+
+def ours(root: Path, steps: list[Any], scaling: Any, **options: Any) -> rl.Loader:
+    steps = [ops.Decode(), *steps, ops.Normalize(*scaling), ops.ToCHW()]
+    options |= {"batch_size": BATCH_SIZE, "num_workers": WORKERS}
+    return rl.Loader(rl.ImageFolder(root), steps, output="torch", **options)
+
+
+def theirs(root: Path, steps: list[Any], scaling: Any, **options: Any) -> DataLoader:
+    steps = [*steps, transforms.ToTensor(), transforms.Normalize(*scaling)]
+    options |= {"num_workers": WORKERS, "persistent_workers": True}
+    return DataLoader(ImageFolder(root, transforms.Compose(steps)), BATCH_SIZE, **options)
+
+
+def pairs(loader: Any) -> Any:
+    return (batch.values() if isinstance(batch, dict) else batch for batch in loader)
+
+
+def predictions(model: Any, loader: Any) -> tuple[Any, Any]:
+    with torch.no_grad():
+        found = [(model.eval()(images).argmax(1), labels) for images, labels in pairs(loader)]
+    return tuple(map(torch.cat, zip(*found, strict=True)))
+
+
+def train(root: Path, make: Any, seed: int) -> tuple[float, float]:
+    torch.manual_seed(seed)
+    library, extra = (ops, {"seed": seed}) if make is ours else (transforms, {})
+    augment = [library.RandomCrop(32, padding=4), library.RandomHorizontalFlip()]
+    model, scaling = EXAMPLE["network"](10), (EXAMPLE["MEAN"], EXAMPLE["STD"])
+    optimizer = torch.optim.AdamW(model.parameters(), 2e-3)
+    start = time.perf_counter()
+    loader = make(root / "train", augment, scaling, shuffle=True, **extra)
+    for _ in range(EPOCHS):
+        for images, labels in pairs(loader):
+            optimizer.zero_grad()
+            torch.nn.functional.cross_entropy(model(images), labels).backward()
+            optimizer.step()
+    seconds = time.perf_counter() - start
+    predicted, labels = predictions(model, make(root / "test", [], scaling))
+    return float((predicted == labels).float().mean()), seconds
+
+
+def cifar(data: Path) -> None:
+    torch.set_num_threads(1)
+    with tempfile.TemporaryDirectory() as scratch, tarfile.open(data / "cifar10.tar.gz") as archive:
+        archive.extractall(scratch, filter="data")
+        root = next(Path(scratch).rglob("train")).parent
+        runs = [[train(root, make, seed) for make in (ours, theirs)] for seed in range(SEEDS)]
+    for name, results in zip(("ringload", "DataLoader"), zip(*runs, strict=True), strict=True):
+        scores, seconds = zip(*results, strict=True)
+        print(f"{name}: {mean(scores):.1%} ± {stdev(scores):.1%}, {median(seconds):.1f} s")
+
+
+def resnet(data: Path) -> None:
+    import timm
+
+    model = timm.create_model("hf-hub:timm/resnet18.a1_in1k", pretrained=True)
+    found = [
+        predictions(
+            model, make(data / "imagenet", [t.Resize(EVAL_RESIZE), t.CenterCrop(CROP)], (MEAN, STD))
+        )[0]
+        for make, t in ((ours, ops), (theirs, transforms))
+    ]
+    print(f"top-1 agrees on {int((found[0] == found[1]).sum())} of {len(found[0])} images")
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("check", choices=["cifar", "resnet"])
+    default = os.environ.get("RINGLOAD_DATA")
+    parser.add_argument("--data", type=Path, default=default, required=not default, metavar="DIR")
+    args = parser.parse_args()
+    {"cifar": cifar, "resnet": resnet}[args.check](args.data)

@@ -1,0 +1,57 @@
+"""The Python in the README and in docs/ runs, and their links lead somewhere."""
+
+import re
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+from records import example, framed, tar
+from support import jpeg, photo
+
+import ringload as rl
+import ringload.torch
+from ringload import ops
+
+ROOT = Path(__file__).parents[1]
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+
+
+@pytest.fixture
+def users_folder(folder, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for split in ("train", "val"):
+        shutil.copytree(folder, f"imagenet/{split}")
+    Path("train.txt").write_text("imagenet/train/a/00.jpg 0\nimagenet/train/b/01.jpg 1\n")
+    Path("valid.csv").write_text("file,breed\na/00.jpg,0\n")
+    Path("records").mkdir()
+    record = example(series=np.ones(93, "f4"), tokens=[1, 2], label=1)
+    Path("records/part-0").write_bytes(framed([record] * 4))
+    for shard in range(2):
+        members = [("0.jpg", jpeg(photo(40, 40))), ("0.cls", b"1")]
+        Path(f"train-{shard:03}.tar").write_bytes(tar(members))
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_examples_run(page, users_folder):
+    """A page's blocks share their variables. `step` stands for the user's training step."""
+    names = {"rl": rl, "ops": ops, "np": np, "step": lambda *_: None}
+    for block in re.finditer(r"(?<!<!-- not run -->\n)```python\n(.*?)```", page.read_text(), re.S):
+        exec(compile(block[1], page.name, "exec"), names)
+    names.clear()
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    for target, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
+        path = page.parent / (target or page.name)
+        assert path.exists(), target
+        if anchor:
+            titles = re.findall(r"(?m)^#+ (.*)", path.read_text().lower())
+            assert anchor in [re.sub(r"[^\w -]", "", title).replace(" ", "-") for title in titles]
+
+
+def test_the_api_page_has_every_public_name():
+    text = (ROOT / "docs" / "api.md").read_text()
+    for module in (rl, ops, ringload.torch):
+        assert [name for name in module.__all__ if not re.search(rf"\b{name}\b", text)] == []
