@@ -89,7 +89,9 @@ setup(
             extension("ring", "shelves", "shelf.c", "sys.c"),
             extension("image", "image", *IMAGE_SOURCES.split()),
             extension("records", "records", "example.c", "crc32c.c"),
-            extension("image", "effects", "warp.c", "range.c", "colour.c", "blur.c", "mix.c"),
+            extension(
+                "image", "effects", "warp.c", "range.c", "colour.c", "blur.c", "mix.c", "noise.c"
+            ),
         ],
         build_dir="build/cython",
         include_path=["src", "ext/ring", "ext/image", "ext/records"],

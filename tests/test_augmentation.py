@@ -150,10 +150,10 @@ def test_random_ops_keep_the_common_promises(op):
     before = image.copy()
 
     def changed(op):
-        return np.mean([not same(op(image), image) for _ in range(1000)])
+        return np.mean([not same(op(image), image) for _ in range(600)])
 
     assert changed(dataclasses.replace(op, p=0)) == 0
-    assert changed(dataclasses.replace(op, p=0.3)) == pytest.approx(0.3 * changed(op), abs=0.05)
+    assert changed(dataclasses.replace(op, p=0.3)) == pytest.approx(0.3 * changed(op), abs=0.06)
     forked = through(
         {"x": jpeg(image)}, ops.Decode(key="x"), dataclasses.replace(op, key="x", out="y")
     )

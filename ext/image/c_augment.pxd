@@ -1,4 +1,4 @@
-from libc.stdint cimport uint8_t
+from libc.stdint cimport uint8_t, uint64_t
 
 from c_image cimport image_type
 
@@ -15,3 +15,8 @@ cdef extern from "effects.h" nogil:
     void adjust(const byte_image *image, adjustment kind, double amount, uint8_t *out)
     int blur(const byte_image *image, int radius_x, int radius_y, double sigma, uint8_t *out)
     void mix_rows(uint8_t *batch, size_t rows, size_t row_bytes, image_type type, double share)
+
+    enum:
+        NOISE_BITS
+
+    void noise(const uint8_t *levels, size_t item_bytes, uint64_t key, size_t count, uint8_t *out)

@@ -57,4 +57,9 @@ int blur(const byte_image *image, int radius_x, int radius_y, double sigma, uint
  * the last. IMAGE_OTHER stands for double. */
 void mix_rows(uint8_t *batch, size_t rows, size_t row_bytes, image_type type, double share);
 
+enum { NOISE_BITS = 12 };
+
+/* Fills `count` items with even picks from the 2^NOISE_BITS `levels`, which only `key` decides. */
+void noise(const uint8_t *levels, size_t item_bytes, uint64_t key, size_t count, uint8_t *out);
+
 #endif

@@ -1,7 +1,7 @@
 """Deferred arrays for the operations that an image's plan cannot express."""
 
 cimport numpy as cnp
-from libc.stdint cimport uint8_t, uintptr_t
+from libc.stdint cimport uint8_t, uint64_t, uintptr_t
 from libc.string cimport memcpy
 
 from c_augment cimport *
@@ -11,6 +11,8 @@ from ringload._native.meter cimport current, enter
 import numpy as np
 
 cnp.import_array()
+
+NOISE_LEVELS = 1 << NOISE_BITS
 
 cdef object FLOAT32 = np.dtype(np.float32)
 cdef cnp.ndarray ZEROS = np.zeros(64)
@@ -185,6 +187,17 @@ cdef class Patch:
             for y in range(self.height):
                 memcpy(<char *>address + ((plane * height + self.top + y) * width + self.left) * pixel,
                        values.data + (plane * rows + (y if rows > 1 else 0)) * row_bytes, row_bytes)
+
+
+def pick_noise(cnp.ndarray levels not None, shape, uint64_t key):
+    """An array of random picks from `levels`."""
+    if (cnp.PyArray_SIZE(levels) != NOISE_LEVELS or not cnp.PyArray_ISCARRAY_RO(levels)
+            or levels.dtype.hasobject):
+        raise ValueError(f"Noise needs {NOISE_LEVELS} packed numbers.")
+    cdef cnp.ndarray out = np.empty(shape, levels.dtype)
+    noise(<uint8_t *>levels.data, cnp.PyArray_ITEMSIZE(levels), key, cnp.PyArray_SIZE(out),
+          <uint8_t *>out.data)
+    return out
 
 
 def mix_with_previous(cnp.ndarray batch not None, str type_name, double share):

@@ -4,6 +4,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+NOISE_LEVELS: int
+
 class Effect:
     shape: tuple[int, ...]
     dtype: np.dtype[Any]
@@ -33,4 +35,5 @@ class Blurred(Effect):
 class Patch:
     def __init__(self, left: int, top: int, height: int, values: NDArray[Any]) -> None: ...
 
+def pick_noise(levels: NDArray[Any], shape: tuple[int, ...], key: int) -> NDArray[Any]: ...
 def mix_with_previous(batch: NDArray[Any], type_name: str, share: float) -> None: ...

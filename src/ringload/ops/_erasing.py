@@ -1,13 +1,15 @@
 """Painting over a random box of an image."""
 
+import functools
 import math
+import statistics
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from ringload._leaves import Array, is_bfloat16
-from ringload._native.effects import Patch
+from ringload._native.effects import NOISE_LEVELS, Patch, pick_noise
 from ringload._native.image import Image, open_array, rescaled
 from ringload._native.runs import Draw
 from ringload.ops._augmentation import Augmentation, as_bounds, as_numbers, check_per_channel
@@ -77,18 +79,33 @@ class RandomErasing(Augmentation):
                 return
 
     def _values(self, shape: tuple[int, int, int], dtype: np.dtype[Any], draw: Draw) -> Array:
-        values: Array
-        if self.value != "random":
-            values = np.full((1, *shape[1:]), self.value)
-        elif dtype.kind in "biu":
-            generator = np.random.default_rng(draw.bits())
-            values = generator.integers(*_range_of(dtype), shape, dtype, endpoint=True)
-        else:
-            values = np.random.default_rng(draw.bits()).standard_normal(shape, np.float32)
-        if is_bfloat16(dtype) or dtype == np.float16:
-            unchanged = np.array([[1] * shape[2], [0] * shape[2]], np.float32)
-            return rescaled(values, unchanged, dtype)
-        return values.astype(dtype, copy=False)
+        if self.value == "random":
+            return pick_noise(_noise_levels(dtype), shape, draw.bits())
+        return _pixel(self.value, shape[2], dtype).repeat(shape[1], axis=1)
+
+
+@functools.lru_cache(64)
+def _pixel(value: tuple[float, ...], channels: int, dtype: np.dtype[Any]) -> Array:
+    return _cast(np.full((1, 1, channels), value), dtype)
+
+
+@functools.cache
+def _noise_levels(dtype: np.dtype[Any]) -> Array:
+    """Evenly spaced quantiles of the noise."""
+    shares = (np.arange(NOISE_LEVELS) + 0.5) / NOISE_LEVELS
+    if dtype.kind in "biu":
+        low, high = _range_of(dtype)
+        levels = np.floor(float(low) + shares * float(high - low + 1))
+    else:
+        levels = np.array(list(map(statistics.NormalDist().inv_cdf, shares.tolist())))
+    return _cast(levels.reshape(1, -1, 1), dtype)
+
+
+def _cast(pixels: Array, dtype: np.dtype[Any]) -> Array:
+    if not is_bfloat16(dtype):
+        return pixels.astype(dtype)
+    # NumPy can cast to this type only with ml_dtypes.
+    return rescaled(pixels, np.array([[1], [0]], np.float32).repeat(pixels.shape[2], 1), dtype)
 
 
 def _range_of(dtype: np.dtype[Any]) -> tuple[int, int]:

@@ -78,13 +78,16 @@ class _Policy(Augmentation):
 
     def _move(self, image: Image, name: str, strength: float) -> None:
         limits, width, height, fill = self._limits, image.width, image.height, vars(self)["fill"]
-        if name == "translate x":
-            shift = int((limits.shift_pixels + limits.shift_share * width) * strength)
-            return image.crop(-shift, 0, width, height, fill)
-        if name == "translate y":
-            shift = int((limits.shift_pixels + limits.shift_share * height) * strength)
-            return image.crop(0, -shift, width, height, fill)
-        if name == "rotate":
+        interpolation = vars(self)["interpolation"]
+        matrix: tuple[float, ...]
+        if name in ("translate x", "translate y"):
+            side = width if name == "translate x" else height
+            shift = int((limits.shift_pixels + limits.shift_share * side) * strength)
+            left, top = (-shift, 0) if name == "translate x" else (0, -shift)
+            if not isinstance(fill, tuple):  # A crop is the quicker way, but not with a colour.
+                return image.crop(left, top, width, height, fill)
+            interpolation, matrix = "nearest", (1, 0, left, 0, 1, top)
+        elif name == "rotate":
             angle, x, y = math.radians(limits.degrees * strength), width / 2, height / 2
             cos, sin = math.cos(angle), math.sin(angle)
             matrix = (cos, -sin, x - cos * x + sin * y, sin, cos, y - sin * x - cos * y)
@@ -92,7 +95,7 @@ class _Policy(Augmentation):
             matrix = (1, limits.shear * strength, 0, 0, 1, 0)
         else:
             matrix = (1, 0, 0, limits.shear * strength, 1, 0)
-        return image.warp(matrix, width, height, vars(self)["interpolation"], "constant", fill)
+        return image.warp(matrix, width, height, interpolation, "constant", fill)
 
 
 @dataclass(frozen=True)
