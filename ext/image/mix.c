@@ -48,8 +48,31 @@ INLINE uint8_t to_byte(float value) { return (int)(value + 0.5f); }
     for (size_t i = 0; i < nbytes / sizeof(item); i++)                \
     ((item *)own)[i] = store(load(((item *)own)[i]) * share + load(((const item *)other)[i]) * rest)
 
+#ifdef __x86_64__
+#include <immintrin.h>
+
+/* Gives the numbers of the portable loop. Returns the bytes that it has done. */
+__attribute__((target("avx2,f16c"))) static size_t
+mix_halves(uint8_t *own, const uint8_t *other, size_t nbytes, float share, float rest) {
+    size_t at = 0;
+    for (; at + 16 <= nbytes; at += 16) {
+        __m256 a = _mm256_cvtph_ps(_mm_loadu_si128((const __m128i *)(own + at)));
+        __m256 b = _mm256_cvtph_ps(_mm_loadu_si128((const __m128i *)(other + at)));
+        __m128i mixed = _mm256_cvtps_ph(a * share + b * rest, _MM_FROUND_TO_NEAREST_INT);
+        _mm_storeu_si128((__m128i *)(own + at), mixed);
+    }
+    return at;
+}
+#endif
+
 VECTORISED static void mix_strip(uint8_t *restrict own, const uint8_t *restrict other, size_t nbytes,
                                  image_type type, float share, float rest) {
+#ifdef __x86_64__
+    if (type == IMAGE_F16 && __builtin_cpu_supports("avx2")) { /* Which never comes without F16C. */
+        size_t done = mix_halves(own, other, nbytes, share, rest);
+        own += done, other += done, nbytes -= done;
+    }
+#endif
     if (type == IMAGE_U8) MIX(uint8_t, (float), to_byte);
     else if (type == IMAGE_F16) MIX(uint16_t, from_half, to_half);
     else if (type == IMAGE_BF16) MIX(uint16_t, from_brain, to_brain);

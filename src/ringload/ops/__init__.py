@@ -5,6 +5,7 @@ array), and `out=`, the field to write (by default the same). Images are HWC unt
 """
 
 from ringload._op import Compose
+from ringload.ops._branches import RandomChoice, Views
 from ringload.ops._cache import Cache
 from ringload.ops._colour import ColorJitter, GaussianBlur, RandomGrayscale
 from ringload.ops._decode import Decode
@@ -19,6 +20,7 @@ from ringload.ops._geometry import (
     Resize,
 )
 from ringload.ops._map import Map
+from ringload.ops._mixing import CutMix, MixUp
 from ringload.ops._policies import RandAugment, TrivialAugmentWide
 from ringload.ops._values import ExpandDims, MinMax, Normalize, ToCHW
 
@@ -27,13 +29,16 @@ __all__ = [
     "CenterCrop",
     "ColorJitter",
     "Compose",
+    "CutMix",
     "Decode",
     "ExpandDims",
     "GaussianBlur",
     "Map",
     "MinMax",
+    "MixUp",
     "Normalize",
     "RandAugment",
+    "RandomChoice",
     "RandomCrop",
     "RandomErasing",
     "RandomGrayscale",
@@ -44,4 +49,5 @@ __all__ = [
     "Resize",
     "ToCHW",
     "TrivialAugmentWide",
+    "Views",
 ]

@@ -1,0 +1,121 @@
+"""Ops that hold other ops: one of several, or several side by side."""
+
+import bisect
+import itertools
+import random
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass
+from typing import Any
+
+from ringload._native.runs import Draw
+from ringload._native.samples import get_field, realize, set_field
+from ringload._op import Compose, Op, Step, flat_ops, returned, runs_user_code
+from ringload.ops._augmentation import as_numbers
+from ringload.ops._cache import Cache
+from ringload.ops._field import Key
+
+
+class _Branching(Op):
+    _chains: tuple[tuple[Any, ...], ...]
+
+    def _adopt(self, branches: Iterable[Any]) -> None:
+        """Check the branches, each of which is an op or a list of them."""
+        chains = tuple(flat_ops(self._name(), branch) for branch in branches)
+        if any(isinstance(op, Cache) for chain in chains for op in chain):
+            raise ValueError(f"Cache cannot be inside {self._name()}. Put it before.")
+        user_code = any(runs_user_code(op) for chain in chains for op in chain)
+        vars(self).update(_chains=chains, _runs_user_code=user_code)
+
+    def _check_place(self, earlier: Sequence[Any], after_user_source: bool) -> None:
+        for chain in self._chains:
+            for number, op in enumerate(chain):
+                if isinstance(op, Op):
+                    op._check_place((*earlier, *chain[:number]), after_user_source)
+
+
+@dataclass(frozen=True)
+class RandomChoice(_Branching):
+    """Applies one of `transforms`, with the relative weights `p`: to each sample in the list of
+    ops, and to each batch in `batch_ops=`. A choice may be a list of ops."""
+
+    transforms: Sequence[Any]
+    p: Sequence[float] | None = None
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.transforms, Sequence) or not self.transforms:
+            raise TypeError("RandomChoice needs a list of ops to choose from.")
+        object.__setattr__(self, "transforms", tuple(self.transforms))
+        self._adopt(self.transforms)
+        weights = (1.0,) * len(self._chains) if self.p is None else as_numbers(self.p)
+        if len(weights) != len(self._chains) or min(weights) < 0 or not any(weights):
+            raise ValueError(
+                f"p must be {len(self._chains)} weights, none negative and not all 0, "
+                f"not {self.p!r}."
+            )
+        object.__setattr__(self, "p", weights)
+
+    def _chooser(self) -> Callable[[Draw], int]:
+        *limits, total = itertools.accumulate(self.p or ())
+        return lambda draw: bisect.bisect(limits, draw.uniform(0, total))
+
+    def _step(self, shared: bool) -> Step:
+        choose, steps = self._chooser(), [_after_deferred(ops, shared) for ops in self._chains]
+        return lambda sample, draw: steps[choose(draw)](sample, draw)
+
+    def __call__(self, sample: Any) -> Any:
+        """Apply one choice to a sample or a batch, drawing from the `random` module."""
+        for op in self._chains[self._chooser()(Draw(random.getrandbits(64)))]:
+            sample = returned(op(sample))
+        return sample
+
+
+@dataclass(frozen=True)
+class Views(_Branching):
+    """Replaces the field `key` with several views of it, each made by its own list of ops.
+
+    The field is computed once, so an image is decoded once. The ops of a view get it bare, and
+    draw independently. In a dict the views become fields; elsewhere, a dict of them takes the
+    field's place.
+    """
+
+    views: Mapping[str, Any]
+    _: KW_ONLY
+    key: Key = None
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.views, Mapping) or not self.views:
+            raise TypeError('Views needs names with lists of ops, as in {"a": [...], "b": [...]}.')
+        if not isinstance(self.key, str | int | None):
+            raise TypeError(f"Views takes one key, not {self.key!r}. Use one Views for each.")
+        self._adopt(self.views.values())
+        object.__setattr__(self, "views", dict(zip(self.views, self._chains, strict=True)))
+
+    def __hash__(self) -> int:
+        return hash((frozenset(self.views), self.key))
+
+    def _is_random(self) -> bool:
+        return any(isinstance(op, Op) and op._is_random() for ops in self._chains for op in ops)
+
+    def _step(self, shared: bool) -> Step:
+        steps = {name: Compose(ops)._step(True) for name, ops in self.views.items()}
+        consumed = "image" if self.key is None else self.key
+
+        def step(sample: Any, draw: Draw) -> Any:
+            value = realize(get_field(sample, self.key), False)
+            views = {name: make(value, Draw(draw.bits())) for name, make in steps.items()}
+            if not isinstance(sample, Mapping):
+                return set_field(sample, self.key, views)
+            others = {name: field for name, field in sample.items() if name != consumed}
+            if taken := others.keys() & views.keys():
+                raise ValueError(f"The sample has a field {min(taken)!r} already. Rename the view.")
+            return views | others
+
+        return step
+
+
+def _after_deferred(ops: Sequence[Any], shared: bool) -> Step:
+    """The ops as one step, for a sample that may hold deferred arrays."""
+    run = Compose(ops)._step(shared)
+    if shared or not ops or isinstance(ops[0], Op):
+        return run
+    return lambda sample, draw: run(realize(sample, False), draw)
