@@ -23,7 +23,6 @@ def users_folder(folder, tmp_path, monkeypatch):
     for split in ("train", "val"):
         shutil.copytree(folder, f"imagenet/{split}")
     Path("train.txt").write_text("imagenet/train/a/00.jpg 0\nimagenet/train/b/01.jpg 1\n")
-    Path("valid.csv").write_text("file,breed\na/00.jpg,0\n")
     Path("records").mkdir()
     record = example(series=np.ones(93, "f4"), tokens=[1, 2], label=1)
     Path("records/part-0").write_bytes(framed([record] * 4))

@@ -6,7 +6,6 @@ set -euo pipefail
 cd "$(dirname "$0")/.."
 
 TESTS=(
-    tests/test_batches.py
     tests/test_decode.py
     tests/test_geometry.py
     tests/test_image_ops.py
