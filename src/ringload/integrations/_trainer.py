@@ -1,0 +1,96 @@
+"""Makes the Hugging Face Trainer load through ringload."""
+
+import sys
+from typing import Any
+
+import torch
+
+from ringload._loader import Loader
+from ringload.integrations._accelerate import PreparedLoader, data_parallel_share
+from ringload.integrations._blocks import skip_batches
+from ringload.integrations._dataloader import DataLoader
+
+
+class TrainerMixin:
+    """Put it before `transformers.Trainer`, or a subclass of that, among a class's bases.
+
+    A dataset is then loaded by `dataloader_num_workers` of ringload's workers, with the Trainer's
+    collator, sampler and seed. A `Loader` with `output="torch"`, or ringload's `DataLoader`, may
+    stand in for any dataset. A resumed run goes on mid-epoch without loading what it has seen.
+    """
+
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        bases = cls.__mro__
+        for base in bases[: bases.index(TrainerMixin)]:
+            if base.__module__ == "transformers.trainer":
+                raise TypeError(f"List TrainerMixin first among the bases of {cls.__name__}.")
+
+    # The loaders are not registered with the accelerator, which would keep the workers of every
+    # evaluation alive.
+    def _get_dataloader(
+        self: Any,
+        dataset: Any,
+        description: str,
+        batch_size: int,
+        sampler_fn: Any = None,
+        is_training: bool = False,
+        dataloader_key: str | None = None,
+    ) -> PreparedLoader:
+        if not isinstance(dataset, Loader | DataLoader):
+            dataset = _loader_for(self, dataset, description, batch_size, sampler_fn)
+        elif dataset.batch_size not in (None, batch_size):
+            name = f"per_device_{'train' if is_training else 'eval'}_batch_size"
+            raise ValueError(
+                f"The loader has batch_size={dataset.batch_size}, and the Trainer counts with "
+                f"{batch_size}. Set {name} to the loader's."
+            )
+        return PreparedLoader(self.accelerator, dataset)
+
+    def get_resumed_dataloader(self: Any, dataloader: PreparedLoader, num_batches: int) -> Any:
+        try:
+            updates = -(-len(dataloader) // self.args.gradient_accumulation_steps)
+        except TypeError:  # The Trainer takes a stream of unknown length for one long epoch.
+            updates = self.args.max_steps
+        epoch = self.state.global_step // updates
+        skip_batches(dataloader._inner(renew=True), epoch, num_batches)
+        return dataloader
+
+
+def _loader_for(
+    trainer: Any, dataset: Any, description: str, batch_size: int, sampler_fn: Any
+) -> Loader:
+    args, collator = trainer.args, trainer.data_collator
+    if _is_table(dataset):
+        dataset = trainer._remove_unused_columns(dataset, description=description)
+    else:
+        collator = trainer._get_collator_with_removed_columns(collator, description=description)
+
+    order: dict[str, Any] = {"batch_size": batch_size, "drop_last": args.dataloader_drop_last}
+    streamed = isinstance(dataset, torch.utils.data.IterableDataset)
+    sampler = None if streamed or sampler_fn is None else sampler_fn(dataset)
+    if type(sampler).__name__ == "BatchRebalanceSampler":
+        raise ValueError(
+            'ringload does not support train_sampling_strategy="batch_rebalance". '
+            'Use "group_by_length".'
+        )
+    if sampler is not None:
+        order["sampler"] = sampler
+    rank, world_size = data_parallel_share(trainer.accelerator)
+    return Loader(
+        dataset,
+        collate_fn=collator,
+        seed=args.seed if args.data_seed is None else args.data_seed,
+        output="torch",
+        pin_memory=args.dataloader_pin_memory and args.device.type == "cuda",
+        num_workers=args.dataloader_num_workers,
+        start_method=args.dataloader_multiprocessing_context or "fork",
+        rank=rank,
+        world_size=world_size,
+        **order,
+    )
+
+
+def _is_table(dataset: Any) -> bool:
+    datasets = sys.modules.get("datasets")
+    return isinstance(dataset, getattr(datasets, "Dataset", ()))
