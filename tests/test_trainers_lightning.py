@@ -16,9 +16,7 @@ KINDS = ["Loader", "DataLoader"]
 
 def make(kind, source, shuffle):
     if kind == "Loader":
-        loader = rl.Loader(source, batch_size=4, shuffle=shuffle, output="torch", num_workers=1)
-        loader.sampler = loader
-        return loader
+        return rl.Loader(source, batch_size=4, shuffle=shuffle, output="torch", num_workers=1)
     from ringload.torch import DataLoader
 
     return DataLoader(source, 4, shuffle, num_workers=1)

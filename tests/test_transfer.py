@@ -48,7 +48,7 @@ def wrong_batches(gpu, source, mode, workers=2):
 
 @pytest.fixture
 def minimal_ring(monkeypatch):
-    monkeypatch.setattr("ringload._feed._MAX_DEPTH", 2)
+    monkeypatch.setattr("ringload._trainer._feed._MAX_DEPTH", 2)
 
 
 @pytest.mark.parametrize("mode", MODES)

@@ -1,4 +1,4 @@
-"""Finding a record in a stream's blocks, whose layout `streams/_lanes.py` describes."""
+"""Finding a record in a stream's blocks, whose layout `_streams/_lanes.py` describes."""
 
 from cpython.buffer cimport PyBUF_READ
 from cpython.memoryview cimport PyMemoryView_FromMemory

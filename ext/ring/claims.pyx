@@ -17,7 +17,7 @@ import pickle
 
 import numpy as np
 
-from ringload._leaves import as_column_value, is_deferred
+from ringload._batch._leaves import as_column_value, is_deferred
 from ringload._native.samples import flatten
 
 cnp.import_array()

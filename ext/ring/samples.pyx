@@ -9,7 +9,7 @@ cimport numpy as cnp
 
 import numpy as np
 
-from ringload._leaves import classify, from_tensor
+from ringload._batch._leaves import classify, from_tensor
 
 cnp.import_array()
 

@@ -1,10 +1,10 @@
 """A data loader whose workers decode straight into shared memory."""
 
 from ringload import ops
-from ringload._buckets import LengthBuckets
+from ringload._batch._padding import Pad
 from ringload._errors import FormatError, RingloadError, SampleError, WorkerError
 from ringload._loader import Loader
-from ringload._padding import Pad
+from ringload._order._buckets import LengthBuckets
 from ringload.sources import Arrays, Feature, ImageFolder, ListFile, TarShards, TFRecords
 
 __all__ = [

@@ -5,25 +5,26 @@ import operator
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import AbstractContextManager
+from types import SimpleNamespace
 from typing import Any
 
+from ringload._batch._mending import Ledger
+from ringload._batch._padding import Padding
 from ringload._clock import Clock
-from ringload._engine import Engine
-from ringload._epochs import Traversal
 from ringload._errors import SampleError
-from ringload._job import Job
-from ringload._mending import Ledger
 from ringload._native.meter import Stage
 from ringload._op import Op, flat_ops, name_of
-from ringload._order import Order
-from ringload._padding import Padding
-from ringload._processes import Staffing
+from ringload._order._tasks import Order
 from ringload._resources import default_workers
-from ringload._run import Run
 from ringload._seeding import owns_generator
+from ringload._stats import Stats
+from ringload._streams import as_stream
+from ringload._trainer._engine import Engine
+from ringload._trainer._epochs import Traversal
+from ringload._trainer._processes import Staffing
+from ringload._trainer._run import Run
+from ringload._worker._job import Job
 from ringload.outputs import output_for
-from ringload.stats import Stats
-from ringload.streams import as_stream
 
 
 class Loader:
@@ -123,7 +124,7 @@ class Loader:
         if not 0 <= error_budget <= 1:
             raise ValueError(f"error_budget must be between 0 and 1, not {error_budget!r}.")
 
-        self.source, self.sampler, self.batch_sampler = source, sampler, batch_sampler
+        self.source, self._sampler, self.batch_sampler = source, sampler, batch_sampler
         self.batch_size = batch_size if batch_sampler is None else None
         self.num_workers = (
             default_workers() if num_workers is None else _at_least(0, "num_workers", num_workers)
@@ -196,6 +197,12 @@ class Loader:
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Go on from a saved place. Raises ValueError if it is for other data or another order."""
         self._run.restore(state)
+
+    @property
+    def sampler(self) -> Any:
+        """The one given or else, for trainers that tell the epoch only there, our `set_epoch`."""
+        own = self._sampler is None and self.batch_sampler is None
+        return SimpleNamespace(set_epoch=self.set_epoch) if own else self._sampler
 
     @property
     def indices(self) -> Any:

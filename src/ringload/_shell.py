@@ -8,7 +8,7 @@ from rich.console import Console
 from rich.progress import Progress
 
 from ringload._errors import RingloadError
-from ringload.stats import printable
+from ringload._stats import printable
 
 
 def progress_bar() -> Progress:

@@ -9,8 +9,8 @@ from typing import Any
 
 import numpy as np
 
+from ringload._batch._leaves import Array
 from ringload._errors import Origin
-from ringload._leaves import Array
 
 
 @dataclass(frozen=True)

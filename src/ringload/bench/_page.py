@@ -10,9 +10,9 @@ import numpy as np
 
 import ringload as rl
 from ringload import ops
-from ringload._leaves import Array
+from ringload._batch._leaves import Array
+from ringload._stats import printable
 from ringload.bench._report import Report, heading, table
-from ringload.stats import printable
 
 _PICTURES, _POINTS = 24, 60
 _STYLE = """

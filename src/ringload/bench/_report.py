@@ -8,10 +8,10 @@ from dataclasses import dataclass
 from rich.console import Console
 from rich.table import Column, Table
 
+from ringload._stats import Stats, printable
 from ringload.bench._device import Transfer
 from ringload.bench._measure import Measurement
 from ringload.bench._pipeline import Settings
-from ringload.stats import Stats, printable
 
 _ROWS: dict[str, Callable[[Measurement], str]] = {
     "samples a second": lambda m: f"{m.samples_per_second:,.0f}",

@@ -11,9 +11,9 @@ from accelerate.utils import broadcast_object_list, send_to_device
 
 from ringload._errors import RingloadError
 from ringload._loader import Loader
+from ringload._stats import Stats
 from ringload.integrations._blocks import deal_in_blocks, given_share, last_step_rows, sampler_seed
 from ringload.integrations._dataloader import DataLoader
-from ringload.stats import Stats
 
 
 def prepare(accelerator: Any, loader: Any) -> "PreparedLoader":

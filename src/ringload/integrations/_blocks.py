@@ -10,14 +10,14 @@ import sys
 from dataclasses import dataclass, replace
 from typing import Any
 
-from ringload._epochs import Progress
 from ringload._errors import RingloadError
 from ringload._loader import Loader
 from ringload._native.runs import mix
-from ringload._order import Keys, Order
-from ringload._ranks import resolve_ranks
-from ringload._sampler_passes import Sampler
-from ringload._samplers import Sampling
+from ringload._order._ranks import resolve_ranks
+from ringload._order._sampler_passes import Sampler
+from ringload._order._samplers import Sampling
+from ringload._order._tasks import Keys, Order
+from ringload._trainer._epochs import Progress
 
 
 @dataclass(frozen=True)

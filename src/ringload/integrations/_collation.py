@@ -9,7 +9,7 @@ import torch
 from torch.utils.data import Subset, default_collate
 from torch.utils.data._utils import collate as stock
 
-from ringload._description import Allocate, VerbatimCollate
+from ringload._batch._description import Allocate, VerbatimCollate
 from ringload._native.claims import stack_rows
 from ringload._native.meter import Stage, enter
 

@@ -11,10 +11,10 @@ from torch.utils import data
 
 from ringload._errors import RingloadError, StateError
 from ringload._loader import Loader
+from ringload._stats import Stats
 from ringload.integrations._collation import Collation, Handover, fetches_batches
 from ringload.integrations._replicas import InProcess, Replica, Replicas
 from ringload.integrations._torchvision import natively
-from ringload.stats import Stats
 
 _STATE_VERSION = 1
 

@@ -12,12 +12,12 @@ import numpy as np
 import torch
 from torch.utils.data._utils import worker as stock
 
+from ringload._batch._leaves import reduce_tensor
 from ringload._errors import Origin
-from ringload._leaves import reduce_tensor
 from ringload._native.runs import mix
 from ringload._seeding import reseed
+from ringload._streams import Parse, Stream
 from ringload.integrations._collation import Handover, avoid_dev_shm
-from ringload.streams import Parse, Stream
 
 
 @dataclass

@@ -12,9 +12,9 @@ from typing import Any, ClassVar
 
 import numpy as np
 
+from ringload._batch._leaves import Array
 from ringload._disk_cache import cache_folder
 from ringload._errors import DecodeError, RingloadError
-from ringload._leaves import Array
 from ringload._native import image as native
 from ringload._native import meter
 from ringload._native.shelves import Shelf

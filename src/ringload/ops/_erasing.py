@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from ringload._leaves import Array, is_bfloat16
+from ringload._batch._leaves import Array, is_bfloat16
 from ringload._native.effects import NOISE_LEVELS, Patch, pick_noise
 from ringload._native.image import Image, open_array, rescaled
 from ringload._native.runs import Draw

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from ringload._leaves import Array, Kind, classify, from_tensor
+from ringload._batch._leaves import Array, Kind, classify, from_tensor
 from ringload._native.effects import Effect
 from ringload._native.image import Image, open_array
 from ringload._native.runs import Draw

@@ -9,7 +9,7 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from ringload._leaves import Array, is_bfloat16
+from ringload._batch._leaves import Array, is_bfloat16
 from ringload._native.effects import mix_with_previous
 from ringload._native.samples import get_field, set_field
 from ringload._op import Op, Step

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from ringload._leaves import Array
+from ringload._batch._leaves import Array
 from ringload._native.image import Image
 
 

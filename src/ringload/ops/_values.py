@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from ringload._leaves import Array, bfloat16, is_bfloat16
+from ringload._batch._leaves import Array, bfloat16, is_bfloat16
 from ringload._native.effects import UnitRange
 from ringload._native.image import Image
 from ringload._native.runs import Draw

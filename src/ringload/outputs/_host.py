@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from ringload._description import Description
+from ringload._batch._description import Description
+from ringload._batch._leaves import RAW_BFLOAT16, Array, is_bfloat16
 from ringload._extras import require
-from ringload._leaves import RAW_BFLOAT16, Array, is_bfloat16
 from ringload._native.pool import Lease, Pool
 
 # Smaller fields are copied out of the slot, so that keeping labels does not hold it.

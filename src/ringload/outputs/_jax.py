@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
+from ringload._batch._leaves import Array, is_bfloat16
 from ringload._errors import RingloadError
 from ringload._extras import require
-from ringload._leaves import Array, is_bfloat16
 
 
 class ToJax:

@@ -19,8 +19,8 @@ from typing import Any
 
 import numpy as np
 
-from ringload._description import Description
-from ringload._leaves import Array
+from ringload._batch._description import Description
+from ringload._batch._leaves import Array
 from ringload._native.memory import Mapping
 from ringload._native.pool import Lease, Pool
 from ringload.outputs import _cuda

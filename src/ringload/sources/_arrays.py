@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
+from ringload._batch._leaves import Array, Kind, classify, from_tensor
 from ringload._errors import Origin
-from ringload._leaves import Array, Kind, classify, from_tensor
 from ringload._native.samples import realize
 from ringload._source import Reader, Source, some_rows
 

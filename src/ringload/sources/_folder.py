@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
+from ringload._batch._leaves import Array
 from ringload._errors import FormatError, Origin
-from ringload._leaves import Array
 from ringload._native.files import read_file
 from ringload._source import Reader, Source
 from ringload.sources._paths import Paths

@@ -7,7 +7,7 @@ from collections import defaultdict
 
 import numpy as np
 
-from ringload._leaves import Array
+from ringload._batch._leaves import Array
 from ringload.sources._list_table import Column, Table, is_number, shown
 
 MAX_MULTI_HOT_BYTES = 1 << 30

@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
+from ringload._batch._leaves import Array
 from ringload._errors import FormatError
-from ringload._leaves import Array
 
 SAMPLE_ROWS = 200
 SUFFIX = (

@@ -11,8 +11,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ringload._batch._leaves import Array
 from ringload._errors import FormatError
-from ringload._leaves import Array
 from ringload.sources._list_table import SUFFIX, is_file, shown
 
 MAX_LINE = 1 << 20

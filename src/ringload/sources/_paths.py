@@ -10,7 +10,7 @@ from typing import Any, overload
 
 import numpy as np
 
-from ringload._leaves import Array
+from ringload._batch._leaves import Array
 from ringload._native.files import read_ahead
 
 

@@ -15,10 +15,10 @@ from ringload._disk_cache import cache_folder, write_whole
 from ringload._errors import FormatError, Origin
 from ringload._resources import default_workers
 from ringload._source import digest_of
+from ringload._streams import Block, Stream
 from ringload.sources import _remote
 from ringload.sources._bytes import Damage, ShardBytes
 from ringload.sources._shard_names import find_shards
-from ringload.streams import Block, Stream
 
 _COUNTS_VERSION = 1
 _SHUFFLED_LANES, _COMPRESSED_LANES = 64, 16

@@ -8,10 +8,10 @@ from typing import Any
 
 import numpy as np
 
+from ringload._streams import Block, Parse
 from ringload.sources import _tar_format
 from ringload.sources._bytes import MAX_RECORD_BYTES, Damage, ShardBytes
 from ringload.sources._shards import Filler, Shards
-from ringload.streams import Block, Parse
 
 _DECODERS: dict[str, Callable[[bytes], Any]] = {
     "cls": int,

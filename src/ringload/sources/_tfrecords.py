@@ -8,10 +8,10 @@ import numpy as np
 
 from ringload._errors import FormatError
 from ringload._native import records
+from ringload._streams import Block, Parse
 from ringload.sources._bytes import MAX_RECORD_BYTES, Damage, ShardBytes
 from ringload.sources._features import Feature, Survey
 from ringload.sources._shards import Filler, Shards
-from ringload.streams import Block, Parse
 
 _SURVEY_RECORDS, _SURVEY_BYTES = 1000, 8 << 20
 _FRAME_BYTES = 16

@@ -1,0 +1,6 @@
+"""What a loader reports about its own run. Nothing here is public but `Loader.stats()`."""
+
+from ringload._stats._gather import gather
+from ringload._stats._report import Stats, printable
+
+__all__ = ["Stats", "gather", "printable"]

@@ -1,0 +1,143 @@
+"""The snapshot that `Loader.stats()` returns, as text, HTML and a dict."""
+
+import html
+import textwrap
+from dataclasses import asdict, dataclass
+from typing import Any
+
+from ringload._stats._stage import WORKER_KINDS, Row
+from ringload._stats._verdict import Verdict
+
+_LAYERS_SHOWN = 12
+_HEADINGS = ("seconds", "share", "blocked", "calls", "each")
+
+
+def printable(text: str) -> str:
+    """Escape what a terminal would act on or cannot encode; a file name may hold any byte."""
+    return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
+
+
+def _escaped(text: str) -> str:
+    return html.escape(printable(text))
+
+
+def _duration(seconds: float) -> str:
+    if seconds < 1e-3:
+        return f"{seconds * 1e6:.1f} us"
+    return f"{seconds * 1e3:.1f} ms" if seconds < 1 else f"{seconds:.2f} s"
+
+
+@dataclass(frozen=True)
+class SlowSample:
+    sample: str
+    seconds: float
+    stage: str
+
+    def __str__(self) -> str:
+        return f"{_duration(self.seconds)}, most in {self.stage}: {self.sample}"
+
+
+@dataclass(frozen=True, repr=False)
+class Stats:
+    """A snapshot of a loader's counters. It prints as a table, also in a notebook."""
+
+    batches: int
+    samples: int
+    samples_per_second: float
+    wait_seconds: float
+    wait_share: float
+    workers: int
+    slots: int
+    copied_batches: int
+    transfer_bytes: int
+    index: dict[str, int]
+    cache: dict[str, int]
+    verdict: Verdict
+    stages: list[Row]
+    slowest: list[SlowSample]
+    warnings: list[str]
+
+    def to_dict(self) -> dict[str, Any]:
+        """Everything, in types that JSON takes."""
+        return asdict(self)
+
+    def _summary(self) -> list[str]:
+        lines = [
+            f"{self.samples:,} samples in {self.batches:,} batches, "
+            f"{self.samples_per_second:,.0f} a second; workers: {self.workers}"
+        ]
+        for title, counts in ("JPEG index", self.index), ("Cache", self.cache):
+            if any(counts.values()):
+                shown = (f"{n:,} {name}" for name, n in counts.items() if n or name == "hits")
+                lines.append(f"{title}: {', '.join(shown)}")
+        return lines
+
+    def _groups(self) -> list[tuple[str, list[tuple[Row, float]]]]:
+        """The rows of each table, with their shares of its processes' time."""
+        working = [row for row in self.stages if row.kind in (*WORKER_KINDS, "idle")]
+        layers = [row for row in self.stages if row.kind == "layer"]
+        others = [row for row in self.stages if row.kind not in (*WORKER_KINDS, "idle", "layer")]
+        # Sections nest, and a transfer overlaps the rest.
+        loop_s = self.wait_seconds / self.wait_share if self.wait_share else 0
+        loop_s += sum(row.seconds for row in others if row.name == "start-up")
+        groups = [
+            ("workers", working, sum(row.seconds for row in working)),
+            ("trainer", others, max([loop_s, *(row.seconds for row in others)])),
+            ("slowest layers", layers[:_LAYERS_SHOWN], sum(row.seconds for row in layers)),
+        ]
+        return [
+            (title, [(row, row.seconds / (total or 1)) for row in rows])
+            for title, rows, total in groups
+            if rows
+        ]
+
+    @staticmethod
+    def _cells(row: Row, share: float) -> list[str]:
+        blocked = (row.blocked_seconds or 0) / (row.seconds or 1)
+        return [
+            f"{row.seconds:.3f}",
+            f"{share:.0%}",
+            f"{blocked:.0%}" if blocked >= 0.005 and row.kind != "idle" else "",
+            f"{row.calls:,}",
+            _duration(row.seconds / row.calls),
+        ]
+
+    def __repr__(self) -> str:
+        groups = self._groups()
+        width = max([14, *(len(printable(row.name)) + 2 for _, rows in groups for row, _ in rows)])
+
+        def line(name: str, cells: Any) -> str:
+            return f"{printable(name):<{width}}" + "".join(f" {cell:>10}" for cell in cells)
+
+        lines = [*textwrap.wrap(printable(self.verdict.text), 96), "", *self._summary()]
+        for title, rows in groups:
+            lines += ["", line(title, _HEADINGS)]
+            lines += [line(f"  {row.name}", self._cells(row, share)) for row, share in rows]
+        if self.slowest:
+            lines += ["", "slowest samples", *(f"  {printable(str(s))}" for s in self.slowest)]
+        for warning in self.warnings:
+            lines += ["", *textwrap.wrap(printable(warning), 96)]
+        return "\n".join(lines)
+
+    def _repr_html_(self) -> str:
+        number = '<td style="text-align:right;padding:1px 8px">{}</td>'.format
+        summary = "<br>".join(self._summary())
+        parts = [f"<p><b>{_escaped(self.verdict.text)}</b></p><p>{summary}</p><table>"]
+        for title, rows in self._groups():
+            headings = "".join(number(f"<b>{heading}</b>") for heading in _HEADINGS)
+            parts.append(f'<tr><th style="text-align:left">{title}</th><td></td>{headings}</tr>')
+            for row, share in rows:
+                colour = "#b5bcc6" if row.kind in ("idle", "wait") else "#3b78c3"
+                colour = "#e08a2c" if row.python else colour
+                parts.append(
+                    f'<tr><td style="text-align:left;padding:1px 8px">{_escaped(row.name)}</td>'
+                    f'<td style="width:260px"><div style="height:.9em;background:{colour};'
+                    f'width:{share:.1%};min-width:1px"></div></td>'
+                    f"{''.join(map(number, self._cells(row, share)))}</tr>"
+                )
+        parts.append("</table><p>Orange is your code, blue is ringload's, and grey is waiting.</p>")
+        if self.slowest:
+            items = "".join(f"<li>{_escaped(str(sample))}</li>" for sample in self.slowest)
+            parts.append(f"<p>Slowest samples:</p><ol>{items}</ol>")
+        parts += [f"<p>{_escaped(warning)}</p>" for warning in self.warnings]
+        return f"<div>{''.join(parts)}</div>"

@@ -1,0 +1,103 @@
+"""Fits a loader's order to the ranks.
+
+They are looked up again until the workers start, because a loader is often made before the process
+group is, or is pickled and sent to each rank.
+"""
+
+import logging
+from dataclasses import replace
+from typing import Any
+
+from ringload._order._ranks import Ranks, resolve_ranks
+from ringload._order._sampler_passes import Sampler
+from ringload._order._samplers import Sampling
+from ringload._order._tasks import Batching, Cutting
+from ringload._streams import Plan, Stream, Streaming
+from ringload._trainer import _state
+from ringload._trainer._engine import Engine
+from ringload._trainer._epochs import Progress
+
+
+class Run:
+    def __init__(
+        self,
+        engine: Engine,
+        stream: Stream | None,
+        window_bytes: int,
+        sampler: Any,
+        cutting: tuple[int, bool, bool, int | None],
+        rank: int | None,
+        world_size: int | None,
+        tells_epochs: bool,
+    ) -> None:
+        self._tells_epochs = tells_epochs
+        self._engine, self._stream, self._window_bytes = engine, stream, window_bytes
+        self._sampler, self._cutting, self._given = sampler, cutting, (rank, world_size)
+        self._setup: dict[str, Any] | None = None
+        self._announced: Ranks | None = None
+        self._fit(resolve_ranks(rank, world_size, sampler))
+
+    def _fit(self, ranks: Ranks) -> None:
+        engine, job = self._engine, self._engine.job
+        order = replace(
+            job.order, rank=ranks.rank, world_size=ranks.world_size, draw_rank=ranks.process
+        )
+        plan = Plan.of(self._stream, order, self._window_bytes) if self._stream else None
+        cutting: Cutting
+        if plan:
+            cutting = Streaming(plan, *self._cutting)
+        elif self._sampler is not None:
+            sampler = Sampler(
+                self._sampler, order.batched, job.on_error != "raise", self._tells_epochs
+            )
+            cutting = Sampling(sampler, engine.clock, order, *self._cutting)
+        else:
+            cutting = Batching(order, *self._cutting)
+        # Our own order draws substitutes from all the data, so a lack of them is no accident.
+        free = order.sampled and ranks.processes == 1 and not cutting.steps
+        engine.job = replace(job, order=order, plan=plan, may_lose_steps=free)
+        self._ranks, self._progress = ranks, Progress(cutting)
+
+    def progress(self, announce: bool = False) -> Progress:
+        if not self._engine.started:
+            if (ranks := resolve_ranks(*self._given, self._sampler)) != self._ranks:
+                state, chosen = self._capture(), self._progress.chosen
+                self._fit(ranks)
+                self._restore(state)
+                self._progress.chosen = chosen
+            if announce and ranks.world_size > 1 and ranks != self._announced:
+                self._announced = ranks
+                logging.getLogger("ringload").log(
+                    logging.INFO if self._given[1] else logging.WARNING,
+                    "Rank %d loads its share of %d. To load everything here, pass world_size=1.",
+                    ranks.rank,
+                    ranks.world_size,
+                )
+        return self._progress
+
+    def redraw(self, seed: int, first_epoch: int, reseeds: bool) -> None:
+        """New workers, with other draws. A state does not record these."""
+        engine = self._engine
+        self._context()
+        order = replace(engine.job.order, seed=seed, first_epoch=first_epoch, reseeds=reseeds)
+        plan = engine.job.plan and replace(engine.job.plan, order=order)
+        engine.job = replace(engine.job, order=order, plan=plan)
+        engine.restaff()
+
+    def _context(self) -> tuple[Any, ...]:
+        self._setup = self._setup or _state.setup_of(self._engine.job)
+        return self._progress, self._engine.job, self._ranks, self._setup
+
+    def _capture(self) -> dict[str, Any]:
+        return _state.capture(*self._context())
+
+    def _restore(self, state: Any) -> None:
+        _state.restore(state, *self._context())
+
+    def state(self) -> dict[str, Any]:
+        self.progress()
+        return self._capture()
+
+    def restore(self, state: Any) -> None:
+        self.progress()
+        self._restore(state)

@@ -1,6 +1,0 @@
-"""What a loader reports about its own run. Nothing here is public but `Loader.stats()`."""
-
-from ringload.stats._gather import gather
-from ringload.stats._report import Stats, printable
-
-__all__ = ["Stats", "gather", "printable"]
