@@ -24,7 +24,7 @@ CODECS = {
 }
 
 IMAGE_SOURCES = """
-    render.c store.c portable.c avx2.c png.c jpeg.c ../ring/shelf.c ../ring/sys.c
+    render.c store.c portable.c avx2.c neon.c png.c jpeg.c ../ring/shelf.c ../ring/sys.c
     scan_open.c scan_index.c scan_decode.c scan_pixels.c scan_entries.c
 """
 

@@ -1,9 +1,9 @@
 /* The kernels for x86-64 with AVX2, compiled for it function by function. */
 #include "kernels.h"
 
-#ifndef __x86_64__
+#if !defined(__x86_64__) && !defined(__aarch64__) /* The latter has neon.c. */
 const image_kernels *vector_kernels(void) { return NULL; }
-#else
+#elif defined(__x86_64__)
 
 #include <immintrin.h>
 #include <string.h>
