@@ -21,7 +21,10 @@ class Contender:
     """Arguments of `pip install`. Without any, the current environment is used."""
     overlay: bool = False
     """Install in front of the current environment instead of into a new one."""
+    variables: dict[str, str] = field(default_factory=dict)
     build_variables: dict[str, str] = field(default_factory=dict)
+    libraries: dict[str, str] = field(default_factory=dict)
+    """What the build looks up with pkg-config, and the Debian package that provides each."""
     environment: str = ""
     """Another contender whose environment this one shares."""
     note: str = ""
@@ -53,7 +56,36 @@ CONTENDERS = {
     "ringload-folder": Contender("ringload", note="the same images as files"),
     "ringload-alone": Contender("ringload", note="one worker"),
     "dali": Contender("dali", ("nvidia-dali-cuda120", "numpy"), note="on the CPU"),
+    "ffcv": Contender(
+        "ffcv",
+        # An overlay, so that it shares torch and cv2 with the dev extra.
+        ("ffcv", "numba", "llvmlite", "assertpy", "terminaltables", "tqdm"),
+        overlay=True,
+        # Numba prefers TBB, which comes with Debian's OpenCV and leaves one of two workers idle.
+        variables={"NUMBA_THREADING_LAYER": "omp"},
+        libraries={"opencv4": "libopencv-dev", "libturbojpeg": "libturbojpeg0-dev"},
+        note="own re-encoded copy (JPEG 90, at most 500 px); not antialiased",
+    ),
 }
+
+
+class MissingLibraryError(subprocess.CalledProcessError):
+    """pkg-config, or a library that it was asked for, is not installed."""
+
+    def __str__(self) -> str:
+        return str(self.output)
+
+
+def check_libraries(name: str) -> None:
+    libraries = CONTENDERS[name].libraries
+    query = ["pkg-config", "--exists", *libraries]
+    if libraries and (not shutil.which("pkg-config") or subprocess.run(query).returncode):
+        raise MissingLibraryError(
+            1,
+            query,
+            f"Building {name} needs pkg-config to find {' and '.join(libraries)}. On Debian: "
+            f"apt-get install pkg-config {' '.join(libraries.values())}",
+        )
 
 
 @dataclass(frozen=True)
@@ -68,7 +100,7 @@ def ensure_environment(name: str, cache: Path) -> Environment:
     Raises CalledProcessError if the installation fails.
     """
     contender = CONTENDERS[name]
-    variables = dict(os.environ)
+    variables = dict(os.environ) | contender.variables
     if not contender.requirements:
         return Environment(sys.executable, variables)
 
@@ -85,6 +117,7 @@ def ensure_environment(name: str, cache: Path) -> Environment:
     receipt = folder / "installed.txt"
     wanted = f"{sys.implementation.cache_tag} {' '.join(contender.requirements)}\n"
     if not receipt.exists() or receipt.read_text() != wanted:
+        check_libraries(name)
         print(f"Installing {name} into {folder}", file=sys.stderr)
         shutil.rmtree(folder, ignore_errors=True)
         install = [python, "-m", "pip", "install", "--quiet", *contender.requirements]

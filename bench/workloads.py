@@ -189,7 +189,7 @@ class Workload:
 _CROPPED = ((3, CROP, CROP), (CROP, CROP, 3))
 _IMPORT = "ringload-import / dataloader"
 _INDEX_VARIANTS = ("ringload-indexed", "ringload-libjpeg")
-_IMAGE_PEERS = ("dataloader", "dataloader-simd", "tfdata", "dali")
+_IMAGE_PEERS = ("dataloader", "dataloader-simd", "tfdata", "dali", "ffcv")
 _ARRAY_PEERS = ("dataloader", "dataloader-batched", "tfdata")
 
 WORKLOADS = {
