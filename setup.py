@@ -1,5 +1,7 @@
 """Builds the extensions. Codec libraries are used where their headers are installed."""
 
+import copy
+import multiprocessing
 import os
 import tempfile
 from pathlib import Path
@@ -10,13 +12,25 @@ from setuptools import Extension, setup
 from setuptools.command.build_ext import build_ext
 from setuptools.errors import CCompilerError
 
+JOBS = min(len(os.sched_getaffinity(0)), 8)
+
+# Other libjpegs cannot crop, and libjpeg-turbo before 2.1.4 has bugs in cropping and skipping.
+JPEG_PROBE = """
+#include <stdio.h>
+#include <jpeglib.h>
+#if LIBJPEG_TURBO_VERSION_NUMBER < 2001004 || BITS_IN_JSAMPLE != 8
+#error "ringload needs libjpeg-turbo 2.1.4 or later"
+#endif
+int main(void) {
+    jpeg_mem_src(0, 0, 0);
+    jpeg_crop_scanline(0, 0, 0);
+    return JCS_EXT_BGR + jpeg_skip_scanlines(0, 0);
+}
+"""
+
 # The macro that enables a codec: its library, and a program that links only against that one.
 CODECS = {
-    "RINGLOAD_JPEG": (
-        "jpeg",
-        "#include <stdio.h>\n#include <jpeglib.h>\n"
-        "int main(void) { return JCS_EXT_BGR + jpeg_skip_scanlines(0, 0); }",
-    ),
+    "RINGLOAD_JPEG": ("jpeg", JPEG_PROBE),
     "RINGLOAD_PNG": (
         "deflate",
         "#include <libdeflate.h>\nint main(void) { return !libdeflate_alloc_decompressor(); }",
@@ -57,7 +71,12 @@ class BuildWithCodecs(build_ext):
                 if self.links(library, program):
                     ext.define_macros.append((macro, "1"))
                     ext.libraries.append(library)
-        super().build_extension(ext)
+                else:
+                    self.warn(f"found no usable lib{library}, so Pillow will decode in its place")
+        # Extensions share sources, and in parallel would overwrite each other's object files.
+        command = copy.copy(self)
+        command.build_temp = os.path.join(self.build_temp, ext.name)
+        build_ext.build_extension(command, ext)
 
     def links(self, library: str, program: str) -> bool:
         with tempfile.TemporaryDirectory() as folder:
@@ -73,7 +92,11 @@ class BuildWithCodecs(build_ext):
     def finalize_options(self) -> None:
         super().finalize_options()
         self.force = True  # A codec's headers may have appeared since the last build.
+        self.parallel = self.parallel or JOBS
 
+
+# Under any other start method, Cython's workers would run this file again.
+multiprocessing.set_start_method("fork", force=True)
 
 setup(
     ext_modules=cythonize(
@@ -96,6 +119,8 @@ setup(
         build_dir="build/cython",
         include_path=["src", "ext/ring", "ext/image", "ext/records"],
         compiler_directives={"language_level": 3, "auto_pickle": False},
+        nthreads=JOBS,
+        quiet=True,
     ),
     cmdclass={"build_ext": BuildWithCodecs},
 )
