@@ -128,6 +128,7 @@ def test_check_goes_on_after_a_damaged_shard(tmp_path):
     (tmp_path / "0.tar").write_bytes(tar([("a.jpg", image), ("b.jpg", image[:400])]))
     (tmp_path / "1.tar.gz").write_bytes(gzip.compress(tar([("c.jpg", image)]))[:-300])
     (tmp_path / "2.tar").write_bytes(tar([("d.jpg", image)]))
+    (tmp_path / "preview.jpg").write_bytes(image)
     result = check(tmp_path)
     assert "2 good, 2 bad" in result.stderr
     assert "Record 1" in result.stdout and "1.tar.gz" in result.stdout

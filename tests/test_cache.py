@@ -92,9 +92,18 @@ def test_memory_stays_within_max_bytes():
         ([0], [ops.Map(max, rng=True)], "max is random"),
         ([0], [abs], "whether abs.*deterministic=True"),
         (Numbered(1), [], "whether the source"),
+        (lambda: iter([0]), [], "iterable may change its order"),
         ([0], [ops.Cache(9)], "one Cache"),
     ],
 )
 def test_what_may_differ_between_epochs_is_refused(source, before, message):
     with pytest.raises(ValueError, match=message):
         rl.Loader(source, [*before, ops.Cache(1 << 20)])
+
+
+def test_a_row_of_a_tensor_is_kept_without_the_rest():
+    import torch
+
+    source = torch.utils.data.TensorDataset(torch.ones(100, 500))
+    _, counts = epochs(source, [ops.Cache(1 << 20, deterministic=True)], sampler=range(100))
+    assert counts == {"hits": 200, "stored": 100, "full": 0}

@@ -284,3 +284,58 @@ def test_a_state_of_version_1_still_loads():
     loader = shuffled_nine()
     loader.load_state_dict(saved["state"])
     assert torch.cat([*loader, *loader]).tolist() == saved["rows"]
+
+
+class Shuffling(data.IterableDataset):
+    def __iter__(self):
+        return iter(random.sample(range(40), 40))
+
+
+@pytest.mark.parametrize("persistent", [False, True])
+def test_a_peek_does_not_disturb_an_iterables_epoch(persistent):
+    loader, found = DataLoader(Shuffling(), 2, num_workers=1, persistent_workers=persistent), []
+    for batch in loader:
+        found += batch.tolist()
+        if len(found) == 20:
+            next(iter(loader))
+    assert sorted(found) == list(range(40))
+
+
+def test_close_keeps_the_place_and_the_stats():
+    loader = shuffled_nine()
+    next(iter(loader))
+    state = loader.state_dict()
+    loader.close()
+    assert loader.state_dict() == state and loader.stats().to_dict()["batches"] == 1
+    assert len(list(loader)) == 5
+
+
+class Unsized:
+    def __getitems__(self, keys):
+        return keys
+
+    __getitem__ = None
+
+
+@pytest.mark.parametrize(
+    ("dataset", "options"),
+    [
+        (
+            data.Subset(data.TensorDataset(torch.arange(9)), [8, 2, 5]),
+            {"batch_size": None, "sampler": [[0, 2], [1]]},
+        ),
+        (data.Subset({"a": 1, "b": 2}, ["b", "a"]), {}),
+        (Unsized(), {"sampler": [3, 4]}),
+    ],
+)
+def test_unusual_datasets(dataset, options):
+    loader = DataLoader(dataset, num_workers=1, **options)
+    assert alike(list(loader), list(data.DataLoader(dataset, **options))) and loader.state_dict()
+
+
+def test_a_state_is_for_the_dataset_as_it_was_in_that_epoch():
+    loader = DataLoader(dataset := [0, 1])
+    list(loader), loader.state_dict(), dataset.append(2), next(iter(loader))
+    resumed = DataLoader([0, 1, 2])
+    resumed.load_state_dict(loader.state_dict())
+    assert torch.cat(list(resumed)).tolist() == [1, 2]

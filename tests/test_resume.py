@@ -13,6 +13,7 @@ from support import Calls, Numbered, labels, same
 from torch.utils import data
 
 import ringload as rl
+from ringload.torch import DataLoader
 
 
 def noisy(sample):
@@ -243,3 +244,60 @@ def test_states_of_version_1_still_load(tmp_path, kind):
     with rl.Loader(**{"batch_size": 3, **options_for(kind, tmp_path)}) as loader:
         loader.load_state_dict(saved["state"])
         assert labels(loader) + labels(loader) == saved["labels"]
+
+
+@pytest.mark.parametrize("cls", [rl.Loader, DataLoader])
+def test_setting_the_samplers_epoch_does_not_repeat_a_finished_one(cls):
+    def run(epochs, state=None):
+        sampler = data.DistributedSampler(range(8), 1, 0)
+        loader, found = cls(range(8), batch_size=2, sampler=sampler, num_workers=0), []
+        if state:
+            loader.load_state_dict(state)
+        for epoch in epochs:
+            sampler.set_epoch(epoch)
+            found.append([batch.tolist() for batch in loader])
+        return found, loader.state_dict()
+
+    state, (following, _) = run([0])[1], run([1])
+    assert run([0, 1], state)[0] == [[], *following] and run([1], state)[0] == following
+
+
+class Restoring(data.DistributedSampler):
+    def state_dict(self):
+        return {"epoch": self.epoch}
+
+    def load_state_dict(self, state):
+        self.set_epoch(state["epoch"])
+
+
+def test_a_sampler_is_told_the_epoch_unless_the_user_is_doing_that():
+    first, second = (rl.Loader(Numbered(8, 1), sampler=Restoring(range(8), 1, 0)) for _ in "ab")
+    next(iter(first))
+    second.load_state_dict(first.state_dict())
+    assert len(labels(second)) == 7 and labels(second) == labels(first)
+    second.sampler.set_epoch(40)
+    second.set_epoch(3), list(second)
+    assert second.sampler.epoch == 40
+    second.set_epoch(4), list(second)
+    assert second.sampler.epoch == 4
+
+
+def test_a_dropped_tail_is_read_before_the_state_is_taken():
+    def make():
+        options = {"batch_size": 3, "drop_last": True, "num_workers": 0}
+        return rl.Loader(**options, **options_for("generator", None))
+
+    first, second = make(), make()
+    for _ in first:
+        state = first.state_dict()
+    second.load_state_dict(state)
+    assert labels(second) == labels(first)
+
+
+def test_tuple_keys_that_do_not_repeat_are_reported():
+    source = {(index, 224): index for index in range(4)}
+    first, second = (rl.Loader(source, sampler=list(source)[::step]) for step in (1, -1))
+    next(iter(first))
+    second.load_state_dict(first.state_dict())
+    with pytest.warns(UserWarning, match="does not repeat"):
+        next(iter(second))

@@ -138,7 +138,10 @@ def test_verdict_on_too_few_workers(folder):
 
 def test_time_between_epochs_is_not_the_models():
     with rl.Loader(Calls(20, Delay()), sampler=range(20), num_workers=1) as loader:
-        list(loader), time.sleep(1), list(loader)
+        list(loader)
+        with loader.section("validate"):
+            time.sleep(1)
+        list(loader)
         assert loader.stats().to_dict()["wait_share"] > 0.5
 
 

@@ -172,15 +172,24 @@ def test_http_resumes_after_dropped_connections(tmp_path, ranges):
 
 
 @pytest.mark.frameworks
-def test_a_folder_on_s3(tmp_path):
+def test_a_folder_on_s3_with_dropped_connections(tmp_path):
     import boto3
 
     code = """
-from moto.server import ThreadedMotoServer
-server = ThreadedMotoServer("127.0.0.1", 0, verbose=False)
-server.start()
-print(server.get_host_and_port()[1], flush=True)
-input()
+import itertools, os
+from moto.moto_server.werkzeug_app import create_backend_app
+from werkzeug.serving import make_server
+s3, reads = create_backend_app("s3"), itertools.count(1)
+def flaky(request, respond):
+    body = b"".join(s3(request, respond))
+    drops = "HTTP_RANGE" in request and next(reads) % 4 == 0
+    yield body[:100] if drops else body
+    if drops:
+        os.write(1, b"dropped\\n")
+        request["werkzeug.socket"].shutdown(2)
+server = make_server("127.0.0.1", 0, flaky, threaded=True)
+print(server.port, flush=True)
+server.serve_forever()
 """
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.DEVNULL}
     with subprocess.Popen([sys.executable, "-c", code], text=True, **pipes) as server:
@@ -198,3 +207,13 @@ input()
             assert printed == fetched(3)
         finally:
             server.kill()
+        assert "dropped" in server.stdout.read()
+
+
+def test_a_subclass_decides_what_is_iterated(tmp_path):
+    class Even(rl.TarShards):
+        def __iter__(self):
+            return (sample["cls"] for sample in super().__iter__() if sample["cls"] % 2 == 0)
+
+    (tmp_path / "x.tar").write_bytes(tar([(f"{n}.cls", b"%d" % n) for n in range(5)]))
+    assert next(iter(rl.Loader(Even(tmp_path), batch_size=9))).tolist() == [0, 2, 4]

@@ -41,6 +41,12 @@ def pipelines(t):
     yield [t.Pad(3), *fit, t.Grayscale(), v1.ToTensor()], "Pad, Grayscale"
     yield [*fit, *finish, t.Lambda(torch.neg), t.CenterCrop(8)], "Lambda, CenterCrop"
     yield [*fit, t.Lambda(lambda image: v1.ToTensor()(image))], "Lambda"
+    modes = [t.Lambda(lambda image, mode=mode: image.convert(mode)) for mode in ("YCbCr", "RGB")]
+    yield [*modes, *fit, *finish], "Lambda, Lambda"
+    yield (
+        [*fit, np.array, np.negative, np.negative, v1.ToTensor()],
+        "array, negative, negative, ToTensor",
+    )
     if t is v2:
         yield [v2.ToImage(), *fit, v2.ToDtype(torch.float32, scale=True), v2.ToPureTensor()], ""
 

@@ -31,9 +31,11 @@ class Clock:
         self.tallies: dict[tuple[str, str], Tally] = {}
         """By kind and name."""
         self.outermost = Tally()
+        """The sections that lay between two batches of an epoch, and in no other section."""
+        self._outermost_spans: deque[tuple[Mark, Mark]] = deque(maxlen=1024)
         self.spans: list[tuple[str, int, int]] | None = None
         self._depth = 0
-        self._pending: deque[tuple[Any, Any, list[Tally]]] = deque()
+        self._pending: deque[tuple[Any, Any, Tally]] = deque()
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Clock, ()
@@ -46,6 +48,10 @@ class Clock:
         now = monotonic_ns()
         if left_ns:
             self.between_ns += asked_ns - left_ns
+        while self._outermost_spans:
+            span = self._outermost_spans.popleft()
+            if left_ns:
+                self._enter(self.outermost, *span)
         if self.batches:
             self.inside_ns += now - asked_ns
         else:
@@ -67,27 +73,28 @@ class Clock:
         return monotonic_ns(), device_event()
 
     def add(self, kind: str, name: str, start: Mark, end: Mark, calls: int = 1) -> None:
-        tallies = [self.tallies.setdefault((kind, name), Tally())]
-        if kind == "section" and not self._depth:
-            tallies.append(self.outermost)
-        on_device = start[1] is not None and end[1] is not None
-        for tally in tallies:
-            tally.calls += calls
-            tally.host_ns += end[0] - start[0]
-            tally.ns += 0 if on_device else end[0] - start[0]
+        tally = self.tallies.setdefault((kind, name), Tally())
+        tally.calls += calls
+        self._enter(tally, start, end)
         self._log(name, start[0], end[0])
-        if on_device:
-            self._pending.append((start[1], end[1], tallies))
+        if kind == "section" and not self._depth:
+            self._outermost_spans.append((start, end))
+
+    def _enter(self, tally: Tally, start: Mark, end: Mark) -> None:
+        tally.host_ns += end[0] - start[0]
+        if start[1] is None or end[1] is None:
+            tally.ns += end[0] - start[0]
+        else:
+            self._pending.append((start[1], end[1], tally))
             self.collect(False)
 
     def collect(self, wait: bool) -> None:
         """Book the spans that the device has finished or, with `wait`, all of them."""
         while self._pending and (wait or self._pending[0][1].query()):
-            start, end, tallies = self._pending.popleft()
+            start, end, tally = self._pending.popleft()
             start.synchronize()
             end.synchronize()
-            for tally in tallies:
-                tally.ns += int(start.elapsed_time(end) * 1e6)
+            tally.ns += int(start.elapsed_time(end) * 1e6)
 
     @contextlib.contextmanager
     def section(self, name: str) -> Iterator[None]:

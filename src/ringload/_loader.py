@@ -174,7 +174,8 @@ class Loader:
 
         for number, op in enumerate(job.ops):
             if isinstance(op, Op):
-                op._check_place(job.ops[:number], self._engine.job.stages()[Stage.READ].python)
+                own_source = self._engine.job.stages()[Stage.READ].python
+                op._check_place(job.ops[:number], own_source, stream is not None)
 
     def __iter__(self) -> Iterator[Any]:
         """Iterate over the next epoch: the one after the last that delivered a batch."""

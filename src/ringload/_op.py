@@ -23,7 +23,7 @@ class Op:
     def _is_random(self) -> bool:
         return hasattr(self, "p")
 
-    def _check_place(self, earlier: Sequence[Any], after_user_source: bool) -> None:
+    def _check_place(self, earlier: Sequence[Any], own_source: bool, stream: bool) -> None:
         """Raise if the op cannot follow these in a loader."""
 
     def _prepare(self) -> int:

@@ -1,6 +1,7 @@
 """What the core needs from an indexed source, and how foreign datasets are adapted to that."""
 
 import bisect
+import contextlib
 import hashlib
 import sys
 from collections.abc import Callable, Iterable, Iterator
@@ -59,7 +60,12 @@ def reader_of(source: Any) -> Reader:
 
     data = sys.modules.get("torch.utils.data")
     if data and getitem is data.Subset.__getitem__:
-        return _through([source.dataset], lambda index: (0, source.indices[index]))
+
+        def inner(index: Any) -> tuple[int, Any]:
+            rows = source.indices
+            return 0, [rows[each] for each in index] if isinstance(index, list) else rows[index]
+
+        return _through([source.dataset], inner)
     if data and getitem is data.ConcatDataset.__getitem__:
         starts = [0, *source.cumulative_sizes[:-1]]
 
@@ -136,7 +142,8 @@ def _identity_of(source: Any) -> Iterator[Any]:
     if isinstance(source, Source):
         yield from source._identity()
     elif data and isinstance(source, data.Subset):
-        yield np.asarray(source.indices).astype("<i8").tobytes()
+        keys = np.asarray(source.indices)
+        yield (keys.astype("<i8") if keys.dtype.kind in "iu" else keys.astype(str)).tobytes()
         yield from _identity_of(source.dataset)
     elif data and isinstance(source, data.ConcatDataset):
         for part in source.datasets:
@@ -147,5 +154,7 @@ def _identity_of(source: Any) -> Iterator[Any]:
 
 def fingerprint_of(source: Any) -> str:
     """Of the user's own dataset only the length is known: reading a sample may have effects."""
-    size = f"{len(source):,} samples" if hasattr(source, "__len__") else "samples"
+    size = "samples"
+    with contextlib.suppress(TypeError, NotImplementedError):
+        size = f"{len(source):,} samples"
     return f"{size} with the digest {digest_of(_identity_of(source))}"

@@ -2,6 +2,8 @@
 
 import enum
 import functools
+import io
+import pickle
 import sys
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -104,6 +106,24 @@ def reduce_tensor(tensor: Any) -> Any:
         return torch.from_numpy, (tensor.numpy(),)
     except (TypeError, RuntimeError):
         return NotImplemented
+
+
+class _Pickler(pickle.Pickler):
+    def reducer_override(self, value: Any) -> Any:
+        return (
+            reduce_tensor(value)
+            if isinstance(value, sys.modules["torch"].Tensor)
+            else NotImplemented
+        )
+
+
+def pickled(sample: Any, buffer_callback: Any = None) -> bytes:
+    """Unlike `pickle.dumps`, it does not store all of a tensor for the sake of one row."""
+    if "torch" not in sys.modules:
+        return pickle.dumps(sample, 5, buffer_callback=buffer_callback)
+    file = io.BytesIO()
+    _Pickler(file, 5, buffer_callback=buffer_callback).dump(sample)
+    return file.getvalue()
 
 
 def _as_subclass(tensor: Any, cls: type, attributes: dict[str, Any]) -> Any:

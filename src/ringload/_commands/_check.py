@@ -16,11 +16,11 @@ def check(path: str, workers: int | None) -> int:
     """
     source, has_images = open_path(path)
     good = bad = 0
-    found = outcomes(source, [ops.Decode(None, index=False)] * has_images, workers)
+    found = outcomes(source, [ops.Decode(index=False)] * has_images, workers)
     with contextlib.closing(found):
         for error in found:
             good, bad = good + (error is None), bad + (error is not None)
             if error:
                 print(one_line(error), flush=True)
-    print(f"{good:,} good, {bad:,} bad", file=sys.stderr)
+    print(f"{type(source).__name__}: {good:,} good, {bad:,} bad", file=sys.stderr)
     return int(bad > 0)

@@ -29,7 +29,9 @@ class _EpochWatch:
     def __init__(self, sampler: Any) -> None:
         self.sampler = sampler
         self.original = vars(sampler).get("set_epoch")
-        self.called = bool(getattr(sampler, "epoch", 0))
+        self.epoch = getattr(sampler, "epoch", None) or None
+        """What the user has set. It is `fresh` until a pass has begun with it."""
+        self.fresh = self.epoch is not None
 
     def tell(self, *args: Any, **kwargs: Any) -> Any:
         if self.original:
@@ -37,7 +39,7 @@ class _EpochWatch:
         return type(self.sampler).set_epoch(self.sampler, *args, **kwargs)
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        self.called = True
+        self.epoch, self.fresh = [*args, *kwargs.values(), 0][0], True
         return self.tell(*args, **kwargs)
 
 
@@ -46,20 +48,26 @@ class _EpochSetter:
 
     def __init__(self, sampler: Any) -> None:
         self._sampler, self._told = sampler, 0
-        self._watch = getattr(sampler, "__dict__", {}).get("set_epoch")
-        if not isinstance(self._watch, _EpochWatch):
-            self._watch = None
+        self.watch = getattr(sampler, "__dict__", {}).get("set_epoch")
+        if not isinstance(self.watch, _EpochWatch):
+            self.watch = None
             if hasattr(type(sampler), "set_epoch"):
                 with contextlib.suppress(AttributeError, TypeError):  # It has slots, or is frozen.
-                    self._watch = vars(sampler)["set_epoch"] = _EpochWatch(sampler)
+                    self.watch = vars(sampler)["set_epoch"] = _EpochWatch(sampler)
 
     def tell(self, epoch: int) -> None:
-        if self._watch:
-            if not self._watch.called:
-                self._watch.tell(epoch)
+        if self.watch:
+            self.watch.fresh = False
+            if self.watch.epoch is None:
+                self.watch.tell(epoch)
         elif getattr(self._sampler, "epoch", self._told) == self._told:
             self._sampler.set_epoch(epoch)
             self._told = epoch
+
+
+def watch_epochs(given: Any) -> _EpochSetter | None:
+    parts = given, getattr(given, "sampler", None)
+    return next((_EpochSetter(part) for part in parts if hasattr(part, "set_epoch")), None)
 
 
 def plain_keys(keys: list[Any]) -> list[Any]:
@@ -73,9 +81,16 @@ def plain_keys(keys: list[Any]) -> list[Any]:
     return keys if set(map(type, keys)) == {int} else [plain(key) for key in keys]
 
 
+def _describable(key: Any) -> Any:
+    """Without the parts whose `repr` may differ between runs."""
+    if isinstance(key, list | tuple):
+        return [_describable(part) for part in key]
+    return key if isinstance(key, int | float | str | bytes) else None
+
+
 def _digest(item: Any) -> int:
     keys = item if isinstance(item, list) else [item]
-    return zlib.crc32(ascii([key for key in keys if isinstance(key, int | str)]).encode())
+    return zlib.crc32(ascii(keys if keys and type(keys[0]) is int else _describable(keys)).encode())
 
 
 class Sampler:
@@ -84,14 +99,24 @@ class Sampler:
     def __init__(self, given: Any, batched: bool, wants_spares: bool, tells_epochs: bool) -> None:
         self.given, self.batched, self.wants_spares = given, batched, wants_spares
         parts = [part for part in (given, getattr(given, "sampler", None)) if part is not None]
-        told = [part for part in parts if tells_epochs and hasattr(part, "set_epoch")]
-        self._setters = [_EpochSetter(part) for part in told[:1]]
+        self._tells_epochs = tells_epochs
+        self._setter = watch_epochs(given)
+        self._watch = self._setter and self._setter.watch
         self.stateful = next((part for part in parts if hasattr(part, "load_state_dict")), None)
         self._drawing = next((part for part in parts if hasattr(part, "generator")), None)
 
     def tell(self, number: int) -> None:
-        for setter in self._setters:
-            setter.tell(number)
+        if self._setter and self._tells_epochs:
+            self._setter.tell(number)
+
+    def users_epoch(self) -> int | None:
+        epoch = self._watch.epoch if self._watch else None
+        return epoch if isinstance(epoch, int) else None
+
+    def take_over(self) -> None:
+        """The user has set the loader's epoch, and the sampler's only for some earlier one."""
+        if self._watch and not self._watch.fresh:
+            self._watch.epoch = None
 
     def _generator(self, shared: bool) -> Any:
         """The torch generator that it draws from. `shared` allows the global one."""
@@ -113,7 +138,10 @@ class Sampler:
         if state is None:
             return
         if self.stateful is not None:
+            before = dict(vars(self._watch)) if self._watch else {}
             self.stateful.load_state_dict(copy.deepcopy(state))
+            if self._watch:  # If it has called its own set_epoch, that was not the user.
+                vars(self._watch).update(before)
         elif isinstance(state, str) and (generator := self._generator(shared)) is not None:
             raw = np.frombuffer(zlib.decompress(base64.b85decode(state)), np.uint8)
             generator.set_state(sys.modules["torch"].from_numpy(raw.copy()))
@@ -161,6 +189,11 @@ class Passes:
             self._open(self._number + 1)
             items += self._take_from_pass(count - len(items))
         return items
+
+    def drop_last(self, count: int) -> None:
+        """Read the pass to its end if fewer than `count` items are left, as a loop would have."""
+        if self._length is not None and not self._endless and self._length - self._taken < count:
+            self._take_from_pass(count)
 
     def skip(self, count: int) -> None:
         for done in range(0, count, 1 << 16):

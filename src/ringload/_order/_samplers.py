@@ -22,6 +22,8 @@ class Sampling(Cutting):
         self.sampler, self.clock = sampler, clock
         self._paused: tuple[int, Passes] | None = None
         self._restored: tuple[Place, Bookmark] | None = None
+        self._finished: int | None = None
+        """The epoch that the user had given the sampler, if a restored state is from its end."""
 
     def __getstate__(self) -> dict[str, Any]:
         return {**vars(self), "_paused": None}
@@ -44,10 +46,18 @@ class Sampling(Cutting):
         for marked, mark in marks + ([self._restored] if self._restored else []):
             if self._is_at(marked, place) and (self.steps or not over):
                 return {**mark, "rank": self.order.draw_rank}
-        return {"between": self.sampler.state()}
+        epoch = self.sampler.users_epoch() if last else self._finished
+        return {"between": self.sampler.state(), "finished": epoch if over else None}
+
+    def chosen_by_user(self) -> bool:
+        return self._finished is not None and self.sampler.users_epoch() == self._finished
+
+    def epoch_was_set(self) -> None:
+        self.sampler.take_over()
 
     def restore(self, place: Place, bookmark: Any) -> None:
         self._paused = self._restored = None
+        self._finished = bookmark.get("finished")
         if "between" in bookmark:
             self.sampler.load(bookmark["between"])
         else:
@@ -81,7 +91,10 @@ class Sampling(Cutting):
         if not keys:
             raise ValueError("The batch_sampler gave an empty batch. Leave those out.")
         runs = run_rows(len(keys), self.whole_runs)
-        return Task(*place, len(keys), runs, pickle.dumps(keys), end, passes.bookmark())
+        task = Task(*place, len(keys), runs, pickle.dumps(keys), end, passes.bookmark())
+        if self.drop_last:
+            passes.drop_last(self.step_items)
+        return task
 
     def _share(self, items: list[Any], spares: list[Any]) -> list[Any]:
         rank, ranks, batched = self.order.rank, self.order.world_size, self.sampler.batched

@@ -196,6 +196,13 @@ class Cutting:
     def restore(self, place: Place, bookmark: Any) -> None:
         """Prepare for a course from a saved place."""
 
+    def chosen_by_user(self) -> bool:
+        """Whether the user has asked for the restored epoch behind the loader's back."""
+        return False
+
+    def epoch_was_set(self) -> None:
+        """Told of the loader's `set_epoch`."""
+
 
 class Batching(Cutting):
     """Our own order."""

@@ -169,9 +169,12 @@ class _Windows:
                 self._post.free(summary[BLOCK])
         # User code may act on being iterated, so it is not started on an epoch ahead of time.
         eager = self._streaming.steps or not self._plan.stream._runs_user_code
+        # A window's worth of a small stream would be hundreds of passes.
+        wanted = self.waiting < self._lap_records + 2 * self._streaming.batch_size
         if (
             not (self._live or self.failure)
             and eager
+            and wanted
             and self._lap_records
             and self._shortfall() > 0
         ):

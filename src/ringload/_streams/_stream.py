@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Sized
 from dataclasses import dataclass
 from typing import Any
 
-from ringload._batch._leaves import Array
+from ringload._batch._leaves import Array, pickled
 from ringload._errors import Origin, RingloadError
 
 
@@ -132,7 +132,7 @@ class _Iterable(Stream):
         limit = 1  # Small at first, so that a slow source soon gives a batch.
         for sample in source if hasattr(source, "__iter__") else source():
             start = block.used
-            block.append(pickle.dumps(sample, pickle.HIGHEST_PROTOCOL))
+            block.append(pickled(sample))
             block.bounds += start, block.used
             if len(block.bounds) >= 2 * limit or block.used >= block.target:
                 block, limit = (yield), min(2 * limit, 128)
@@ -147,7 +147,8 @@ class _Iterable(Stream):
 def as_stream(source: Any, sampled: bool) -> Stream | None:
     """The source as a stream, or None if it is indexed."""
     if isinstance(source, Stream):
-        return source
+        own = getattr(type(source), "__iter__", as_stream).__module__.startswith("ringload.")
+        return source if own else _Iterable(source)  # A subclass may filter or change samples.
     data = sys.modules.get("torch.utils.data")
     indexed = hasattr(source, "__getitem__") and (sampled or hasattr(source, "__len__"))
     if not isinstance(source, str | bytes | type):

@@ -47,6 +47,7 @@ class Progress:
         if epoch != self.start.epoch:
             self.start, self.restored = self._start_of(epoch), False
         self.ended &= self.restored
+        self.cutting.epoch_was_set()
         self.chosen, self.reached = True, None
         self.rewinds += 1
 
@@ -121,7 +122,7 @@ class Traversal:
         progress = self._progress
         if progress.restored:
             progress.begin(self._epoch)
-            if not progress.chosen:
+            if not (progress.chosen or progress.cutting.chosen_by_user()):
                 self._rewinds = -1
                 return
         elif self._begun and progress.last and progress.last.epoch == self._epoch:

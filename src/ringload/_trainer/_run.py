@@ -30,7 +30,7 @@ class Run:
         world_size: int | None,
         tells_epochs: bool,
     ) -> None:
-        self._tells_epochs = tells_epochs
+        self._tells_epochs, self._seed = tells_epochs, engine.job.order.seed
         self._engine, self._stream, self._window_bytes = engine, stream, window_bytes
         self._sampler, self._cutting, self._given = sampler, cutting, (rank, world_size)
         self._setup: dict[str, Any] | None = None
@@ -78,14 +78,14 @@ class Run:
     def redraw(self, seed: int, first_epoch: int, reseeds: bool) -> None:
         """New workers, with other draws. A state does not record these."""
         engine = self._engine
-        self._context()
+        self._setup = None  # The new workers may see other data.
         order = replace(engine.job.order, seed=seed, first_epoch=first_epoch, reseeds=reseeds)
         plan = engine.job.plan and replace(engine.job.plan, order=order)
         engine.job = replace(engine.job, order=order, plan=plan)
         engine.restaff()
 
     def _context(self) -> tuple[Any, ...]:
-        self._setup = self._setup or _state.setup_of(self._engine.job)
+        self._setup = self._setup or _state.setup_of(self._engine.job) | {"seed": self._seed}
         return self._progress, self._engine.job, self._ranks, self._setup
 
     def _capture(self) -> dict[str, Any]:

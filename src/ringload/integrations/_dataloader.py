@@ -1,8 +1,10 @@
 """PyTorch's DataLoader on the ring."""
 
 import contextlib
+import copy
 import warnings
-from collections.abc import Iterator, Mapping
+import weakref
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager
 from typing import Any
 
@@ -11,6 +13,7 @@ from torch.utils import data
 
 from ringload._errors import RingloadError, StateError
 from ringload._loader import Loader
+from ringload._order._sampler_passes import watch_epochs
 from ringload._stats import Stats
 from ringload.integrations._collation import Collation, Handover, fetches_batches
 from ringload.integrations._replicas import InProcess, Replica, Replicas
@@ -83,11 +86,13 @@ class DataLoader(data.DataLoader):  # type: ignore[misc]
         del given["self"], given["native"]
         super().__init__(**given)
         self.native = native
+        watch_epochs(self.sampler if self.batch_sampler is None else self.batch_sampler)
         self._built: tuple[Any, Loader] | None = None
         self._seeded = self._resuming = False
+        self._latest: Callable[[], _Iterator | None] | None = None
 
     def __getstate__(self) -> dict[str, Any]:
-        return {**vars(self), "_built": None, "_seeded": False, "_resuming": False}
+        return {**vars(self), "_built": None, "_seeded": False, "_resuming": False, "_latest": None}
 
     @property
     def _loader(self) -> Loader:
@@ -100,10 +105,12 @@ class DataLoader(data.DataLoader):  # type: ignore[misc]
             source, steps = natively(self.dataset, self.collate_fn, quiet=self._built is not None)
         names = "num_workers collate_fn worker_init_fn timeout pin_memory prefetch_factor"
         setup = steps, [getattr(self, name) for name in names.split()]
-        if self._built is None or (self._built[0] != setup and not self._resuming):
+        gone = self._built is None or self._built[1]._engine.closed
+        if gone or (self._built and self._built[0] != setup and not self._resuming):
             if self._built:
                 self._built[1].close()
             self._built, self._seeded = (setup, self._build(source, steps)), False
+        assert self._built
         return self._built[1]
 
     def _build(self, source: Any, steps: list[Any] | None) -> Loader:
@@ -163,12 +170,16 @@ class DataLoader(data.DataLoader):  # type: ignore[misc]
         self._loader._run.redraw(seed, epoch, reseeds)
 
     def __iter__(self) -> Iterator[Any]:
+        if self._latest and (earlier := self._latest()) is not None:
+            earlier.step_aside()
         loader = self._current()
         progress = loader._run.progress()
         if not self._resuming and not (self._seeded and self.persistent_workers):
             seed = torch.empty((), dtype=torch.int64).random_(generator=self.generator)
             self._seed(int(seed), progress.start.epoch + (progress.restored and progress.ended))
-        return _Iterator(self, loader)
+        iterator = _Iterator(self, loader)
+        self._latest = weakref.ref(iterator)
+        return iterator
 
     @property
     def indices(self) -> Any:
@@ -203,9 +214,9 @@ class DataLoader(data.DataLoader):  # type: ignore[misc]
 
     def close(self) -> None:
         """End the workers and free the ring. Another iterator starts afresh."""
-        built, self._built = self._built, None
-        if built:
-            built[1].close()
+        if self._built:
+            self._built[1].close()
+        self._resuming = False
 
 
 class _Iterator:
@@ -213,6 +224,12 @@ class _Iterator:
         self._owner, self._loader, self._batches = owner, loader, iter(loader)
         self._handover, self._as_list = owner._handover, owner._as_list
         self._started = False
+        self._aside: dict[str, Any] | None = None
+
+    def step_aside(self) -> None:
+        """A newer iterator takes the workers, and with them the replicas of an iterable."""
+        if self._started and self._loader._engine.job.plan:
+            self._aside, self._started = self._owner.state_dict(), False
 
     def __iter__(self) -> "_Iterator":
         return self
@@ -221,6 +238,12 @@ class _Iterator:
         return len(self._owner)
 
     def __next__(self) -> Any:
+        if state := self._aside:
+            self._aside, self._owner = None, copy.copy(self._owner)
+            self._owner.load_state_dict(state)
+            self._loader = self._owner._loader
+            self._loader.set_epoch(state["loader"]["epoch"])
+            self._batches = iter(self._loader)
         owner = self._owner
         self._started, owner._resuming = True, False
         try:

@@ -1,6 +1,5 @@
 """What PyTorch's datasets expect of a worker, and an `IterableDataset` with a replica in each."""
 
-import io
 import itertools
 import pickle
 import random
@@ -12,7 +11,7 @@ import numpy as np
 import torch
 from torch.utils.data._utils import worker as stock
 
-from ringload._batch._leaves import reduce_tensor
+from ringload._batch._leaves import pickled
 from ringload._errors import Origin
 from ringload._native.runs import mix
 from ringload._seeding import reseed
@@ -33,14 +32,18 @@ class Replica:
     seed: int = 0
     epoch: int = 0
 
-    def __call__(self, number: int) -> None:
-        """Start a worker, seeded as PyTorch's would be."""
+    def seed_worker(self, number: int) -> None:
+        """As PyTorch does."""
         seed = self.seed + number
         random.seed(seed)
         torch.default_generator.manual_seed(seed)
         np.random.seed(stock._generate_state(self.seed, number))
+
+    def __call__(self, number: int) -> None:
+        """Start a worker."""
+        self.seed_worker(number)
         stock._worker_info = stock.WorkerInfo(
-            id=number, num_workers=self.workers, seed=seed, dataset=self.dataset
+            id=number, num_workers=self.workers, seed=self.seed + number, dataset=self.dataset
         )
         avoid_dev_shm()
         if self.worker_init_fn:
@@ -58,11 +61,6 @@ class Replica:
                 return
 
 
-class _Pickler(pickle.Pickler):
-    def reducer_override(self, value: Any) -> Any:
-        return reduce_tensor(value) if isinstance(value, torch.Tensor) else NotImplemented
-
-
 class Replicas(Stream):
     """Each worker's replica is a shard, whose records are whole batches, one to a block."""
 
@@ -70,7 +68,7 @@ class Replicas(Stream):
     _needs_all_workers = True
 
     def __init__(self, replica: Replica) -> None:
-        self._replica = replica
+        self._replica, self._begun = replica, False
 
     def _shards(self) -> int:
         return self._replica.workers
@@ -86,12 +84,14 @@ class Replicas(Stream):
 
     def _read(self, shard: int, lap: int) -> Any:
         block = yield
-        if lap != self._replica.epoch:  # So that a persistent worker's successor repeats its draws.
-            reseed(mix(self._replica.seed, lap - self._replica.epoch, shard))
+        replica = self._replica
+        if lap != replica.epoch:  # So that a persistent worker's successor repeats its draws.
+            reseed(mix(replica.seed, lap - replica.epoch, shard))
+        elif self._begun:  # Ctrl-C has made the trainer start over.
+            replica.seed_worker(shard)
+        self._begun = True
         for batch in self._replica.batches():
-            record = io.BytesIO()
-            _Pickler(record, pickle.HIGHEST_PROTOCOL).dump(batch)
-            block.append(record.getbuffer())
+            block.append(pickled(batch))
             block.bounds += 0, block.used
             block = yield
 

@@ -1,5 +1,6 @@
 """torchvision's transforms and image folders, as ringload's ops and sources."""
 
+import itertools
 import os
 import warnings
 from collections.abc import Callable
@@ -71,6 +72,10 @@ def _on_pixels(transform: Any, on_tensors: bool) -> Any:
         return None
 
 
+def _is_unknown(transform: Any) -> bool:
+    return _name(transform) not in _TO_TENSOR and _on_pixels(transform, False) is None
+
+
 def _scales(transform: Any) -> bool:
     name = _name(transform)
     converts = name == "ConvertImageDtype" or (name == "ToDtype" and transform.scale)
@@ -83,6 +88,7 @@ class _Unchanged:
 
     transforms: tuple[Any, ...]
     on_tensors: bool
+    feeds_ops: bool = False
 
     @property
     def __name__(self) -> str:
@@ -92,6 +98,10 @@ class _Unchanged:
         image = torch.from_numpy(pixels) if self.on_tensors else Image.fromarray(pixels)
         for transform in self.transforms:
             image = transform(image)
+        if self.feeds_ops and getattr(image, "mode", None) not in ("RGB", "L"):
+            raise TypeError(
+                "The ops after it need an RGB or L image. Convert it, or leave out native=True."
+            )
         return np.array(image) if isinstance(image, Image.Image) else image
 
 
@@ -117,14 +127,20 @@ def _convert(transform: Any) -> tuple[list[Any], list[Any]]:
         elif op := _on_pixels(first, on_tensors):
             steps.append(op)
         elif not on_tensors and any(_name(later) in _TO_TENSOR for later in waiting):
-            steps.append(_OnImage(_Unchanged((first,), False)))  # So it gives an image again.
-            unknown.append(first)
+            group = list(itertools.takewhile(_is_unknown, waiting))
+            # Only an image transform after it shows that the user's code gives an image.
+            if {"", "Lambda"} & {*map(_name, group)} and _name(waiting[len(group)]) in _TO_TENSOR:
+                break
+            steps.append(_OnImage(_Unchanged(tuple(group), False, True)))
+            unknown += group
+            del waiting[: len(group) - 1]
         else:
             break
         del waiting[0]
     if scaled:
         normal = waiting.pop(0) if waiting and _name(waiting[0]) == "Normalize" else None
-        steps.append(ops.Normalize(normal.mean, normal.std) if normal else ops.Normalize(0, 1))
+        mean, std = (normal.mean, normal.std) if normal else (0, 1)
+        steps.append(ops.Normalize(mean, std, 1 / 255))
     while on_tensors and waiting and _name(waiting[0]) in ("RandomErasing", "ToPureTensor"):
         if _name(erasing := waiting.pop(0)) == "RandomErasing":
             value = "random" if erasing.value is None else erasing.value

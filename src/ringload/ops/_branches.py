@@ -26,11 +26,11 @@ class _Branching(Op):
         user_code = any(runs_user_code(op) for chain in chains for op in chain)
         vars(self).update(_chains=chains, _runs_user_code=user_code)
 
-    def _check_place(self, earlier: Sequence[Any], after_user_source: bool) -> None:
+    def _check_place(self, earlier: Sequence[Any], own_source: bool, stream: bool) -> None:
         for chain in self._chains:
             for number, op in enumerate(chain):
                 if isinstance(op, Op):
-                    op._check_place((*earlier, *chain[:number]), after_user_source)
+                    op._check_place((*earlier, *chain[:number]), own_source, stream)
 
 
 @dataclass(frozen=True)

@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import KW_ONLY, dataclass
 from typing import Any
 
+from ringload._batch._leaves import pickled
 from ringload._native.meter import Event, count
 from ringload._native.samples import realize
 from ringload._native.shelves import Shelf
@@ -36,7 +37,12 @@ class Cache(Op):
             raise ValueError(f"max_bytes must be positive, such as 8 << 30, not {self.max_bytes}.")
         object.__setattr__(self, "max_bytes", size)
 
-    def _check_place(self, earlier: Sequence[Any], after_user_source: bool) -> None:
+    def _check_place(self, earlier: Sequence[Any], own_source: bool, stream: bool) -> None:
+        if own_source and stream:
+            raise ValueError(
+                "Cache knows a sample by its place, and an iterable may change its order. "
+                "Make the source indexable, for instance with list()."
+            )
         for op in earlier:
             if isinstance(op, Cache):
                 raise ValueError("A loader takes one Cache. Keep only the later one.")
@@ -45,7 +51,7 @@ class Cache(Op):
                     f"{name_of(op)} is random, and Cache would repeat its first draw for ever. "
                     "Put Cache before it."
                 )
-        unknown = ["the source"] * after_user_source + [
+        unknown = ["the source"] * own_source + [
             name_of(op) for op in earlier if runs_user_code(op)
         ]
         if unknown and not self.deterministic:
@@ -87,7 +93,7 @@ class _OpenCache(Op):
     def _keep(self, sample: Any, _: Any) -> Any:
         sample = realize(sample, False)
         buffers: list[pickle.PickleBuffer] = []
-        skeleton = pickle.dumps(sample, 5, buffer_callback=buffers.append)
+        skeleton = pickled(sample, buffers.append)
         arrays = [buffer.raw() for buffer in buffers]
         nbytes = len(skeleton) + sum(map(len, arrays))
         if nbytes < self._refused_bytes:

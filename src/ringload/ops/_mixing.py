@@ -41,7 +41,7 @@ class _Mixing(Op):
     def _refuse_samples(self) -> NoReturn:
         raise TypeError(f"{self._name()} works on whole batches. Move it to batch_ops=.")
 
-    def _check_place(self, earlier: Sequence[Any], after_user_source: bool) -> None:
+    def _check_place(self, earlier: Sequence[Any], own_source: bool, stream: bool) -> None:
         self._refuse_samples()
 
     def _step(self, shared: bool) -> Step:

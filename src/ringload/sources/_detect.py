@@ -6,7 +6,7 @@ from typing import Any
 
 from ringload._errors import FormatError
 from ringload.sources._features import Feature
-from ringload.sources._folder import ImageFolder
+from ringload.sources._folder import EXTENSIONS, ImageFolder
 from ringload.sources._list import ListFile
 from ringload.sources._tar import TarShards
 from ringload.sources._tfrecords import TFRecords
@@ -22,12 +22,20 @@ def open_path(path: str) -> tuple[Any, bool]:
     Shards with images keep only the image, and a label if there is an obvious one.
     """
     if os.path.isdir(path):
+        with os.scandir(path) as entries:
+            names = [entry.name.lower() for entry in entries if entry.is_file()]
+        others = [name for name in names if not name.endswith(EXTENSIONS)]
+        # A folder of shards may have a preview, and one of images the archive that they came in.
+        if 2 * sum(any(mark in name for mark in _SHARD_MARKS) for name in others) > len(names) and (
+            len(os.listdir(path)) < 2 * len(names)
+        ):
+            return _shards(path)
         try:
             return ImageFolder(path), True
         except FormatError:
-            if not any(mark in name for name in os.listdir(path) for mark in _SHARD_MARKS):
-                with contextlib.suppress(FormatError):
-                    return _shards(path)
+            with contextlib.suppress(FormatError):
+                return _shards(path)
+            if not any(mark in name for name in others for mark in _SHARD_MARKS):
                 raise
     elif path.lower().endswith(_LIST_ENDINGS):
         return ListFile(path), True
