@@ -10,6 +10,8 @@
 #if defined(__x86_64__) && defined(RINGLOAD_JPEG)
 #define RINGLOAD_SCAN
 #define SCAN_TARGET __attribute__((target("avx2,bmi,bmi2,movbe,aes")))
+#else
+#define SCAN_TARGET
 #endif
 
 enum { SCAN_MAX_BLOCKS = 6, SCAN_MAX_BYTES = 1 << 25, SCAN_MAX_SPACING = 4096 };
