@@ -14,12 +14,13 @@ from setuptools.errors import CCompilerError
 
 JOBS = min(len(os.sched_getaffinity(0)), 8)
 
-# Other libjpegs cannot crop, and libjpeg-turbo before 2.1.4 has bugs in cropping and skipping.
+# Other libjpegs cannot crop, and old libjpeg-turbos have bugs in cropping and skipping. Those fixed
+# in 2.1.3 and 2.1.4 are in merged upsampling and buffered-image mode, which we do not use.
 JPEG_PROBE = """
 #include <stdio.h>
 #include <jpeglib.h>
-#if LIBJPEG_TURBO_VERSION_NUMBER < 2001004 || BITS_IN_JSAMPLE != 8
-#error "ringload needs libjpeg-turbo 2.1.4 or later"
+#if LIBJPEG_TURBO_VERSION_NUMBER < 2001001 || BITS_IN_JSAMPLE != 8
+#error "ringload needs libjpeg-turbo 2.1.1 or later"
 #endif
 int main(void) {
     jpeg_mem_src(0, 0, 0);
