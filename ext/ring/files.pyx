@@ -11,6 +11,14 @@ import os
 MAX_FILE_BYTES = 1 << 30
 
 
+def memory_file(bytes name):
+    """The descriptor of an empty memfd. conda's Pythons have no `os.memfd_create`."""
+    cdef int fd = sys_memory_named(name)
+    if fd < 0:
+        raise OSError(errno, os.strerror(errno))
+    return fd
+
+
 def read_file(bytes path):
     cdef const char *name = path
     cdef char *into

@@ -23,8 +23,10 @@ static int close_keeping_errno(int fd) {
     return -1;
 }
 
+int sys_memory_named(const char *name) { return memfd_create(name, MFD_CLOEXEC); }
+
 int sys_memory_create(uint64_t bytes) {
-    int fd = memfd_create("ringload", MFD_CLOEXEC);
+    int fd = sys_memory_named("ringload");
     if (fd < 0) return -1;
     return ftruncate(fd, (off_t)bytes) < 0 ? close_keeping_errno(fd) : fd;
 }

@@ -7,6 +7,7 @@
 
 /* Nameless, sparse shared memory that vanishes with its last descriptor and mapping. */
 int sys_memory_create(uint64_t bytes);
+int sys_memory_named(const char *name); /* An empty memfd. */
 uint64_t sys_memory_limit(void);
 int64_t sys_memory_bytes(int fd);
 /* Takes the pages now, so that a shortage is an error here instead of a SIGBUS later. */

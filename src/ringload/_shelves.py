@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from ringload._disk_cache import write_whole
+from ringload._native.files import memory_file
 from ringload._native.shelves import Shelf, empty_shelf
 
 _MAX_DISK_BYTES = 1 << 39
@@ -18,7 +19,7 @@ class MemoryShelf:
 
     def __init__(self, max_bytes: int, fd: int | None = None) -> None:
         self._max_bytes, self._fd, self._owner = max_bytes, -1, 0 if fd else os.getpid()
-        self._fd = fd or os.memfd_create("ringload-shelf")
+        self._fd = fd or memory_file(b"ringload-shelf")
         if self._owner:
             os.write(self._fd, empty_shelf())
 
