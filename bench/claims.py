@@ -1,11 +1,14 @@
 """Measure the claims of the docs that are not rates: what the counters cost and how well they
-estimate, how well a stream is mixed, the size of the JPEG index, and the error of `reduce=True`."""
+estimate, how well a stream is mixed, the size of the JPEG index, the error of `reduce=True`, and
+the time to import."""
 
 from __future__ import annotations
 
 import argparse
 import io
 import os
+import subprocess
+import sys
 import tarfile
 import tempfile
 import time
@@ -121,8 +124,23 @@ def reduce_error(data: Path, scratch: Path) -> Iterator[str]:
     yield f"reduce=True, in grey levels: mean {mean:.2f}, 99% within {rare:.0f}, at most {worst}"
 
 
+def import_time(data: Path, scratch: Path) -> Iterator[str]:
+    variables = os.environ | {"PYTHONPYCACHEPREFIX": str(scratch), "PYTHONDONTWRITEBYTECODE": ""}
+    for use in (
+        "import ringload",
+        "import ringload as rl; rl.Loader, rl.ImageFolder, rl.ops.Normalize",
+    ):
+        code = f"import time, numpy; t = time.time(); {use}; print(time.time() - t)"
+        runs = [
+            subprocess.check_output([sys.executable, "-c", code], env=variables) for _ in range(11)
+        ]
+        yield f"{use}: {1000 * median(map(float, runs)):.0f} ms beyond NumPy"
+
+
 def main() -> None:
-    checks = {check.__name__: check for check in (counters, mixing, index_size, reduce_error)}
+    checks = {
+        check.__name__: check for check in (counters, mixing, index_size, reduce_error, import_time)
+    }
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("checks", nargs="*", metavar="CHECK", help=f"default: {' '.join(checks)}")
     parser.add_argument("--data", type=Path, default=os.environ.get("RINGLOAD_DATA"), metavar="DIR")

@@ -182,7 +182,7 @@ class Workload:
     "a / b" puts the contender a in ringload's place."""
     prepare: Callable[[Path, Path, int], Path] | None = None
     """(data folder, scratch folder, samples wanted) -> `Job.root`."""
-    warm_up_seconds: float = 1
+    warm_up_seconds: float = 2
     """Streams get longer: a virtual machine takes seconds to hand out their windows' memory."""
 
 

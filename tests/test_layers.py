@@ -17,3 +17,9 @@ def test_the_parts_of_the_package_form_no_cycle():
     assert order.index("_batch") < order.index("_worker") < order.index("_trainer")
     for part in ("ops", "sources", "outputs"):
         assert not needs[part] & {"ops", "sources", "outputs", "_worker", "_trainer"}
+
+
+def test_every_public_name_can_be_found():
+    for module in (ringload, ringload.ops):
+        assert all(getattr(module, name) and name in dir(module) for name in module.__all__)
+        assert not hasattr(module, "Absent")

@@ -144,7 +144,7 @@ INLINE __m128i to_bfloat16(__m256 value) {
 INLINE void convert_with(const uint8_t *row, image_type from, int count,
                          const image_affine *affine, image_type to, uint8_t *out) {
     const float *gain = affine->gain, *bias = affine->bias;
-    int period = affine->period, phase = 0;
+    int period = affine->period, phase = 0, streams = affine->streams;
     for (; count >= 8; count -= 8, phase = phase + 8 == period ? 0 : phase + 8) {
         __m256 value =
             from == IMAGE_F32 ? _mm256_loadu_ps((const float *)row)
@@ -153,7 +153,8 @@ INLINE void convert_with(const uint8_t *row, image_type from, int count,
                 : _mm256_cvtepi32_ps(_mm256_cvtepu8_epi32(_mm_loadl_epi64((const __m128i *)row)));
         value = _mm256_add_ps(_mm256_mul_ps(value, _mm256_loadu_ps(gain + phase)),
                               _mm256_loadu_ps(bias + phase));
-        if (to == IMAGE_F32) _mm256_storeu_ps((float *)out, value);
+        if (to == IMAGE_F32 && streams) _mm256_stream_ps((float *)out, value);
+        else if (to == IMAGE_F32) _mm256_storeu_ps((float *)out, value);
         else if (to == IMAGE_F16) STORE(out, _mm256_cvtps_ph(value, _MM_FROUND_TO_NEAREST_INT));
         else STORE(out, to_bfloat16(value));
         row += 8 * image_type_bytes(from), out += 8 * image_type_bytes(to);

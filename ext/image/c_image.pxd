@@ -24,7 +24,7 @@ cdef extern from "image.h" nogil:
     ctypedef struct image_plan:
         image_axis x, y
         image_filter filter
-        int reduction, planar
+        int reduction, planar, streams
         const float *gain
         const float *bias
         image_type type

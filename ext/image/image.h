@@ -33,6 +33,7 @@ typedef struct {
     /* If `gain` is set, channel c is stored as value * gain[c] + bias[c], in `type`. */
     const float *gain, *bias;
     image_type type;
+    int streams;      /* Nobody will read the output soon, so it may bypass the cache. */
     ptrdiff_t stride; /* Between rows of interleaved output. Zero packs them. */
 } image_plan;
 

@@ -278,7 +278,11 @@ cdef class Image:
 
     def render_into(self, uintptr_t address):
         """Write the pixels to memory that has room for `shape` items of `dtype`."""
-        self.write(<uint8_t *>address, self.plan.planar)
+        self.plan.streams = <int64_t>self.plan.x.count * self.plan.y.count >= 128 * 128
+        try:
+            self.write(<uint8_t *>address, self.plan.planar)
+        finally:
+            self.plan.streams = False
 
     cdef int write(self, uint8_t *out, bint planar) except -1:
         self.run(out, planar, 0)

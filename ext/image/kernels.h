@@ -20,6 +20,7 @@ typedef struct {
 typedef struct {
     const float *gain, *bias;
     int period;
+    int streams; /* The row is whole cache lines, which may bypass the cache. */
 } image_affine;
 
 typedef struct {

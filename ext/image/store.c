@@ -13,6 +13,7 @@ int store_open(image_store *store, const image_plan *plan, const image_view *vie
     store->stride = plan->x.count * item_bytes * (plan->planar ? 1 : channels);
     store->plane_bytes = store->stride * plan->y.count;
     if (plan->stride) store->stride = plan->stride;
+    store->streams = plan->streams && !plan->stride && ((uintptr_t)out | store->stride) % 64 == 0;
     if (!(store->reversed = malloc(2 * row_bytes + 2 * values * sizeof(float)))) return -1;
     store->planes = store->reversed + row_bytes;
     store->gain = (float *)(store->planes + row_bytes);
@@ -24,7 +25,12 @@ int store_open(image_store *store, const image_plan *plan, const image_view *vie
     return 0;
 }
 
-void store_close(image_store *store) { free(store->reversed); }
+void store_close(image_store *store) {
+#ifdef __x86_64__
+    __builtin_ia32_sfence(); /* Streaming stores are not ordered with the ring's atomics. */
+#endif
+    free(store->reversed);
+}
 
 /* Copies `count` items of `bytes` each that lie `step` apart. */
 static inline void gather_with(const uint8_t *from, ptrdiff_t step, int count, size_t bytes,
@@ -62,12 +68,12 @@ void store_row(const image_store *store, int y, const uint8_t *row) {
             for (int c = 0; c < channels; c++)
                 gather(row + c * item, pixel, pixels, item, into + c * plane);
         for (int c = 0; plan->gain && c < channels; c++) {
-            image_affine affine = {store->gain + 8 * c, store->bias + 8 * c, 8};
+            image_affine affine = {store->gain + 8 * c, store->bias + 8 * c, 8, store->streams};
             kernels->convert(into + c * plane, store->view->type, pixels, &affine, plan->type,
                              out + c * store->plane_bytes);
         }
     } else if (plan->gain) {
-        image_affine affine = {store->gain, store->bias, 8 * channels};
+        image_affine affine = {store->gain, store->bias, 8 * channels, store->streams};
         kernels->convert(row, store->view->type, pixels * channels, &affine, plan->type, out);
     } else {
         memcpy(out, row, pixels * pixel);

@@ -11,6 +11,7 @@ typedef struct {
     float *gain, *bias;
     ptrdiff_t stride, plane_bytes;
     int64_t spent_ns;
+    int streams;
 } image_store;
 
 int store_open(image_store *store, const image_plan *plan, const image_view *view, uint8_t *out);

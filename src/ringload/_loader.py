@@ -6,7 +6,7 @@ import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import AbstractContextManager
 from types import SimpleNamespace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from ringload._batch._mending import Ledger
 from ringload._batch._padding import Padding
@@ -17,7 +17,6 @@ from ringload._op import Op, flat_ops, name_of
 from ringload._order._tasks import Order
 from ringload._resources import default_workers
 from ringload._seeding import owns_generator
-from ringload._stats import Stats
 from ringload._streams import as_stream
 from ringload._trainer._engine import Engine
 from ringload._trainer._epochs import Traversal
@@ -25,6 +24,9 @@ from ringload._trainer._processes import Staffing
 from ringload._trainer._run import Run
 from ringload._worker._job import Job
 from ringload.outputs import output_for
+
+if TYPE_CHECKING:
+    from ringload._stats import Stats
 
 
 class Loader:
@@ -223,7 +225,7 @@ class Loader:
         """The samples that `on_error` has skipped or replaced, each once."""
         return self._ledger.errors()
 
-    def stats(self) -> Stats:
+    def stats(self) -> "Stats":
         """Where the time has gone so far. Print it, or call its `to_dict()`."""
         return self._engine.stats()
 

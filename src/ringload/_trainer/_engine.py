@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 from time import monotonic_ns
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from ringload._batch._description import Description, parse
 from ringload._batch._mending import Mended
@@ -13,13 +13,15 @@ from ringload._op import Op, name_of, returned
 from ringload._order._tasks import Course, Task
 from ringload._resources import shortage_behind
 from ringload._shelves import MemoryShelf
-from ringload._stats import Stats, gather
 from ringload._trainer._feed import Feed
 from ringload._trainer._processes import Staffing
 from ringload._trainer._recovery import Death, Recovery
 from ringload._worker._counters import Totals
 from ringload._worker._job import Job
 from ringload.outputs import Output
+
+if TYPE_CHECKING:
+    from ringload._stats import Stats
 
 # The trainer may hold this many slots, and more within the bytes. Further batches are copies.
 _HELD_SLOTS, _MAX_HELD_SLOTS, _HELD_BYTES = 4, 64, 1 << 30
@@ -160,7 +162,9 @@ class Engine:
         feed = self._feed
         return self._earlier.plus(feed.counters, feed.running) if feed else self._earlier
 
-    def stats(self) -> Stats:
+    def stats(self) -> "Stats":
+        from ringload._stats import gather
+
         slots, workers = self._feed.pool.slots if self._feed else 0, self.staffing.workers
         totals = self._totals()
         return gather(self.job, workers, slots, self._copies, totals, self.clock, self._output)

@@ -4,25 +4,44 @@ Each takes `key=`, the field to read (by default "image" of a dict, item 0 of a 
 array), and `out=`, the field to write (by default the same). Images are HWC until `ToCHW`.
 """
 
+from typing import TYPE_CHECKING
+
+from ringload._lazy import lazily
 from ringload._op import Compose
-from ringload.ops._branches import RandomChoice, Views
-from ringload.ops._cache import Cache
-from ringload.ops._colour import ColorJitter, GaussianBlur, RandomGrayscale
-from ringload.ops._decode import Decode
-from ringload.ops._erasing import RandomErasing
-from ringload.ops._geometry import (
-    CenterCrop,
-    RandomCrop,
-    RandomHorizontalFlip,
-    RandomResizedCrop,
-    RandomRotation,
-    RandomVerticalFlip,
-    Resize,
-)
-from ringload.ops._map import Map
-from ringload.ops._mixing import CutMix, MixUp
-from ringload.ops._policies import RandAugment, TrivialAugmentWide
-from ringload.ops._values import ExpandDims, MinMax, Normalize, ToCHW
+
+if TYPE_CHECKING:
+    from ringload.ops._branches import RandomChoice, Views
+    from ringload.ops._cache import Cache
+    from ringload.ops._colour import ColorJitter, GaussianBlur, RandomGrayscale
+    from ringload.ops._decode import Decode
+    from ringload.ops._erasing import RandomErasing
+    from ringload.ops._geometry import (
+        CenterCrop,
+        RandomCrop,
+        RandomHorizontalFlip,
+        RandomResizedCrop,
+        RandomRotation,
+        RandomVerticalFlip,
+        Resize,
+    )
+    from ringload.ops._map import Map
+    from ringload.ops._mixing import CutMix, MixUp
+    from ringload.ops._policies import RandAugment, TrivialAugmentWide
+    from ringload.ops._values import ExpandDims, MinMax, Normalize, ToCHW
+else:
+    __getattr__, __dir__ = lazily(
+        __name__,
+        "._decode",
+        "._geometry",
+        "._values",
+        "._map",
+        "._cache",
+        "._colour",
+        "._erasing",
+        "._policies",
+        "._mixing",
+        "._branches",
+    )
 
 __all__ = [
     "Cache",
