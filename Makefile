@@ -33,4 +33,4 @@ $(BIN)/python:
 # The stem names the extras. The extensions are rebuilt whenever their sources change.
 $(VENV)/.installed-%: $(NATIVE) | $(BIN)/python
 	$(BIN)/pip install --quiet --editable ".$(if $(filter core,$*),,[$*])"
-	touch $@
+	touch $@ $(if $(filter frameworks,$*),$(VENV)/.installed-dev)

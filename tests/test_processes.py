@@ -27,7 +27,12 @@ from ringload import _resources
 
 
 def test_importing_loads_no_framework(tmp_path):
-    code = "import sys; from ringload import *; print({'torch', 'jax', 'PIL', 'ml_dtypes'} & set(sys.modules))"
+    code = """
+        import sys
+        from ringload import *
+        from ringload.ops import *
+        print({"torch", "jax", "PIL", "ml_dtypes"} & set(sys.modules))
+    """
     assert output_of(tmp_path, code) == "set()\n"
 
 

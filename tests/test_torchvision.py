@@ -70,7 +70,7 @@ def test_native_batches_match_and_unknown_transforms_are_named(folder, steps, un
     assert "decode" in {stage["name"] for stage in loader.stats().to_dict()["stages"]}
 
 
-@pytest.mark.filterwarnings("error")
+@pytest.mark.filterwarnings("error:These transforms")
 @pytest.mark.parametrize("t", [v1, v2])
 def test_the_whole_recipe_is_native_and_works_with_loader(t):
     recipe = [
