@@ -23,6 +23,12 @@ def opened(path):
     return image
 
 
+def as_in_pillow(ours, theirs, mode):
+    if mode == "L" and "post" in Image.__version__:  # Pillow-SIMD rounds grey differently.
+        return ours.shape == theirs.shape and np.abs(ours - theirs.astype(int)).max() <= 1
+    return np.array_equal(ours, theirs)
+
+
 @pytest.mark.filterwarnings("ignore:Palette images")
 @pytest.mark.parametrize("mode", ["RGB", "BGR", "L", None])
 def test_every_sample_file_decodes_as_in_pillow(data, mode):
@@ -36,7 +42,7 @@ def test_every_sample_file_decodes_as_in_pillow(data, mode):
             continue
         expected = np.asarray(image.convert(mode.replace("BGR", "RGB")) if mode else image)
         expected = expected[..., ::-1] if mode == "BGR" else expected
-        assert np.array_equal(through(content, ops.Decode(mode)), expected), path
+        assert as_in_pillow(through(content, ops.Decode(mode)), expected, mode), path
 
 
 def assert_crops_equal_the_whole(content, count):
@@ -183,7 +189,7 @@ def test_png_equals_pillow_whole_and_cropped(stored, size):
     image = Image.fromarray(photo(*size)).convert(stored)
     content = encoded(image, "PNG")
     assert np.array_equal(through(content, ops.Decode(None)), np.asarray(image))
-    assert np.array_equal(through(content, ops.Decode("L")), pillow(content, "L"))
+    assert as_in_pillow(through(content, ops.Decode("L")), pillow(content, "L"), "L")
     assert np.array_equal(through(content, ops.Decode("BGR")), pillow(content)[..., ::-1])
     assert_crops_equal_the_whole(content, 3)
 
