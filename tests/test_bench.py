@@ -121,7 +121,8 @@ def test_interrupt_exits_cleanly(tmp_path):
             _, errors = process.communicate()
         finally:
             process.kill()
-    assert process.returncode == 130
+    assert process.returncode == -signal.SIGINT
+    assert errors.endswith("interrupted\n")
     assert "Traceback" not in errors
     assert not list(tmp_path.iterdir())
 

@@ -1,6 +1,5 @@
 """What the commands have in common: progress on a terminal, and errors without tracebacks."""
 
-import signal
 import sys
 from collections.abc import Callable
 
@@ -37,5 +36,6 @@ def exit_status(command: Callable[[], int]) -> int:
         print(f"error: {one_line(error)}", file=sys.stderr)
         return 1
     except KeyboardInterrupt:
-        print("interrupted", file=sys.stderr)
-        return 128 + signal.SIGINT
+        # Python cleans up and then ends by SIGINT, which is what stops a shell's loop as well.
+        sys.excepthook = lambda *_: print("interrupted", file=sys.stderr)
+        raise
