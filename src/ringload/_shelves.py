@@ -3,6 +3,7 @@
 import contextlib
 import os
 import tempfile
+import weakref
 from multiprocessing import reduction
 from pathlib import Path
 from typing import Any
@@ -18,9 +19,11 @@ class MemoryShelf:
     """The trainer makes it, so that it outlives the workers. Each of those opens it."""
 
     def __init__(self, max_bytes: int, fd: int | None = None) -> None:
-        self._max_bytes, self._fd, self._owner = max_bytes, -1, 0 if fd else os.getpid()
-        self._fd = fd or memory_file(b"ringload-shelf")
-        if self._owner:
+        self._max_bytes, self._fd = max_bytes, fd or memory_file(b"ringload-shelf")
+        # Unlike __del__, this never runs while the interpreter is taking modules apart.
+        self._release = weakref.finalize(self, _release, self._fd, 0 if fd else os.getpid())
+        self._release.atexit = False
+        if not fd:
             os.write(self._fd, empty_shelf())
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -32,13 +35,14 @@ class MemoryShelf:
         return None
 
     def close(self) -> None:
-        fd, self._fd = self._fd, -1
-        if fd >= 0:
-            if self._owner == os.getpid():  # Other loaders' workers have inherited the file.
-                os.ftruncate(fd, 0)
-            os.close(fd)
+        self._fd = -1
+        self._release()
 
-    __del__ = close
+
+def _release(fd: int, owner: int) -> None:
+    if owner == os.getpid():  # Other loaders' workers have inherited the file.
+        os.ftruncate(fd, 0)
+    os.close(fd)
 
 
 def _receive(max_bytes: int, duplicate: Any) -> MemoryShelf:
