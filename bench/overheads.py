@@ -7,7 +7,9 @@ import contextlib
 import gc
 import io
 import json
+import multiprocessing
 import os
+import select
 import tempfile
 import time
 from collections.abc import Iterator
@@ -23,6 +25,7 @@ from PIL import Image
 import ringload as rl
 from machine import describe_machine
 from ringload import ops
+from shards import write_time_series
 from workloads import CROP, ReadyArrays
 
 WORKERS = 2
@@ -175,11 +178,59 @@ def worker_memory() -> Iterator[Reading]:
     yield Reading("growth of a worker's private memory, a million files", growth / 1e6, 20, "MB")
 
 
+def stream_memory() -> Iterator[Reading]:
+    """The ring and the workers' private memory at their peak, over a shuffled epoch."""
+    peaks = []
+    with tempfile.TemporaryDirectory(prefix="ringload-bench-") as root:
+        folder = write_time_series(Path(root, "records"), files=1, rows=2048)
+        (shard,) = folder.iterdir()
+        for files in (64, 640):
+            for number in range(len(os.listdir(folder)), files):
+                os.link(shard, folder / f"{number}.gz")
+            gc.collect()
+            source, peak = rl.TFRecords(folder), 0
+            with rl.Loader(source, batch_size=4096, shuffle=True, num_workers=WORKERS) as loader:
+                for _ in loader:
+                    peak = max(peak, ring_bytes() + sum(map(private_bytes, worker_pids())))
+            del loader, _
+            peaks.append(peak / 2**20)
+    name = f"memory for 8.4 GB of records; 0.84 GB take {peaks[0]:.0f}"
+    yield Reading(name, peaks[1], round(1.1 * peaks[0]), "MiB")
+
+
+def _stuck_trainer(pids: Any) -> None:
+    def blocked(_: int) -> None:
+        pids.put(os.getpid())
+        os.read(os.pipe()[0], 1)
+
+    list(rl.Loader(range(64), [blocked], num_workers=WORKERS))
+
+
+def orphans() -> Iterator[Reading]:
+    """The longest of ten times that workers, blocked in a read, outlive a killed trainer."""
+    context, longest = multiprocessing.get_context("fork"), 0.0
+    for _ in range(10):
+        pids = context.SimpleQueue()
+        trainer = context.Process(target=_stuck_trainer, args=(pids,))
+        trainer.start()
+        workers = [os.pidfd_open(pids.get()) for _ in range(WORKERS)]
+        start = time.perf_counter()
+        trainer.kill()
+        for worker in workers:
+            select.select([worker], [], [], 10)
+            os.close(worker)
+        longest = max(longest, time.perf_counter() - start)
+        trainer.join()
+    yield Reading("workers' life after kill -9 of the trainer", longest, 2, "s")
+
+
 CHECKS = {
     "trainer-cpu": trainer_cpu,
     "idle-cpu": idle_cpu,
     "shared-memory": shared_memory,
     "worker-memory": worker_memory,
+    "stream-memory": stream_memory,
+    "orphans": orphans,
 }
 
 

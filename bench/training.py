@@ -9,6 +9,7 @@ from __future__ import annotations
 import argparse
 import os
 import runpy
+import sys
 import tarfile
 import tempfile
 import time
@@ -66,7 +67,9 @@ def train(root: Path, make: Any, seed: int) -> tuple[float, float]:
             optimizer.step()
     seconds = time.perf_counter() - start
     predicted, labels = predictions(model, make(root / "test", [], scaling))
-    return float((predicted == labels).float().mean()), seconds
+    score = float((predicted == labels).float().mean())
+    print(f"seed {seed}, {make.__name__}: {score:.1%}, {seconds:.1f} s", file=sys.stderr)
+    return score, seconds
 
 
 def cifar(data: Path) -> None:

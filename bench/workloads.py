@@ -33,6 +33,14 @@ SERIES = (
 FASTEST_PEER = "fastest peer"
 
 
+def _settle(folder: Path) -> None:
+    """Otherwise the first contender would run beside the kernel's writes, and pay for recording
+    each file's first access."""
+    for path in folder.rglob("*.*"):
+        path.read_bytes()
+    os.sync()
+
+
 def copied_imagenet(data: Path, scratch: Path, count: int) -> Path:
     """Return a labelled folder of `count` copies of the JPEGs under `data`/imagenet.
 
@@ -56,7 +64,7 @@ def copied_imagenet(data: Path, scratch: Path, count: int) -> Path:
         (root / str(row % 10) / f"{row}.jpg").write_bytes(
             files[row % len(files)].read_bytes() + b"%d" % row
         )
-    os.sync()  # Otherwise the first contender would run beside the kernel's writes.
+    _settle(root)
     return root
 
 
@@ -70,7 +78,7 @@ def listed_cifar(data: Path, scratch: Path, count: int) -> Path:
     for row in range(50_000):
         listing.with_name(f"{row}.png").write_bytes(images[row % len(images)])
     listing.write_text("".join(f"{row}.png {row % 10}\n" for row in range(50_000)))
-    os.sync()
+    _settle(listing.parent)
     return listing
 
 

@@ -18,9 +18,8 @@ VERSIONS = {"isal": version("isal")}
 
 
 def _inflate(path: Path) -> None:
-    buffer = bytearray(256 << 10)
     with igzip.open(path) as file:
-        while file.readinto(buffer):
+        while file.read(256 << 10):  # `readinto` would add a copy.
             pass
 
 

@@ -1,0 +1,26 @@
+#!/bin/sh
+# Measures every figure of docs/benchmarks.md, and leaves the results and the chart in a folder.
+set -u
+out=${1:?usage: RINGLOAD_DATA=DIR bench/all.sh OUTPUT_FOLDER}
+: "${RINGLOAD_DATA:?must name the folder with imagenet/ and cifar10.tar.gz}"
+bench=$(dirname "$0")
+mkdir -p "$out"
+status=0
+
+measure() {
+    name=$1
+    shift
+    echo "== $name"
+    python "$@" >"$out/$name.txt" || status=1
+    cat "$out/$name.txt"
+}
+
+measure rates "$bench/run.py" --json "$out/rates.json"
+measure overheads "$bench/overheads.py"
+measure list-file "$bench/list_file.py"
+measure claims "$bench/claims.py"
+measure recovery "$bench/../tools/chaos.py" 40
+measure resnet "$bench/training.py" resnet
+measure cifar "$bench/training.py" cifar
+python "$bench/chart.py" "$out/rates.json" >"$out/chart.svg" || status=1
+exit "$status"
