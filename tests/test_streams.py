@@ -5,11 +5,12 @@ import itertools
 import multiprocessing
 import os
 import random
+import zlib
 
 import numpy as np
 import pytest
 import torch
-from records import numbered_shards
+from records import example, framed, numbered_shards, tar
 from support import labels, ring_bytes, same
 
 import ringload as rl
@@ -172,3 +173,25 @@ def test_an_iterables_exception_comes_after_its_samples():
     with pytest.raises(rl.SampleError, match="Sample 9 failed in read: ZeroDivisionError"):
         seen.extend(rl.Loader(lambda: (1 / (9 - n) for n in range(20)), batch_size=3))
     assert len(seen) == 3
+
+
+def in_members(content):
+    return b"".join(gzip.compress(content[at : at + 777]) for at in range(0, len(content), 777))
+
+
+@pytest.mark.parametrize("pack", [bytes, gzip.compress, in_members])
+@pytest.mark.parametrize(("kind", "checksum"), [("tar", 2184534858), ("tfrecord", 1249436157)])
+def test_the_order_of_a_stream_is_fixed_however_its_bytes_arrive(tmp_path, pack, kind, checksum):
+    """A saved position means the same records only while these checksums hold."""
+    for shard in range(3):
+        rows = [(n, bytes(n * 37 % 3000)) for n in range(200 * shard, 200 * shard + 200)]
+        if kind == "tar":
+            members = [[(f"{n}.cls", b"%d" % n), (f"{n}.bin", rest)] for n, rest in rows]
+            content = tar([member for pair in members for member in pair])
+        else:
+            content = framed(example(cls=[n], bin=rest) for n, rest in rows)
+        (tmp_path / f"{shard}.{kind}").write_bytes(pack(content))
+    source = (rl.TarShards if kind == "tar" else rl.TFRecords)(tmp_path)
+    (batch,) = rl.Loader(source, batch_size=600, shuffle=True, shuffle_bytes=400_000)
+    assert sorted(batch["cls"]) == list(range(600))
+    assert zlib.crc32(batch["cls"].tobytes()) == checksum

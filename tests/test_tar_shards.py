@@ -108,6 +108,7 @@ WHOLE = tar([(f"{number}.bin", bytes(1000)) for number in range(5)])
         (gzip.compress(WHOLE)[:-4], "cut off"),
         (WHOLE[:1536] + b"x" + WHOLE[1537:], "header is invalid"),
         (tar([("0.a", b""), ("0.A", b"")]), "twice"),
+        (tar([("0.__key__", b"other")]), "replace the sample's key"),
         (b"", "cut off"),
         (with_pax_size("0").replace(b"size=0", b"path.0"), "extended header is invalid"),
         (with_pax_size("5x"), "extended header is invalid"),

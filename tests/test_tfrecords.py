@@ -221,3 +221,15 @@ def test_damage_is_never_a_short_epoch(tmp_path, content, reason, shuffle):
             with pytest.raises(rl.FormatError, match=f"record 7 of .*/x: .*{reason}"):
                 seen.extend(loader)
             assert len(seen) == 2
+
+
+@pytest.mark.parametrize("width", [3, 1001, 40_000])
+def test_wide_and_narrow_rows_reach_their_columns(tmp_path, width):
+    count = min(2000, 2_000_000 // width)
+    values = np.random.default_rng(0).random((count, width), np.float32)
+    values[::7] = 0.5
+    rows = [example(n=[n], **({"x": row} if n % 7 else {})) for n, row in enumerate(values)]
+    (tmp_path / "x").write_bytes(framed(rows))
+    features = {"n": Feature((), "int64"), "x": Feature(width, default=0.5)}
+    (batch,) = rl.Loader(rl.TFRecords(tmp_path, features), batch_size=count)
+    assert batch["n"].tolist() == list(range(count)) and np.array_equal(batch["x"], values)

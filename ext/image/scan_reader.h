@@ -8,7 +8,7 @@
 
 #define SCAN_INLINE static inline __attribute__((always_inline)) SCAN_TARGET
 
-enum { LOOK = 10, MAX_SYMBOL_BITS = 16 + 11, END_OF_BLOCK = 80 };
+enum { LOOK = 10, END_OF_BLOCK = 80 };
 
 /* A symbol with its extra bits. Their value is the first `bits` of the stream plus `offset`; the
  * sign is known because the lookup includes the first extra bit. `advance` counts coefficients. */

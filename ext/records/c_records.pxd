@@ -33,4 +33,4 @@ cdef extern from "records.h" nogil:
     int64_t example_locate(span record, wanted_feature *wanted, int count)
     int feature_kind_of(span *feature)
     int64_t feature_values(span feature, feature_kind kind, void *out, int64_t room)
-    void prefetch(span record)
+    void prefetch(span record, size_t part, size_t parts)

@@ -48,9 +48,12 @@ int feature_kind_of(span *feature);
  * or MALFORMED. */
 int64_t feature_values(span feature, feature_kind kind, void *out, int64_t room);
 
-static inline void prefetch(span record) {
-    for (const uint8_t *at = record.at; at < record.end && at - record.at < 16384; at += 64)
-        __builtin_prefetch(at);
+/* One of `parts` of the record's start. All at once would stall the processor. */
+static inline void prefetch(span record, size_t part, size_t parts) {
+    size_t bytes = (size_t)(record.end - record.at), lines = (bytes < 16384 ? bytes : 16384) / 64;
+    size_t each = lines / parts + 1;
+    for (size_t line = part * each; line < (part + 1) * each && line <= lines; line++)
+        __builtin_prefetch(record.at + 64 * line);
 }
 
 #endif

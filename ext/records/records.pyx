@@ -6,6 +6,7 @@ from cpython.mem cimport PyMem_Calloc, PyMem_Free
 from libc.stdint cimport int64_t, uint8_t, uint64_t
 
 from c_records cimport *
+from c_ring cimport stream_bytes, stream_fence
 
 import os
 
@@ -16,6 +17,7 @@ cnp.import_array()
 CRC_METHOD = crc32c_select(os.environ.get("RINGLOAD_SIMD") != "0").decode()
 KINDS = (None, "bytes", "float32", "int64")
 
+cdef Py_ssize_t STAGING_BYTES = 128 << 10
 cdef dict FLAWS = {FRAME_BAD_LENGTH: "length", FRAME_BAD_PAYLOAD: "content"}
 cdef list STORED = [None, None, np.dtype(np.float32), np.dtype(np.int64)]
 
@@ -46,24 +48,26 @@ def masked_crc(data):
     return crc32c_masked(whole.at, whole.end - whole.at)
 
 
-def scan(data, Py_ssize_t at, list bounds):
-    """Append the start and end of each whole record from `at` on.
+def scan(data, Py_ssize_t offset, Py_ssize_t target, list bounds):
+    """Append the start and end of each whole record, as if `data` began at `offset`, up to the
+    first that ends at `target` or beyond.
 
-    Returns where the rest starts, its record's length if known, and which of its checksums is
-    wrong, if any.
+    Returns the bytes that they take, the next record's length if known, and which of its checksums
+    is wrong, if any.
     """
     cdef span whole = span_of(data)
+    cdef Py_ssize_t at = 0
     cdef uint64_t length
     cdef frame_status status
-    if not 0 <= at <= whole.end - whole.at:
-        raise IndexError(at)
     while True:
         status = frame_check(whole.at + at, whole.end - whole.at - at, &length)
         if status != FRAME_OK:
             return at, length, FLAWS.get(status)
-        bounds.append(at + FRAME_HEAD)
-        bounds.append(at + FRAME_HEAD + length)
+        bounds.append(offset + at + FRAME_HEAD)
+        bounds.append(offset + at + FRAME_HEAD + length)
         at += FRAME_HEAD + length + FRAME_TAIL
+        if offset + at >= target:
+            return at, 0, None
 
 
 cdef tuple measure(span feature):
@@ -74,7 +78,8 @@ cdef tuple measure(span feature):
 def survey(record):
     """For each (name, is a feature list): the (kind, count) of each of its steps, or of itself."""
     cdef span whole = span_of(record), key, value, step
-    cdef entry_cursor cursor = entry_cursor(whole, span(whole.at, whole.at), 0)
+    cdef entry_cursor cursor
+    cursor.record, cursor.map.at, cursor.map.end, cursor.sequence = whole, whole.at, whole.at, 0
     found = {}
     while sound(next_entry(&cursor, &key, &value)):
         name = key.at[:key.end - key.at].decode("utf-8", "surrogateescape")
@@ -192,7 +197,7 @@ cdef class Field:
 cdef class Parser:
     """Reads `fields` by their keys. If `strict`, any other feature is an error."""
 
-    cdef list keys, fields
+    cdef list keys, fields, staging
     cdef wanted_feature *wanted
     cdef bint strict
 
@@ -225,21 +230,38 @@ cdef class Parser:
         """Parse records into the rows of a packed column for each field, all of a fixed shape."""
         cdef cnp.ndarray column
         cdef Field field
-        cdef Py_ssize_t row, at
-        cdef span following
+        cdef Py_ssize_t first, rows, row_bytes, at
         for field, column in zip(self.fields, columns, strict=True):
             if not (field.size >= 0 and column.descr == field.dtype and cnp.PyArray_ISCARRAY(column)
                     and (<object>column).shape == (len(records), *field.shape)):
                 raise ValueError("A column does not fit its feature.")
-        if records:
-            following = span_of(records[0])
-        for row in range(len(records)):
-            self.locate(following)
-            if row + 1 < len(records):  # Another worker may have written it, and long ago.
-                following = span_of(records[row + 1])
-                prefetch(following)
-            for at in range(len(self.fields)):
-                field, column = self.fields[at], columns[at]
+        if self.staging is None:
+            rows = 1 + STAGING_BYTES // sum([field.size * field.dtype.itemsize for field in self.fields])
+            self.staging = [np.empty((rows, *field.shape), field.dtype) for field in self.fields]
+        # Rows gather in the cache, and then pass it by on their way to the slot.
+        try:
+            for first in range(0, len(records), len(self.staging[0])):
+                rows = min(len(self.staging[0]), len(records) - first)
+                self.stage(records, first, rows)
+                for at, column in enumerate(columns):
+                    row_bytes = cnp.PyArray_NBYTES(column) // len(records)
+                    stream_bytes(column.data + first * row_bytes,
+                                 (<cnp.ndarray>self.staging[at]).data, rows * row_bytes)
+        finally:
+            stream_fence()
+
+    cdef int stage(self, list records, Py_ssize_t first, Py_ssize_t rows) except -1:
+        cdef cnp.ndarray staged
+        cdef Field field
+        cdef Py_ssize_t row, at, count = len(self.fields)
+        cdef span following
+        for row in range(rows):
+            self.locate(span_of(records[first + row]))
+            # Another worker may have written the next record, and long ago.
+            following = span_of(records[min(first + row + 1, len(records) - 1)])
+            for at in range(count):
+                prefetch(following, at, count)
+                field, staged = <Field>self.fields[at], <cnp.ndarray>self.staging[at]
                 if not field.read_directly(self.wanted[at].value,
-                                           column.data + row * column.strides[0]):
-                    column[row] = field.read(self.wanted[at].value)
+                                           staged.data + row * staged.strides[0]):
+                    staged[row] = field.read(self.wanted[at].value)

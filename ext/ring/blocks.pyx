@@ -1,8 +1,16 @@
-"""Finding a record in a stream's blocks, whose layout `_streams/_lanes.py` describes."""
+"""Filling a stream's blocks and finding records in them. `_streams/_lanes.py` has the layout."""
 
 from cpython.buffer cimport PyBUF_READ
 from cpython.memoryview cimport PyMemoryView_FromMemory
 from libc.stdint cimport int64_t, uint64_t, uintptr_t
+
+from c_ring cimport copy_row
+
+
+def copy_bytes(unsigned char[::1] into not None, const unsigned char[::1] source not None):
+    if into.shape[0] != source.shape[0] or not source.shape[0]:
+        raise ValueError("The buffers differ in size, or are empty.")
+    copy_row(<char *>&into[0], <const char *>&source[0], source.shape[0])
 
 
 cdef class Records:

@@ -79,4 +79,6 @@ cdef extern from "order.h" nogil:
 
 
 cdef extern from "copy.h" nogil:
+    void stream_bytes(char *into, const char *source, size_t nbytes)
+    void stream_fence()
     void copy_row(char *into, const char *source, size_t nbytes)

@@ -1,4 +1,4 @@
-/* Copying a row into a slot. */
+/* Copying into shared memory. */
 #ifndef RINGLOAD_COPY_H
 #define RINGLOAD_COPY_H
 
@@ -26,20 +26,36 @@ __attribute__((target("avx"))) static void stream_avx(char *into, const char *so
 }
 #endif
 
-/* No worker reads a large row again, so it bypasses the cache: that saves fetching the slot's
- * old bytes, and keeps the worker's own data cached. */
-static inline void copy_row(char *into, const char *source, size_t bytes) {
+/* Bypasses the cache, which saves fetching the old bytes and keeps the worker's own data cached.
+ * That is twice as fast for memory that nobody has touched lately. Follow with `stream_fence`. */
+static inline void stream_bytes(char *into, const char *source, size_t bytes) {
 #ifdef __x86_64__
-    if (bytes >= 64 << 10 && __builtin_cpu_supports("avx")) {
+    if (bytes >= 1024 && __builtin_cpu_supports("avx")) {
         size_t head = -(uintptr_t)into & 63, body = (bytes - head) & ~(size_t)63;
         memcpy(into, source, head);
         (__builtin_cpu_supports("avx512f") ? stream_avx512 : stream_avx)(into + head, source + head,
                                                                          body);
-        _mm_sfence();
         into += head + body, source += head + body, bytes -= head + body;
     }
 #endif
     memcpy(into, source, bytes);
+}
+
+/* Streaming stores are not ordered with the ring's atomics. */
+static inline void stream_fence(void) {
+#ifdef __x86_64__
+    _mm_sfence();
+#endif
+}
+
+/* No worker reads a large row again soon. */
+static inline void copy_row(char *into, const char *source, size_t bytes) {
+    if (bytes < 64 << 10) {
+        memcpy(into, source, bytes);
+        return;
+    }
+    stream_bytes(into, source, bytes);
+    stream_fence();
 }
 
 #endif

@@ -8,6 +8,7 @@ from typing import Any
 
 from ringload._batch._leaves import Array, pickled
 from ringload._errors import Origin, RingloadError
+from ringload._native.blocks import copy_bytes
 
 
 class Block:
@@ -36,7 +37,7 @@ class Block:
 
     def append(self, content: bytes | memoryview) -> None:
         if content:
-            self.space(len(content))[:] = content
+            copy_bytes(self.space(len(content)), content)
             self.used += len(content)
 
     def records(self) -> Iterator[memoryview]:

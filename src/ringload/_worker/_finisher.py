@@ -23,7 +23,6 @@ Redo = Callable[[int, Any], Notes]
 class Finisher:
     def __init__(self, job: Job, claim: Claim, reader: Reader, now: Any) -> None:
         self._job, self._claim, self._reader, self._now = job, claim, reader, now
-        self._stages = [stage.name for stage in job.stages()]
         self._plain = not (job.collate_fn or job.batch_ops or job.padding.always_acts)
         self._checked: Any = None
 
@@ -40,7 +39,8 @@ class Finisher:
             return describe_failure(unmendable.failure)
         except Exception as error:
             subject = f"the batch that starts with {self._origin(0)}"
-            return describe_failure(Failure.of(error, subject, self._stages[self._now[Now.STAGE]]))
+            stage = self._job.stages()[self._now[Now.STAGE]].name
+            return describe_failure(Failure.of(error, subject, stage))
 
     def _enter(self, stage: int, calls: int) -> None:
         enter(stage, calls)

@@ -22,13 +22,12 @@ from ringload._worker._finisher import Finisher
 from ringload._worker._job import Job
 
 # Cheap runs are claimed several at a time, until a claim takes about this long.
-_CLAIM_NS = 1_000_000
+_CLAIM_NS = 4_000_000
 
 
 class Worker:
     def __init__(self, job: Job, ring: Any, counters: Any, number: int) -> None:
         self._job, self._reader = job, job.reader(ring)
-        self._stages = [stage.name for stage in job.stages()]
         self._number, self._lanes = number, job.plan and Lanes(job.plan, ring)
         self._claim = Claim(ring, Layouts(job.padding))
         self._counters, self._now, self.meter = counters, counters["now"].data, meter_of(counters)
@@ -161,8 +160,8 @@ class Worker:
         self._samples[row] = sample
 
     def _fail(self, row: int, key: Any, stage: int, error: Exception) -> None:
-        origin = self._reader.origin_of(key)
-        self._claim.note(row, FAILURE, Failure.of(error, str(origin), self._stages[stage], origin))
+        origin, name = self._reader.origin_of(key), self._job.stages()[stage].name
+        self._claim.note(row, FAILURE, Failure.of(error, str(origin), name, origin))
 
     def _slow(self, key: Any, elapsed_ns: int, stage: int) -> int:
         return note_slow(self._counters, elapsed_ns, stage, str(self._reader.origin_of(key)))

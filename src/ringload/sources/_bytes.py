@@ -7,11 +7,13 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from ringload._native.meter import Stage, enter
+from ringload._streams import Block
 from ringload.sources import _remote
 
 MAX_RECORD_BYTES = 1 << 30
 
 _STEP = 256 << 10  # What is inflated at once stays in the processor's cache.
+_PLAIN_STEP = 32 << 10  # Anything larger is read straight into its block.
 
 
 class Damage(Exception):
@@ -66,35 +68,41 @@ class ShardBytes:
             head += more
         make = None if is_plain(head) else _inflater(head)
         self.compressed = make is not None
+        self._plain = None if make else self._file
         self._chunks = _inflated(chunks, head, make) if make else chunks
         self._rest = memoryview(b"" if make else head)
 
-    def read_into(self, memory: memoryview) -> int:
-        """Fill the start of `memory`. Returns how much, which is 0 only at the end."""
+    def peek(self) -> memoryview:
+        """The bytes at hand, which are none only at the end."""
         if not self._rest:
-            if self._file and not self.compressed and len(memory) >= 16 << 10:
-                return self._file.readinto(memory) or 0
-            small = self._file and not self.compressed  # A header, which a large member may follow.
-            self._rest = memoryview(
-                self._file.read(16 << 10) if self._file and small else next(self._chunks, b"")
-            )
-        count = min(len(memory), len(self._rest))
-        memory[:count], self._rest = self._rest[:count], self._rest[count:]
-        return count
+            chunk = self._plain.read(_PLAIN_STEP) if self._plain else next(self._chunks, b"")
+            self._rest = memoryview(chunk)
+        return self._rest
 
-    def fill(self, memory: memoryview) -> int:
-        """Fill all of `memory`, unless the shard ends first."""
-        have = 0
-        while have < len(memory) and (count := self.read_into(memory[have:])):
-            have += count
-        return have
+    def take(self, count: int) -> memoryview:
+        """Up to `count` of the bytes at hand."""
+        taken, self._rest = self.peek()[:count], self._rest[count:]
+        return taken
 
     def read(self, count: int) -> bytes:
-        if count <= len(self._rest):
-            content, self._rest = self._rest[:count], self._rest[count:]
-            return bytes(content)
-        memory = memoryview(bytearray(count))
-        return bytes(memory[: self.fill(memory)])
+        """Fewer than `count` bytes only if the shard ends first."""
+        parts = []
+        while count and (part := self.take(count)):
+            parts.append(part)
+            count -= len(part)
+        return b"".join(parts)
+
+    def append_to(self, block: Block, count: int) -> bool:
+        """False if the shard ends first. Memory is taken only as the content arrives."""
+        end = block.used + count
+        while (before := block.used) < end:
+            if self._plain and not self._rest and end - before >= _PLAIN_STEP:
+                block.used += self._plain.readinto(block.space(min(end - before, 1 << 20))) or 0
+            else:
+                block.append(self.take(end - before))
+            if block.used == before:
+                return False
+        return True
 
     def close(self) -> None:
         if self._file:

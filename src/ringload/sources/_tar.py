@@ -13,6 +13,7 @@ from ringload.sources import _tar_format
 from ringload.sources._bytes import MAX_RECORD_BYTES, Damage, ShardBytes
 from ringload.sources._shards import Filler, Shards
 
+_MARSHAL_VERSION = 2  # A record's size shapes the order, so it must not depend on the Python.
 _DECODERS: dict[str, Callable[[bytes], Any]] = {
     "cls": int,
     "txt": bytes.decode,
@@ -57,7 +58,7 @@ class TarShards(Shards):
         table: dict[str, tuple[int, int]] = {}
 
         def finish() -> None:
-            packed = marshal.dumps((key, table))
+            packed = marshal.dumps((key, table), _MARSHAL_VERSION)
             block.append(packed + len(packed).to_bytes(4, "little"))
             block.bounds += start, block.used
 
@@ -74,16 +75,15 @@ class TarShards(Shards):
                 if block.used >= block.target:
                     block = yield
                 key, table, start = folder + slash + stem, {}, block.used
+            if extension.lower() == "__key__":
+                raise Damage(f"{path} would replace the sample's key")
             if extension.lower() in table:
                 raise Damage(f"{path} is there twice")
             if block.used - start + size > MAX_RECORD_BYTES:
                 raise Damage(f"the files of {key} exceed the limit of {MAX_RECORD_BYTES:,} bytes")
             table[extension.lower()] = block.used - start, size
-            for done in range(0, size, 1 << 20):  # Memory is taken only as the content arrives.
-                step = min(size - done, 1 << 20)
-                if content.fill(block.space(step)) < step:
-                    raise Damage(f"the archive is cut off inside {path}")
-                block.used += step
+            if not content.append_to(block, size):
+                raise Damage(f"the archive is cut off inside {path}")
         if table:
             finish()
 

@@ -14,7 +14,7 @@ from ringload.sources._features import Feature, Survey
 from ringload.sources._shards import Filler, Shards
 
 _SURVEY_RECORDS, _SURVEY_BYTES = 1000, 8 << 20
-_FRAME_BYTES = 16
+_HEAD_BYTES, _TAIL_BYTES = 12, 4
 
 
 class TFRecords(Shards):
@@ -56,28 +56,18 @@ class TFRecords(Shards):
 
     def _is_plain(self, head: bytes) -> bool:
         # Checked first, since a record's length may look like a compressed file's signature.
-        return len(head) >= 12 and records.scan(head[:12], 0, [])[2] is None
+        return len(head) >= _HEAD_BYTES and records.scan(head[:_HEAD_BYTES], 0, 0, [])[2] is None
 
     def _fill(self, content: ShardBytes, block: Block) -> Filler:
-        at = length = 0
-        while True:
-            # Small steps at first, since every block takes the memory that it has asked for.
-            wanted = max(min(block.target - block.used, block.used + (32 << 10)), 4096)
-            wanted = max(wanted, at + length + _FRAME_BYTES - block.used)
-            if not (count := content.read_into(block.space(min(wanted, 1 << 20)))):
-                if at < block.used:
-                    raise Damage("the file ends inside it")
-                return
-            block.used += count
-            at, length, flaw = records.scan(block.memory[: block.used], at, block.bounds)
-            if flaw:
-                raise Damage(f"the checksum of its {flaw} is wrong, or this is no TFRecord file")
-            if length > MAX_RECORD_BYTES:
-                raise Damage(f"it has {length:,} bytes, and the limit is {MAX_RECORD_BYTES:,}")
-            if block.bounds and block.used >= block.target:
-                rest, block.used, at = bytes(block.memory[at : block.used]), at, 0
+        """Where a block ends shapes the order, so it must not depend on how the bytes arrive."""
+        while buffered := content.peek():
+            if block.used >= block.target:
                 block = yield
-                block.append(rest)
+            # Checked before the copy, while they are still in the processor's cache.
+            whole = records.scan(buffered, block.used, block.target, block.bounds)[0]
+            block.append(content.take(whole))
+            if not whole:
+                _read_record(content, block)
 
     def _first_records(self) -> Survey:
         survey, nbytes = Survey(), 0
@@ -128,3 +118,19 @@ class TFRecords(Shards):
                 f"features={survey.features()}"
             )
         return f"Change its Feature, or give it a default=. This record has {survey.features()}"
+
+
+def _read_record(content: ShardBytes, block: Block) -> None:
+    """One that is not all buffered, or is damaged."""
+    start, wanted = block.used, _HEAD_BYTES
+    while True:
+        if not content.append_to(block, wanted):
+            raise Damage("the file ends inside it")
+        whole, length, flaw = records.scan(block.memory[start : block.used], start, 0, block.bounds)
+        if whole:
+            return
+        if flaw:
+            raise Damage(f"the checksum of its {flaw} is wrong, or this is no TFRecord file")
+        if length > MAX_RECORD_BYTES:
+            raise Damage(f"it has {length:,} bytes, and the limit is {MAX_RECORD_BYTES:,}")
+        wanted = length + _TAIL_BYTES
