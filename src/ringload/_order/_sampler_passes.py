@@ -5,69 +5,19 @@ holds the state that it had when the pass opened, and how many items to skip. A 
 includes its position does not replay from there; the digest shows that, and `latest` then serves.
 """
 
-import base64
 import contextlib
-import copy
 import itertools
 import operator
-import sys
 import warnings
 import zlib
 from collections.abc import Iterator
 from typing import Any
 
-import numpy as np
+from ringload._order._user_sampler import Sampler
 
 Bookmark = dict[str, Any]
 
 _SPARES = 8
-
-
-class _EpochWatch:
-    """Stands in for a sampler's `set_epoch`, to learn whether the user calls it."""
-
-    def __init__(self, sampler: Any) -> None:
-        self.sampler = sampler
-        self.original = vars(sampler).get("set_epoch")
-        self.epoch = getattr(sampler, "epoch", None) or None
-        """What the user has set. It is `fresh` until a pass has begun with it."""
-        self.fresh = self.epoch is not None
-
-    def tell(self, *args: Any, **kwargs: Any) -> Any:
-        if self.original:
-            return self.original(*args, **kwargs)
-        return type(self.sampler).set_epoch(self.sampler, *args, **kwargs)
-
-    def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        self.epoch, self.fresh = [*args, *kwargs.values(), 0][0], True
-        return self.tell(*args, **kwargs)
-
-
-class _EpochSetter:
-    """Tells a sampler each epoch, until the user sets one."""
-
-    def __init__(self, sampler: Any) -> None:
-        self._sampler, self._told = sampler, 0
-        self.watch = getattr(sampler, "__dict__", {}).get("set_epoch")
-        if not isinstance(self.watch, _EpochWatch):
-            self.watch = None
-            if hasattr(type(sampler), "set_epoch"):
-                with contextlib.suppress(AttributeError, TypeError):  # It has slots, or is frozen.
-                    self.watch = vars(sampler)["set_epoch"] = _EpochWatch(sampler)
-
-    def tell(self, epoch: int) -> None:
-        if self.watch:
-            self.watch.fresh = False
-            if self.watch.epoch is None:
-                self.watch.tell(epoch)
-        elif getattr(self._sampler, "epoch", self._told) == self._told:
-            self._sampler.set_epoch(epoch)
-            self._told = epoch
-
-
-def watch_epochs(given: Any) -> _EpochSetter | None:
-    parts = given, getattr(given, "sampler", None)
-    return next((_EpochSetter(part) for part in parts if hasattr(part, "set_epoch")), None)
 
 
 def plain_keys(keys: list[Any]) -> list[Any]:
@@ -93,60 +43,6 @@ def _digest(item: Any) -> int:
     return zlib.crc32(ascii(keys if keys and type(keys[0]) is int else _describable(keys)).encode())
 
 
-class Sampler:
-    """A sampler or batch sampler, with whichever parts of it have an epoch or a state."""
-
-    def __init__(self, given: Any, batched: bool, wants_spares: bool, tells_epochs: bool) -> None:
-        self.given, self.batched, self.wants_spares = given, batched, wants_spares
-        parts = [part for part in (given, getattr(given, "sampler", None)) if part is not None]
-        self._tells_epochs = tells_epochs
-        self._setter = watch_epochs(given)
-        self._watch = self._setter and self._setter.watch
-        self.stateful = next((part for part in parts if hasattr(part, "load_state_dict")), None)
-        self._drawing = next((part for part in parts if hasattr(part, "generator")), None)
-
-    def tell(self, number: int) -> None:
-        if self._setter and self._tells_epochs:
-            self._setter.tell(number)
-
-    def users_epoch(self) -> int | None:
-        epoch = self._watch.epoch if self._watch else None
-        return epoch if isinstance(epoch, int) else None
-
-    def take_over(self) -> None:
-        """The user has set the loader's epoch, and the sampler's only for some earlier one."""
-        if self._watch and not self._watch.fresh:
-            self._watch.epoch = None
-
-    def _generator(self, shared: bool) -> Any:
-        """The torch generator that it draws from. `shared` allows the global one."""
-        torch = sys.modules.get("torch")
-        if not torch or self._drawing is None or self.stateful is not None:
-            return None
-        if self._drawing.generator is None:
-            return torch.default_generator if shared else None
-        return self._drawing.generator if type(self._drawing.generator) is torch.Generator else None
-
-    def state(self, shared: bool = False) -> Any:
-        if self.stateful is not None:
-            return copy.deepcopy(self.stateful.state_dict())
-        if (generator := self._generator(shared)) is not None:
-            return base64.b85encode(zlib.compress(generator.get_state().numpy(), 1)).decode()
-        return None
-
-    def load(self, state: Any, shared: bool = False) -> None:
-        if state is None:
-            return
-        if self.stateful is not None:
-            before = dict(vars(self._watch)) if self._watch else {}
-            self.stateful.load_state_dict(copy.deepcopy(state))
-            if self._watch:  # If it has called its own set_epoch, that was not the user.
-                vars(self._watch).update(before)
-        elif isinstance(state, str) and (generator := self._generator(shared)) is not None:
-            raw = np.frombuffer(zlib.decompress(base64.b85decode(state)), np.uint8)
-            generator.set_state(sys.modules["torch"].from_numpy(raw.copy()))
-
-
 class Passes:
     """A place in a sampler's items. If `endless`, one pass follows another."""
 
@@ -158,7 +54,7 @@ class Passes:
         sampler = self._sampler
         sampler.tell(number)
         self._number, self._taken, self._last = number, 0, None
-        self._length = known_length(sampler.given) if sampler.state() is not None else None
+        self._length = known_length(sampler.given) if sampler.has_state() else None
         self._opening = sampler.state(shared=True)
         self._items: Iterator[Any] = iter(sampler.given)
         self.spares: list[Any] = []
@@ -211,7 +107,7 @@ class Passes:
     @classmethod
     def at(cls, sampler: Sampler, mark: Bookmark, endless: bool) -> "Passes":
         """A bookmark without a digest is another rank's, whose items were different."""
-        present = sampler.state(shared=True) if sampler.state() is None else None
+        present = None if sampler.has_state() else sampler.state(shared=True)
         sampler.load(mark["opening"], shared=True)
         passes = cls(sampler, mark["pass"], False)
         passes.skip(mark["taken"])

@@ -6,8 +6,9 @@ from time import monotonic_ns
 from typing import Any
 
 from ringload._clock import Clock
-from ringload._order._sampler_passes import Bookmark, Passes, Sampler, known_length
+from ringload._order._sampler_passes import Bookmark, Passes, known_length
 from ringload._order._tasks import Course, Cutting, Keys, Order, Place, Task, run_rows
+from ringload._order._user_sampler import Sampler
 
 
 class Sampling(Cutting):
@@ -87,7 +88,7 @@ class Sampling(Cutting):
         end = place.position + len(items)
         if self.steps and end >= self.steps * self.step_items:
             self._paused = place.origin + end, passes
-        keys = self._share(items, passes.spares if self.sampler.wants_spares else [])
+        keys = self._keys(items, passes.spares if self.sampler.wants_spares else [])
         if not keys:
             raise ValueError("The batch_sampler gave an empty batch. Leave those out.")
         runs = run_rows(len(keys), self.whole_runs)
@@ -96,17 +97,22 @@ class Sampling(Cutting):
             passes.drop_last(self.step_items)
         return task
 
-    def _share(self, items: list[Any], spares: list[Any]) -> list[Any]:
-        rank, ranks, batched = self.order.rank, self.order.world_size, self.sampler.batched
+    def _share(self, items: list[Any]) -> tuple[list[Any], int]:
+        """This rank's keys of a step, and how many at their end only even out the ranks."""
+        rank, ranks = self.order.rank, self.order.world_size
         mine = items[rank::ranks]
         repeated = len(mine) * ranks < len(items)
         if repeated:
             mine.append(items[rank % len(items)])
-        if not (repeated or spares):
-            return list(mine[0]) if batched else mine
-        keys = Keys(mine[0] if batched else mine)
-        keys.repeats = repeated * (len(keys) if batched else 1)
-        keys.spares = list(itertools.chain(*spares) if batched else spares)[:16]
+        return (mine[0], repeated * len(mine[0])) if self.sampler.batched else (mine, int(repeated))
+
+    def _keys(self, items: list[Any], spares: list[Any]) -> list[Any]:
+        mine, repeats = self._share(items)
+        if not (repeats or spares):
+            return mine
+        keys = Keys(mine)
+        keys.repeats = repeats
+        keys.spares = list(itertools.chain(*spares) if self.sampler.batched else spares)[:16]
         return keys
 
 

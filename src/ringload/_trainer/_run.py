@@ -9,9 +9,9 @@ from dataclasses import replace
 from typing import Any
 
 from ringload._order._ranks import Ranks, resolve_ranks
-from ringload._order._sampler_passes import Sampler
 from ringload._order._samplers import Sampling
 from ringload._order._tasks import Batching, Cutting
+from ringload._order._user_sampler import Sampler
 from ringload._streams import Plan, Stream, Streaming
 from ringload._trainer import _state
 from ringload._trainer._engine import Engine

@@ -5,7 +5,6 @@ Only with blocks is that the order of the data, and are the repeats at the tail.
 place where the adapters touch a loader's insides.
 """
 
-import itertools
 import sys
 from dataclasses import dataclass, replace
 from typing import Any
@@ -14,9 +13,9 @@ from ringload._errors import RingloadError
 from ringload._loader import Loader
 from ringload._native.runs import mix
 from ringload._order._ranks import resolve_ranks
-from ringload._order._sampler_passes import Sampler
 from ringload._order._samplers import Sampling
-from ringload._order._tasks import Keys, Order
+from ringload._order._tasks import Order
+from ringload._order._user_sampler import Sampler
 from ringload._trainer._epochs import Progress
 
 
@@ -49,6 +48,9 @@ class _SeededSampler(Sampler):
             drawing.generator = sys.modules["torch"].Generator()
             drawing.generator.manual_seed(mix(self._seed, number))
 
+    def has_state(self) -> bool:
+        return self._seed is not None or super().has_state()
+
     def state(self, shared: bool = False) -> Any:
         return super().state(shared) if self._seed is None else self._seed
 
@@ -63,23 +65,20 @@ class _BlockSampling(Sampling):
     last_rows = 0
     """Of all ranks in the step drawn last, or 0 if it was full. No draw passes an epoch's end."""
 
-    def _share(self, items: list[Any], spares: list[Any]) -> list[Any]:
+    def _share(self, items: list[Any]) -> tuple[list[Any], int]:
         rank, ranks = self.order.rank, self.order.world_size
         if self.sampler.batched:
-            blocks, spares = items, list(itertools.chain(*spares))
-            size = getattr(self.sampler.given, "batch_size", None)
+            blocks, size = items, getattr(self.sampler.given, "batch_size", None)
         else:
             rows, size = -(-len(items) // ranks), self.batch_size
             blocks = [items[start : start + rows] for start in range(0, len(items), rows)]
         even, total = isinstance(size, int), sum(map(len, blocks))
         short = len(blocks) < ranks or (isinstance(size, int) and total < size * ranks)
         self.last_rows = total if short else 0
-        keys = Keys(blocks[rank] if rank < len(blocks) else [])
+        mine = blocks[rank] if rank < len(blocks) else []
         padded = rank >= len(blocks) or (even and rank == len(blocks) - 1)
-        repeats = blocks[0][len(keys) :] if padded else []
-        keys += repeats
-        keys.repeats, keys.spares = len(repeats), spares[:16]
-        return keys if repeats or spares else list(keys)
+        repeats = blocks[0][len(mine) :] if padded else []
+        return mine + repeats, len(repeats)
 
 
 def deal_in_blocks(loader: Loader, rank: int, world_size: int, seed: int) -> None:

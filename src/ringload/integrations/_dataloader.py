@@ -13,7 +13,7 @@ from torch.utils import data
 
 from ringload._errors import RingloadError, StateError
 from ringload._loader import Loader
-from ringload._order._sampler_passes import watch_epochs
+from ringload._order._user_sampler import watch_epochs
 from ringload._stats import Stats
 from ringload.integrations._collation import Collation, Handover, fetches_batches
 from ringload.integrations._replicas import InProcess, Replica, Replicas
