@@ -220,6 +220,18 @@ def test_iteration_goes_on_after_an_exception_and_a_timeout_is_a_runtime_error()
         list(DataLoader(Calls(1, lambda _: time.sleep(99)), num_workers=1, timeout=0.3))
 
 
+@pytest.mark.parametrize("count", [0, 1])
+@pytest.mark.parametrize("iterable", [False, True])
+def test_an_exception_in_an_iterable_or_a_sampler_ends_the_epoch(iterable, count):
+    failing = Strided(3, lambda index: 1 // (1 - index))
+    options = {"dataset": failing} if iterable else {"dataset": range(3), "sampler": failing}
+    batches = iter(DataLoader(num_workers=count, **options))
+    assert next(batches) == 1
+    with pytest.raises(ZeroDivisionError):
+        next(batches)
+    assert list(batches) == []
+
+
 def test_prefetch_factor_bounds_how_far_the_sampler_is_read():
     read = []
     sampler = (read.append(index) or index for index in range(99))

@@ -134,6 +134,9 @@ class _SampledCourse(Course):
             return False
         raise self._error
 
+    def has_failed(self) -> bool:
+        return self._error is not None and not self.ahead
+
     def _draw(self) -> bool:
         # Ctrl-C ends a generator for good. It is put back only once its batch is safe, and
         # otherwise the next call finds the place again.

@@ -147,6 +147,10 @@ class Course:
         """Add to `ahead`, if there is another task."""
         raise NotImplementedError
 
+    def has_failed(self) -> bool:
+        """Whether nothing is left but an error."""
+        return bool(self.failure) and not self.ahead
+
     def continues(self, place: Place) -> bool:
         """Whether a traversal from `place` may take this course over, with what it prefetched."""
         return False

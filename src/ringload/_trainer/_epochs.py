@@ -100,7 +100,13 @@ class Traversal:
                 self._course, self._epoch = progress.course(), progress.start.epoch
                 self._rewinds, self._begun = progress.rewinds, False
             spent = progress.restored and progress.ended
-            if spent or (made := self._engine.next(self._course, self._epoch)) is None:
+            try:
+                made = None if spent else self._engine.next(self._course, self._epoch)
+            except Exception:
+                # As in a generator, or a loop that skips errors would get this one for ever.
+                self._ended = self._course.has_failed()
+                raise
+            if made is None:
                 self._leave_epoch()
                 continue
             task, batch, mended = made
