@@ -146,6 +146,13 @@ def test_the_end_of_an_epoch(tmp_path, kind):
         assert expected or labels(loader) == following
 
 
+def test_a_sampler_that_saves_its_position_loses_no_epoch():
+    first, second = (rl.Loader(Numbered(11, 1), sampler=Counting(), batch_size=3) for _ in "ab")
+    list(first)
+    second.load_state_dict(first.state_dict())
+    assert labels(second) == labels(first)
+
+
 def test_set_epoch_keeps_a_restored_position_only_once():
     loader = rl.Loader(Numbered(10, 1), batch_size=2)
     next(iter(loader))

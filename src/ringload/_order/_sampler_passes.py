@@ -79,6 +79,10 @@ class Passes:
 
     def take(self, count: int) -> list[Any]:
         items = self._take_from_pass(count)
+        if not self._taken and self._sampler.stateful is not None:
+            # Its state was from the end of a pass, which it had to finish first.
+            self._open(self._number)
+            items = self._take_from_pass(count)
         while self._endless and len(items) < count:
             if not self._taken:
                 raise ValueError("The sampler is empty, so steps_per_epoch cannot be met.")
