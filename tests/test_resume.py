@@ -213,6 +213,18 @@ def test_a_state_after_an_error_leads_back_to_the_batch():
     assert np.concatenate(list(mended)).tolist() == list(range(3, 9))
 
 
+@pytest.mark.parametrize("kind", ["generator", "counting"])
+def test_a_state_after_an_error_in_the_first_batch_ignores_what_was_read_ahead(kind):
+    def make(*steps):
+        return rl.Loader(ops=steps, batch_size=3, num_workers=1, **options_for(kind, None))
+
+    broken, mended = make(lambda _: 1 / 0), make()
+    with pytest.raises(rl.SampleError):
+        list(broken)
+    mended.load_state_dict(broken.state_dict())
+    assert labels(mended) == labels(make())
+
+
 def test_a_state_follows_moved_data_and_refuses_other_data(folder, tmp_path):
     state = rl.Loader(rl.ImageFolder(folder)).state_dict()
     moved = shutil.copytree(folder, tmp_path / "moved")

@@ -23,6 +23,8 @@ class Sampling(Cutting):
         self.sampler, self.clock = sampler, clock
         self._paused: tuple[int, Passes] | None = None
         self._restored: tuple[Place, Bookmark] | None = None
+        self._opened: tuple[Place, Any] | None = None
+        """Where the latest pass was opened, and the sampler's state before it was read ahead."""
         self._finished: int | None = None
         """The epoch that the user had given the sampler, if a restored state is from its end."""
 
@@ -48,16 +50,19 @@ class Sampling(Cutting):
             if self._is_at(marked, place) and (self.steps or not over):
                 return {**mark, "rank": self.order.draw_rank}
         epoch = self.sampler.users_epoch() if last else self._finished
-        return {"between": self.sampler.state(), "finished": epoch if over else None}
+        upcoming, opened = self.following(place, True) if over else place, self._opened
+        state = opened[1] if opened and opened[0] == upcoming else self.sampler.state()
+        return {"between": state, "finished": epoch if over else None}
 
     def chosen_by_user(self) -> bool:
         return self._finished is not None and self.sampler.users_epoch() == self._finished
 
     def epoch_was_set(self) -> None:
+        self._opened = None
         self.sampler.take_over()
 
     def restore(self, place: Place, bookmark: Any) -> None:
-        self._paused = self._restored = None
+        self._paused = self._restored = self._opened = None
         self._finished = bookmark.get("finished")
         if "between" in bookmark:
             self.sampler.load(bookmark["between"])
@@ -75,6 +80,7 @@ class Sampling(Cutting):
         number = 0 if endless else place.epoch
         if endless and (length := known_length(self.sampler.given)):
             number, offset = divmod(offset, length)
+        self._opened = place, self.sampler.state()
         passes = Passes(self.sampler, number, endless)
         passes.skip(offset)
         return passes
