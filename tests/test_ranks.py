@@ -52,6 +52,14 @@ def test_every_sample_once_across_a_change_of_world_size(seed):
     assert sorted(found + real_labels(after)) == list(range(size))
 
 
+def test_a_sampler_that_was_dealt_out_goes_on_in_one_process():
+    before = on_ranks(2, Numbered(9, 1), sampler=range(9))
+    found = real_labels(before, 2)
+    alone = rl.Loader(Numbered(9, 1), sampler=range(9))
+    alone.load_state_dict(before[1].state_dict())
+    assert sorted(found + labels(alone)) == list(range(9))
+
+
 def test_the_same_global_batch_size_gives_the_same_batches_and_draws():
     source = [{"image": photo(40, 40), "label": label} for label in range(24)]
 

@@ -5,6 +5,7 @@ Version 1 has these keys. Anything that a release has written must go on loading
     version, epoch, origin, position    see `Place`
     ended       nothing of `epoch` is left
     world_size  of the job that saved it
+    dealt       the loader dealt one sampler out to those ranks; may be absent
     setup       what decides the order; it must match
     bookmark    how a sampler or a stream finds the place again
 """
@@ -53,6 +54,7 @@ def capture(progress: Progress, job: Job, ranks: Ranks, setup: dict[str, Any]) -
         **place._asdict(),
         "ended": ended,
         "world_size": _sharing(ranks, job),
+        "dealt": job.order.sampled and not job.plan and ranks.world_size > 1,
         "setup": dict(setup),
         "bookmark": cutting.bookmark(place, progress.last, ended),
     }
@@ -73,7 +75,8 @@ def restore(state: Any, progress: Progress, job: Job, ranks: Ranks, setup: dict[
         _compare(state["setup"], setup)
         # Only where we deal out one global order can the rest be dealt out anew.
         per_rank = job.plan or (job.order.sampled and ranks.world_size == 1)
-        if per_rank and place.position and not ended and world_size != _sharing(ranks, job):
+        fits = _sharing(ranks, job) in (world_size, 1 if state.get("dealt") else None)
+        if per_rank and place.position and not ended and not fits:
             raise StateError(
                 f"The state is from the middle of an epoch on {world_size} ranks, and there are "
                 f"now {_sharing(ranks, job)}. A stream, or a sampler that the loader does not "
