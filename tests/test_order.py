@@ -1,5 +1,6 @@
 """Which samples come, in which order, and with which random draws."""
 
+import copy
 import itertools
 import pickle
 import random
@@ -214,6 +215,13 @@ def test_a_samplers_own_set_epoch_wins_even_after_iter(epochs):
             batches = iter(loader)
             loader.sampler.set_epoch(epoch)
             assert labels(batches)[0] == epoch
+
+
+def test_a_copy_of_a_sampler_is_told_its_own_loaders_epoch():
+    first = rl.Loader(rows(6), sampler=Rotating(), num_workers=0)
+    second = rl.Loader(rows(6), sampler=copy.copy(first.sampler), num_workers=0)
+    second.set_epoch(3)
+    assert labels(second)[0] == 3 and first.sampler.turn == 0
 
 
 def test_a_batch_sampler_passes_the_epoch_to_its_sampler():

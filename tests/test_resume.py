@@ -301,6 +301,30 @@ def test_a_sampler_is_told_the_epoch_unless_the_user_is_doing_that():
     assert second.sampler.epoch == 4
 
 
+class Attributes:
+    def set_epoch(self, epoch):
+        self.first = epoch
+
+    def __iter__(self):
+        return iter([self.first, 7])
+
+    def state_dict(self):
+        return dict(vars(self))
+
+    def load_state_dict(self, state):
+        vars(self).update(state)
+
+
+def test_a_samplers_state_may_be_all_its_attributes():
+    first, second = (rl.Loader(Numbered(8, 1), sampler=Attributes()) for _ in "ab")
+    next(iter(first))
+    second.load_state_dict(through_json(first))
+    second.sampler.set_epoch(0)
+    assert labels(second) == [7]
+    second.sampler.set_epoch(5)
+    assert labels(second) == [5, 7]
+
+
 def test_a_dropped_tail_is_read_before_the_state_is_taken():
     def make():
         options = {"batch_size": 3, "drop_last": True, "num_workers": 0}

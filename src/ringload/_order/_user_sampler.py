@@ -42,7 +42,11 @@ class _EpochSetter:
     def __init__(self, sampler: Any) -> None:
         self._sampler, self._told = sampler, 0
         self.watch = getattr(sampler, "__dict__", {}).get("set_epoch")
-        if not isinstance(self.watch, _EpochWatch):
+        if isinstance(self.watch, _EpochWatch):
+            if self.watch.sampler is not sampler:  # A shallow copy has its original's.
+                self.watch = vars(sampler)["set_epoch"] = copy.copy(self.watch)
+                self.watch.sampler = sampler
+        else:
             self.watch = None
             if hasattr(type(sampler), "set_epoch"):
                 with contextlib.suppress(AttributeError, TypeError):  # It has slots, or is frozen.
@@ -56,6 +60,13 @@ class _EpochSetter:
         elif getattr(self._sampler, "epoch", self._told) == self._told:
             self._sampler.set_epoch(epoch)
             self._told = epoch
+
+
+def _without_watch(state: Any) -> Any:
+    """A state made from `vars(self)` has it, and would restore one that tells another sampler."""
+    if isinstance(state, dict) and isinstance(state.get("set_epoch"), _EpochWatch):
+        return {name: value for name, value in state.items() if name != "set_epoch"}
+    return state
 
 
 def watch_epochs(given: Any) -> _EpochSetter | None:
@@ -102,7 +113,7 @@ class Sampler:
 
     def state(self, shared: bool = False) -> Any:
         if self.stateful is not None:
-            return copy.deepcopy(self.stateful.state_dict())
+            return copy.deepcopy(_without_watch(self.stateful.state_dict()))
         if (generator := self._generator(shared)) is not None:
             return base64.b85encode(zlib.compress(generator.get_state().numpy(), 1)).decode()
         return None
