@@ -257,3 +257,10 @@ def test_a_samplers_error_comes_after_its_good_batches():
     with rl.Loader(Numbered(8), sampler=sampler(), batch_size=2) as loader, pytest.raises(KeyError):
         seen.extend(loader)
     assert labels(seen) == list(range(8))
+
+
+def test_length_buckets_keep_an_epoch_that_was_set_before_the_loader_was_made():
+    buckets = rl.LengthBuckets(range(40), 4, seed=np.int64(1))
+    buckets.set_epoch(3)
+    expected = list(itertools.chain(*buckets))
+    assert labels(rl.Loader(rows(40), batch_sampler=buckets, num_workers=0)) == expected

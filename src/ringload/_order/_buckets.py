@@ -1,5 +1,6 @@
 """A batch sampler that groups samples of similar length."""
 
+import operator
 from collections.abc import Iterator, Sequence
 
 import numpy as np
@@ -31,10 +32,11 @@ class LengthBuckets:
         if self._lengths.ndim != 1 or batch_size < 1:
             raise ValueError("LengthBuckets needs a length for each sample, and a batch_size.")
         self._batch_size, self._shuffle, self._drop_last = batch_size, shuffle, drop_last
-        self._seed, self._epoch = seed % 2**64, 0
+        self._seed = operator.index(seed) % 2**64
+        self.epoch = 0  # A loader looks here to see whether the user has already set it.
 
     def set_epoch(self, epoch: int) -> None:
-        self._epoch = epoch
+        self.epoch = epoch
 
     def __len__(self) -> int:
         spare = 0 if self._drop_last else self._batch_size - 1
@@ -42,7 +44,7 @@ class LengthBuckets:
 
     def _order(self, count: int, use: int) -> Array:
         key = mix(self._seed, use) if self._shuffle else None
-        return source_rows(key, count, self._epoch, 0, 1, count, False)
+        return source_rows(key, count, self.epoch, 0, 1, count, False)
 
     def __iter__(self) -> Iterator[list[int]]:
         size = self._batch_size
