@@ -101,6 +101,15 @@ def test_a_changed_transform_and_a_collate_fn_are_honoured(folder):
         assert list(loader) == [{(torch.Tensor, 3, size, size)}]
 
 
+@pytest.mark.parametrize("count", [0, 1])
+def test_what_the_users_code_returns_is_collated_as_by_pytorch(folder, count):
+    transform = v1.Compose([v1.CenterCrop(8), v1.ToTensor()])
+    dataset = ImageFolder(folder, transform, lambda label: [label, 7])
+    ((images, targets),) = DataLoader(dataset, 24, num_workers=count, native=True)
+    assert images.shape == (24, 3, 8, 8)
+    assert [target.tolist() for target in targets] == [dataset.targets, [7] * 24]
+
+
 def test_another_dataset_runs_unchanged_and_says_so():
     with pytest.warns(UserWarning, match="This range runs unchanged"):
         assert next(iter(DataLoader(range(3), 3, native=True))).tolist() == [0, 1, 2]

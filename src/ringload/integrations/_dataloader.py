@@ -18,6 +18,7 @@ from ringload._stats import Stats
 from ringload.integrations._collation import Collation, Handover, fetches_batches
 from ringload.integrations._replicas import InProcess, Replica, Replicas
 from ringload.integrations._torchvision import natively
+from ringload.ops import Map
 
 _STATE_VERSION = 1
 
@@ -128,7 +129,8 @@ class DataLoader(data.DataLoader):  # type: ignore[misc]
         fetch = source.__getitems__ if batched and fetches_batches(source) else None
         collate: Any = Collation(self.collate_fn, batched, fetch)
         self._handover = None if workers else Handover(None if iterable else collate)
-        if steps and self.collate_fn is data.default_collate:
+        # Only PyTorch's own collation is sure to give its types for what the user's code returns.
+        if steps and self.collate_fn is data.default_collate and not isinstance(steps[-1], Map):
             collate = self._handover = None
         elif iterable and self._handover:
             source, indices = [0], InProcess(self._replica, self._handover)
