@@ -187,6 +187,30 @@ def test_batch_before_a_bad_sample_is_delivered(accelerator):
     accelerator.free_memory()
 
 
+def test_an_evaluation_within_an_epoch_does_not_end_it(accelerator):
+    from ringload.huggingface import prepare
+
+    loader, seen = prepare(accelerator, rl.Loader(range(4), num_workers=0)), []
+    for batch in loader:
+        seen.append((batch.item(), loader.indices.item(), loader.end_of_dataloader))
+        assert len(list(loader)) == 4
+    assert seen == [(row, row, row == 3) for row in range(4)]
+    loader.close()
+
+
+def test_layers_are_timed_on_a_prepared_loader(accelerator):
+    import torch
+
+    from ringload.huggingface import prepare
+    from ringload.torch import time_layers
+
+    loader, model = prepare(accelerator, rl.Loader(range(4), num_workers=0)), torch.nn.Identity()
+    with time_layers(model, loader):
+        list(map(model, loader))
+    assert "Identity forward" in str(loader.stats().to_dict())
+    loader.close()
+
+
 def test_what_cannot_work_is_refused(accelerator):
     import torch
 

@@ -90,25 +90,31 @@ class PreparedLoader:
 
     def __iter__(self) -> Iterator[Any]:
         self._inner(renew=True)
-        loader, gradients = self._given, GradientState()
+        batches, gradients = iter(self._given), GradientState()
         self.end_of_dataloader, self._state = False, None
-        batches = iter(loader)
         gradients._add_dataloader(self)
         try:
-            for batch in batches:
-                while not self.end_of_dataloader:
-                    self.indices, self._state = loader.indices, self._present_state()
-                    placed = self._placed(batch)
-                    try:
-                        batch = next(batches)
-                    except StopIteration:
-                        self.end_of_dataloader, self._state = True, None
-                    except Exception:  # The good batch before it comes first.
-                        yield placed
-                        raise
+            # Another iterator may run between two batches, so what is read ahead stays in here.
+            ahead = self._read(batches)
+            while ahead:
+                batch, self.indices, self._state = ahead
+                placed, self.end_of_dataloader = self._placed(batch), False
+                try:
+                    ahead = self._read(batches)
+                except Exception:  # The good batch before it comes first.
                     yield placed
+                    raise
+                if not ahead:
+                    self.end_of_dataloader, self._state = True, None
+                yield placed
         finally:
             gradients._remove_dataloader(self)
+
+    def _read(self, batches: Iterator[Any]) -> tuple[Any, Any, dict[str, Any]] | None:
+        """The next batch with its indices and the state behind it, or None at the end."""
+        for batch in batches:
+            return batch, self._given.indices, self._present_state()
+        return None
 
     def _placed(self, batch: Any) -> Any:
         if self._device is None:
@@ -151,6 +157,11 @@ class PreparedLoader:
         self._inner(renew=True)
         self._given.load_state_dict(state)
         self._state = None
+
+    @property
+    def _loader(self) -> Loader:
+        """Where `time_layers` finds the clock, as in a DataLoader."""
+        return self._inner()
 
     def stats(self) -> Stats:
         return self._inner().stats()
