@@ -33,20 +33,20 @@ class ImageFolder(Source):
     def __init__(self, root: str | os.PathLike[str]) -> None:
         root = os.path.abspath(os.path.expanduser(root))
         self.classes, loose = _list(root)
-        groups = [[os.fsencode(name) for name in _walk(root, folder)] for folder in self.classes]
+        groups = [_walk(root, folder) for folder in self.classes]
         self.labels: Array | None = None
         if any(groups):
             _check_classes(root, self.classes, groups, loose)
             self.labels = np.repeat(np.arange(len(groups)), [len(group) for group in groups])
             names = [name for group in groups for name in group]
         elif loose:
-            self.classes, names = [], [os.fsencode(name) for name in loose]
+            self.classes, names = [], loose
         else:
             raise FormatError(
                 f"There are no images in {root} or below it. Point ImageFolder at the folder that "
                 f"holds them; it takes the extensions {' '.join(EXTENSIONS)} in any case."
             )
-        self.paths = Paths.pack(os.fsencode(root), names)
+        self.paths = Paths(root, os.fsencode("\0".join([*names, ""])), len(names))
 
     def __len__(self) -> int:
         return len(self.paths)
@@ -83,7 +83,7 @@ def _list(folder: str) -> tuple[list[str], list[str]]:
     return sorted(folders), sorted(images)
 
 
-def _walk(root: str, top: str) -> Iterator[str]:
+def _walk(root: str, top: str) -> list[str]:
     found: list[tuple[str, list[str]]] = []
     waiting: list[tuple[str, tuple[str, ...]]] = [(top, (os.path.realpath(root),))]
     while waiting:
@@ -97,11 +97,11 @@ def _walk(root: str, top: str) -> Iterator[str]:
         folders, images = _list(real)
         found.append((folder, images))
         waiting += [(f"{folder}/{name}", (*above, real)) for name in folders]
-    return (f"{folder}/{name}" for folder, images in sorted(found) for name in images)
+    return [f"{folder}/{name}" for folder, images in sorted(found) for name in images]
 
 
 def _check_classes(
-    root: str, classes: list[str], groups: list[list[bytes]], loose: list[str]
+    root: str, classes: list[str], groups: list[list[str]], loose: list[str]
 ) -> None:
     if empty := [name for name, group in zip(classes, groups, strict=True) if not group]:
         raise FormatError(

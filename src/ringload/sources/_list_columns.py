@@ -170,7 +170,7 @@ def paths_of(table: Table, column: Column, root: str, extension: str | None) -> 
             else (chunk + b"\0").replace(b"\0", suffix + b"\0")
             for chunk in Column(None, names).chunks()
         )
-    return Paths.terminated(os.fsencode(root), names)
+    return Paths(root, names, table.rows)
 
 
 def _missing_extension(table: Table, column: Column, root: str) -> str:

@@ -73,6 +73,8 @@ def _parsed(chunk: bytes, decimal_comma: bool) -> Array | None:
     rest = chunk.translate(None, b"0123456789+-\0")
     if rest.strip(b".e"):
         return None
+    if not rest and (values := _short_naturals(chunk)) is not None:
+        return values
     cells = chunk.split(b"\0")
     try:
         if not rest:
@@ -82,6 +84,22 @@ def _parsed(chunk: bytes, decimal_comma: bool) -> Array | None:
     except (ValueError, OverflowError):
         return None
     return values if np.isfinite(values).all() else None
+
+
+def _short_naturals(chunk: bytes) -> Array | None:
+    """The usual labels, digit by digit, which is several times faster than `int` on each."""
+    if b"-" in chunk or b"+" in chunk:
+        return None
+    data = np.frombuffer(b"\0%s\0" % chunk, np.uint8)
+    cuts = (data == 0).nonzero()[0]
+    sizes = np.diff(cuts) - 1
+    if not 0 < sizes.min() <= sizes.max() < 10:
+        return None
+    digits, values = data & 15, np.zeros(len(sizes), np.int64)
+    for place in range(sizes.max(), 0, -1):
+        values *= 10
+        values += digits.take(np.maximum(cuts[1:] - place, cuts[:-1]))  # A NUL counts as 0.
+    return values
 
 
 def _numbers(column: Column, decimal_comma: bool) -> Array | None:

@@ -1,5 +1,6 @@
 """A list's cells, packed by column, and what the look of a cell says about it."""
 
+import operator
 import os
 import re
 from collections.abc import Iterator
@@ -12,10 +13,11 @@ from ringload._batch._leaves import Array
 from ringload._errors import FormatError
 
 SAMPLE_ROWS = 200
-SUFFIX = (
-    r"\.(?i:jpe?g|jfif|png|p[pgbn]m|bmp|tiff?|webp|gif|jp2|jxl|avif|heic|exr|tga|dcm|np[yz]"
+FORMATS = (
+    r"(?ai:jpe?g|jfif|png|p[pgbn]m|bmp|tiff?|webp|gif|jp2|jxl|avif|heic|exr|tga|dcm|np[yz]"
     r"|nii(?:\.gz)?)"
 )
+SUFFIX = rf"\.{FORMATS}"
 is_file = re.compile(rf"[^\s*]{SUFFIX}$").search
 is_number = re.compile(r"[-+\u2212]?(?:\d+(?:[.,]\d*)?|[.,]\d+)(?:[eE][-+]?\d+)?").fullmatch
 is_image_name = re.compile(
@@ -68,9 +70,6 @@ class Column:
     def holds_files(self) -> bool:
         return mostly([is_file(cell) for cell in self.sample() if cell])
 
-    def row_at(self, offset: int) -> int:
-        return self.cells.count(0, 0, offset)
-
 
 @dataclass(frozen=True)
 class Places:
@@ -103,12 +102,14 @@ class Table:
         return key if key not in (None, "") and self.keys.count(key) == 1 else position
 
     def require_filled(self, column: Column, what: str, remedy: str) -> None:
-        if (offset := (b"\0" + column.cells).find(b"\0\0")) >= 0:
-            raise self.places.error(column.row_at(offset), f"the {what} is empty. {remedy}")
+        for chunk in column.chunks():
+            is_end = np.frombuffer(b"\0%s\0" % chunk, np.uint8) == 0
+            if (is_end[1:] & is_end[:-1]).any():
+                row = operator.indexOf(column, b"")
+                raise self.places.error(row, f"the {what} is empty. {remedy}")
         if (offset := column.cells.find(b"\n")) >= 0:
-            raise self.places.error(
-                column.row_at(offset), f"the {what} runs over several lines. Check its quotes."
-            )
+            row = column.cells.count(0, 0, offset)
+            raise self.places.error(row, f"the {what} runs over several lines. Check its quotes.")
 
 
 def from_columns(data: Any) -> Table:

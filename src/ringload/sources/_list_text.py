@@ -1,9 +1,7 @@
 """A list's bytes as text, and that text as rows of cells."""
 
 import codecs
-import csv
 import io
-import itertools
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -13,19 +11,15 @@ import numpy as np
 
 from ringload._batch._leaves import Array
 from ringload._errors import FormatError
+from ringload.sources._list_blocks import FILLER, split_block
 from ringload.sources._list_table import SUFFIX, is_file, shown
 
 MAX_LINE = 1 << 20
-BLOCK = 1 << 14
+BLOCK = 1 << 16
 
 names_file = re.compile(rf"""[^\s*]{SUFFIX}(?=[\s,;|"]|$)""").search
 _WORD = re.compile(r'"([^"]*(?:""[^"]*)*)"(?![^ \t])|[^ \t]+')
-_AFTER_SUFFIX = re.compile(rf"{SUFFIX}([ \t\0])")
-_FILLER = ',;| \t"'  # A line of only these is blank.
-_has_blank_line = re.compile(f"\n[{_FILLER}]*\n").search
-_RARE_SPACES = "\v\f\x1c\x1d\x1e\x1f\x85\xa0\u1680\u2028\u2029\u202f\u205f\u3000" + "".join(
-    map(chr, range(0x2000, 0x200B))
-)
+_MAYBE_SKIPPED = re.compile(rf"\n(?:[{FILLER}]+(?=\n)|[^\S\n]*#.*)")
 _MARKS = {
     codecs.BOM_UTF32_LE: "utf-32",
     codecs.BOM_UTF32_BE: "utf-32",
@@ -116,16 +110,19 @@ class Splitter:
         text = self.text
         while start < len(text):
             end = text.index("\n", start)
-            line = text[start:end].strip()
+            line = text[start:end]
             extra = 0
-            if line.strip(_FILLER) and not (line[0] == "#" and self._is_comment(line, number)):
+            if not self._is_skipped(line, number):
                 if '"' in line and self.delimiter not in " \n":
                     end = self._quoted(start, number)[1]
                     extra = text.count("\n", start, end)
                 yield Line(number, start, text[start:end])
             start, number = end + 1, number + extra + 1
 
-    def _is_comment(self, line: str, number: int) -> bool:
+    def _is_skipped(self, line: str, number: int) -> bool:
+        line = line.strip()
+        if not line.startswith("#"):
+            return not line.strip(FILLER)
         if self.comments is not None:
             return self.comments
         if not line.lstrip("#")[:1].strip() or not self.width:
@@ -190,25 +187,26 @@ class Splitter:
 
     def columns(self, first: Line) -> tuple[list[bytes], Array]:
         """The packed cells of each column from `first` on, and the line of each row."""
-        packed = [bytearray() for _ in range(self.width)]
-        numbers: list[Array] = []
+        packed = [io.BytesIO() for _ in range(self.width)]  # `getvalue` makes no copy.
+        numbers = io.BytesIO()
         text, start, number = self.text, first.start, first.number
         while start < len(text):
             end = text.index("\n", min(start + BLOCK, len(text) - 1)) + 1
-            block = text[start:end]
-            count = block.count("\n")
-            columns = self._regular(block, count)
-            if columns is not None:
-                numbers.append(np.arange(number, number + count, dtype=np.uint32))
+            if found := self._regular(text[start:end]):
+                columns, rows = found[0], found[1] + number
             else:
                 lines, end = self._lines_until(start, number, end)
-                count = text.count("\n", start, end)
-                columns = [list(column) for column in zip(*map(self._row, lines), strict=True)]
-                numbers.append(np.array([line.number for line in lines], np.uint32))
+                columns = [
+                    ("\0".join(column) + "\0").encode(errors="replace")
+                    for column in zip(*map(self._row, lines), strict=True)
+                ]
+                rows = np.array([line.number for line in lines])
             for into, column in zip(packed, columns, strict=False):
-                into += ("\0".join(column) + "\0").encode(errors="replace")
-            start, number = end, number + count
-        return [bytes(column) for column in packed], np.concatenate(numbers)
+                into.write(column)
+            numbers.write(rows.astype(np.uint32).tobytes())
+            start, number = end, number + text.count("\n", start, end)
+        cells = [column.getvalue() for column in packed]
+        return cells, np.frombuffer(numbers.getvalue(), np.uint32)
 
     def _lines_until(self, start: int, number: int, end: int) -> tuple[list[Line], int]:
         lines: list[Line] = []
@@ -218,54 +216,18 @@ class Splitter:
             lines.append(line)
         return lines, len(self.text)
 
-    def _regular(self, block: str, count: int) -> list[list[str]] | None:
-        """The columns of a block in which each line is a full row, with no Python per row."""
-        delimiter, width = self.delimiter, self.width
-        if "#" in block and re.search(r"(?m)^[^\S\n]*#", block):
-            return None
-        if _has_blank_line(f"\n{block}"):
-            return None
-        if any(space in block for space in _RARE_SPACES):  # Cells lose them, but do not end there.
-            return None
-        if '"' in block:
-            if delimiter in " \n":
-                return None
-            reader = csv.reader(
-                block.split("\n")[:-1], delimiter=delimiter, skipinitialspace=True, strict=True
+    def _regular(self, block: str) -> tuple[list[bytes], Array] | None:
+        """As `split_block`, which knows no comments, and no blank lines but empty ones."""
+        block, layout = f"\n{block}", (self.delimiter, self.width, self.path_at)
+        if "#" not in block and (found := split_block(block, *layout)):
+            return found
+        try:
+            block = _MAYBE_SKIPPED.sub(
+                lambda line: "\n" if self._is_skipped(line[0], 0) else line[0], block
             )
-            try:
-                rows = list(reader)
-            except csv.Error:
-                return None
-            if len(rows) != count or set(map(len, rows)) != {width}:
-                return None
-            cells, step = list(itertools.chain.from_iterable(rows)), width
-        else:
-            spaced = block.replace("\t", " ") if delimiter == " " else block
-            cells = spaced.replace("\n", f"{delimiter}\0{delimiter}").split(delimiter)[:-1]
-            if delimiter == " ":
-                cells = list(filter(None, cells))
-            step = width + 1
-            if len(cells) != count * step or cells[width::step].count("\0") != count:
-                return self._spaced_paths(block) if self.path_at == 0 else None
-        if '"' in block or any(blank in block for blank in " \t" if blank != delimiter):
-            cells = list(map(str.strip, cells))
-        columns = [cells[at::step] for at in range(width)]
-        if (at := self.path_at) is not None and at < width:
-            # A path with blanks and too few cells after it can look like a full row.
-            later = "\0".join(map("\0".join, columns[at + 1 :])) + "\0"
-            if _AFTER_SUFFIX.search(later) and not all(map(is_file, columns[at])):
-                return None
-        return columns
-
-    def _spaced_paths(self, block: str) -> list[list[str]] | None:
-        """As `_regular`, where each line starts with a path that may hold blanks."""
-        rows = [line.strip().rsplit(None, self.width - 1) for line in block.split("\n")[:-1]]
-        if set(map(len, rows)) != {self.width}:
+        except FormatError:  # Row by row, the first error is found, and its line.
             return None
-        columns = [list(column) for column in zip(*rows, strict=True)]
-        ends = _AFTER_SUFFIX.findall("\0".join(columns[0]) + "\0")
-        return columns if ends == ["\0"] * len(rows) else None
+        return split_block(block, *layout)
 
     def _row(self, line: Line) -> list[str]:
         cells = self.cells(line)

@@ -10,31 +10,26 @@ from typing import Any, overload
 
 import numpy as np
 
-from ringload._batch._leaves import Array
 from ringload._native.files import read_ahead
+
+_STEP_BYTES = 1 << 16
 
 
 class Paths(Sequence[str]):
-    """Path i is `root`, then `names[starts[i]:ends[i]]`; an absolute name stands alone."""
+    """`count` names, each ended by a NUL, below `root`. An absolute name stands alone."""
 
-    def __init__(self, root: bytes, names: bytes, starts: Array, ends: Array) -> None:
-        self._root, self._names = os.path.join(root, b""), names
-        self._starts, self._ends = starts, ends
-
-    @classmethod
-    def pack(cls, root: bytes, names: Sequence[bytes]) -> "Paths":
-        bounds = np.zeros(len(names) + 1, np.int64)
-        np.cumsum(np.fromiter(map(len, names), np.int64, len(names)), out=bounds[1:])
-        return cls(root, b"".join(names), bounds[:-1], bounds[1:])
-
-    @classmethod
-    def terminated(cls, root: bytes, names: bytes) -> "Paths":
-        """From names that each end in a NUL."""
-        ends = np.flatnonzero(np.frombuffer(names, np.uint8) == 0)
-        return cls(root, names, np.concatenate(([0], ends[:-1] + 1)), ends)
+    def __init__(self, root: str, names: bytes, count: int) -> None:
+        self._root, self._names = os.path.join(os.fsencode(root), b""), names
+        bounds = np.zeros(count + 1, np.min_scalar_type(len(names)))
+        data, row = np.frombuffer(names, np.uint8), 1
+        for start in range(0, len(data), _STEP_BYTES):  # A mask of them all would double them.
+            ends = np.flatnonzero(data[start : start + _STEP_BYTES] == 0)
+            bounds[row : row + len(ends)] = ends + (start + 1)
+            row += len(ends)
+        self._starts, self._stops = bounds[:-1], bounds[1:]
 
     def encoded(self, index: int) -> bytes:
-        name = self._names[self._starts.item(index) : self._ends.item(index)]
+        name = self._names[self._starts.item(index) : self._stops.item(index) - 1]
         return name if name[:1] == b"/" else self._root + name
 
     def read_ahead(self, index: int) -> None:
@@ -43,7 +38,7 @@ class Paths(Sequence[str]):
     def identity(self) -> Iterator[bytes]:
         """The names of evenly spaced rows, without the folders that a move would change."""
         for row in range(0, len(self), len(self) // 10_000 + 1):
-            name = self._names[self._starts.item(row) : self._ends.item(row)]
+            name = self._names[self._starts.item(row) : self._stops.item(row) - 1]
             yield (os.path.basename(name) if name[:1] == b"/" else name) + b"\0"
 
     def __len__(self) -> int:
