@@ -8,10 +8,11 @@ from typing import Any, Literal
 from ringload._errors import Origin
 from ringload._native.files import read_file
 from ringload._source import Reader, Source
-from ringload.sources._list_columns import choose, paths_of
+from ringload.sources._list_columns import choose
 from ringload.sources._list_labels import labels_of
 from ringload.sources._list_layout import read_table
-from ringload.sources._list_table import from_columns
+from ringload.sources._list_memory import from_columns
+from ringload.sources._list_paths import paths_of
 
 
 class ListFile(Source):
@@ -69,13 +70,15 @@ class ListFile(Source):
             raise TypeError("header= takes True or False. To leave lines out, pass skip_lines=.")
         if isinstance(image, Mapping) and not image:
             raise ValueError('image= needs a field, such as {"image": "path"}.')
-        if label is not None and not isinstance(label, str) and isinstance(label, Iterable):
+        if isinstance(label, Iterable) and not isinstance(label, str):
             label = list(label)
+        elif label is not None:
+            label = [label]
 
         if isinstance(path, str | bytes | os.PathLike):
             file = os.path.abspath(os.path.expanduser(os.fsdecode(path)))
             images = list(image.values()) if isinstance(image, Mapping) else [image]
-            keys = [*images, *(label if isinstance(label, list) else [label])]
+            keys = [*images, *(label or ())]
             if header is None and any(isinstance(key, str) for key in keys):
                 header = True
             table = read_table(

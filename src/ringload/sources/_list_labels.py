@@ -136,8 +136,7 @@ def _required_numbers(table: Table, column: Column, kind: str | None) -> Array:
 def _distinct(table: Table, column: Column) -> tuple[Array, list[str]]:
     """A code for each row, and the text of each code."""
     seen: dict[bytes, int] = defaultdict(itertools.count().__next__)
-    cells = itertools.chain.from_iterable(chunk.split(b"\0") for chunk in column.chunks())
-    codes = np.fromiter(map(seen.__getitem__, cells), np.int64, table.rows)
+    codes = np.fromiter(map(seen.__getitem__, column), np.int64, table.rows)
     return codes, [cell.decode(errors="surrogateescape") for cell in seen]
 
 

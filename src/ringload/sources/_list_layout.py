@@ -7,12 +7,14 @@ from collections.abc import Iterable
 from typing import Any
 
 from ringload._errors import FormatError
+from ringload.sources._list_encoding import MAX_LINE, read_text
 from ringload.sources._list_table import (
     SAMPLE_ROWS,
     SUFFIX,
     Column,
     Places,
     Table,
+    error_at,
     is_file,
     is_id_name,
     is_image_name,
@@ -21,7 +23,7 @@ from ringload.sources._list_table import (
     mostly,
     shown,
 )
-from ringload.sources._list_text import MAX_LINE, Line, Splitter, error_at, names_file, read_text
+from ringload.sources._list_text import Line, Splitter, names_file
 
 DELIMITERS = "\t;|,"
 _AFTER_FILE = re.compile(rf'[^\s*]{SUFFIX}"?(?:[ \xa0]*([\t;|,])|( ) *\S)').search

@@ -1,7 +1,7 @@
 """A list's cells, packed by column, and what the look of a cell says about it."""
 
+import itertools
 import operator
-import os
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -39,6 +39,10 @@ def shown(value: str | bytes) -> str:
     return repr(text if len(text) <= 80 else text[:77] + "...")
 
 
+def error_at(file: str, line: int, problem: str) -> FormatError:
+    return FormatError(f"In line {line} of {file}: {problem}")
+
+
 @dataclass
 class Column:
     """`cells` is UTF-8 with a NUL after each cell.
@@ -60,8 +64,7 @@ class Column:
             start = end + 1
 
     def __iter__(self) -> Iterator[bytes]:
-        for chunk in self.chunks():
-            yield from chunk.split(b"\0")
+        return itertools.chain.from_iterable(chunk.split(b"\0") for chunk in self.chunks())
 
     def sample(self) -> list[str]:
         cells = next(self.chunks()).split(b"\0", SAMPLE_ROWS)[:SAMPLE_ROWS]
@@ -110,46 +113,3 @@ class Table:
         if (offset := column.cells.find(b"\n")) >= 0:
             row = column.cells.count(0, 0, offset)
             raise self.places.error(row, f"the {what} runs over several lines. Check its quotes.")
-
-
-def from_columns(data: Any) -> Table:
-    items = list(data.items())
-    for key, values in items:
-        if isinstance(values, str | bytes | dict | set) or not hasattr(values, "__len__"):
-            raise TypeError(
-                f"Column {key!r} is a {type(values).__name__}. Give a sequence, with an item for "
-                "each sample."
-            )
-        if len(values) != len(items[0][1]):
-            raise FormatError(
-                f"Column {key!r} has {len(values):,} rows, but {items[0][0]!r} has "
-                f"{len(items[0][1]):,}. Give every column one row for each sample."
-            )
-    if not items or not len(items[0][1]):
-        raise FormatError("The columns have no rows. Check the filter that made them.")
-    columns = [_packed(str(key), values) for key, values in items]
-    return Table(columns, len(items[0][1]), Places(), [key for key, _ in items])
-
-
-def _packed(name: str, values: Any) -> Column:
-    items = values.tolist() if hasattr(values, "tolist") else list(values)
-    if isinstance(items[0], list | tuple | np.ndarray):
-        try:
-            vectors = np.array(items)
-        except ValueError:
-            vectors = np.array([])
-        if vectors.size and vectors.dtype.kind in "biuf":
-            return Column(name, b"0\0" * len(items), vectors)
-    tags = any(isinstance(item, list | tuple | set | np.ndarray) for item in items[:SAMPLE_ROWS])
-    return Column(name, os.fsencode("\0".join(map(_text, items)) + "\0"), tags=tags)
-
-
-def _text(item: Any) -> str:
-    if isinstance(item, str):
-        return item.replace("\0", "\n")  # Refused if the column is used.
-    if isinstance(item, bytes | os.PathLike):
-        return _text(os.fsdecode(item))
-    if isinstance(item, list | tuple | set | np.ndarray):
-        return "|".join(map(_text, item)) + "|"
-    text = str(item)
-    return "" if text in ("None", "nan", "<NA>", "NaT") else _text(text)

@@ -1,0 +1,52 @@
+"""Columns in memory as a table."""
+
+import os
+from typing import Any
+
+import numpy as np
+
+from ringload._errors import FormatError
+from ringload.sources._list_table import SAMPLE_ROWS, Column, Places, Table
+
+
+def from_columns(data: Any) -> Table:
+    items = list(data.items())
+    for key, values in items:
+        if isinstance(values, str | bytes | dict | set) or not hasattr(values, "__len__"):
+            raise TypeError(
+                f"Column {key!r} is a {type(values).__name__}. Give a sequence, with an item for "
+                "each sample."
+            )
+        if len(values) != len(items[0][1]):
+            raise FormatError(
+                f"Column {key!r} has {len(values):,} rows, but {items[0][0]!r} has "
+                f"{len(items[0][1]):,}. Give every column one row for each sample."
+            )
+    if not items or not len(items[0][1]):
+        raise FormatError("The columns have no rows. Check the filter that made them.")
+    columns = [_packed(str(key), values) for key, values in items]
+    return Table(columns, len(items[0][1]), Places(), [key for key, _ in items])
+
+
+def _packed(name: str, values: Any) -> Column:
+    items = values.tolist() if hasattr(values, "tolist") else list(values)
+    if isinstance(items[0], list | tuple | np.ndarray):
+        try:
+            vectors = np.array(items)
+        except ValueError:
+            vectors = np.array([])
+        if vectors.size and vectors.dtype.kind in "biuf":
+            return Column(name, b"0\0" * len(items), vectors)
+    tags = any(isinstance(item, list | tuple | set | np.ndarray) for item in items[:SAMPLE_ROWS])
+    return Column(name, os.fsencode("\0".join(map(_text, items)) + "\0"), tags=tags)
+
+
+def _text(item: Any) -> str:
+    if isinstance(item, str):
+        return item.replace("\0", "\n")  # Refused if the column is used.
+    if isinstance(item, bytes | os.PathLike):
+        return _text(os.fsdecode(item))
+    if isinstance(item, list | tuple | set | np.ndarray):
+        return "|".join(map(_text, item)) + "|"
+    text = str(item)
+    return "" if text in ("None", "nan", "<NA>", "NaT") else _text(text)
