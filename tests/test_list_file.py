@@ -106,6 +106,9 @@ def test_paths_and_labels_take_many_forms(read, content, paths, expected):
         ("a.jpg,dog\nb.jpg,hot dog\n", 2, {"label_as": "class"}, [0, 1]),
         ("a.jpg,x\nb.jpg,x|y z\n", 2, {"label_as": "tags"}, [[1, 0], [1, 1]]),
         ("a.jpg x\nc.jpg x\nb.jpg x y\n", 3, {"label_as": "tags"}, [[1, 0], [1, 0], [1, 1]]),
+        ("a.jpg,[10]\nb.jpg,[2]\n", 1, {"label_as": "tags"}, [[0, 1], [1, 0]]),
+        ("path,is_train\na.jpg,1\n", 2, {"label": []}, None),
+        ("a.jpg:1\nb.jpg:2\n", 1, {"delimiter": ":"}, [1, 2]),
         ("a.jpg 1\nb.jpg 1\nTotal 2\n", 3, {"extension": ""}, [1, 1, 2]),
         ("a.jpg 1\né.jpg 2\n".encode("cp1252"), 2, {"encoding": "cp1252"}, [1, 2]),
     ],
@@ -142,6 +145,24 @@ def test_a_comment_does_not_change_how_rare_spaces_are_read(read, row, space):
     assert values(read(rows)) == values(read(f"{rows}# note\n")) == [1, 1]
 
 
+@pytest.mark.parametrize(
+    ("row", "path"),
+    [
+        ("my  pictures/{}.jpg\t{}", "my  pictures/{}.jpg"),
+        ("v1.2 {}.JPG {}", "v1.2 {}.JPG"),
+        ("{1} my {0}.jpg", "my {}.jpg"),
+        ('"my {}.jpg" {}', "my {}.jpg"),
+        ('  "a,""b"" {}.jpg"  ,  " {} "', 'a,"b" {}.jpg'),
+        ("é{}.jpg; {}\r\r\n# note\n;", "é{}.jpg"),
+    ],
+)
+def test_long_lists_read_like_short_ones(read, row, path):
+    rows = range(9000)
+    source = read("".join(row.format(n, n * 7 % 1234) + "\n" for n in rows), label_as="number")
+    assert names(source) == [path.format(n) for n in rows]
+    assert values(source) == [n * 7 % 1234 for n in rows]
+
+
 def test_a_path_with_a_space_is_not_taken_for_path_and_label(read):
     with pytest.raises(rl.FormatError, match=r"line 3 .*has 1 cells"):
         read("a.jpg cat\nb.jpg dog\nmy c.jpg\n", extension=".jpg")
@@ -155,6 +176,41 @@ def test_classes_are_shared(read):
     for label in ("fox", "3"):
         with pytest.raises(rl.FormatError, match=r"line 1 .*classes="):
             read(f"d.jpg {label}\n", classes=train.classes)
+
+
+@pytest.mark.parametrize("classes", [["001", "002", "003"], ["2", "3", "4"], ["a", "2", "b"]])
+def test_numbers_that_name_classes_are_not_positions(read, classes):
+    with pytest.raises(rl.FormatError, match=r"line 1 .*'1' is not in classes="):
+        read("a.jpg 1\nb.jpg 2\n", classes=classes)
+
+
+@pytest.mark.parametrize("unordered", [set, frozenset])
+def test_classes_need_an_order(read, unordered):
+    with pytest.raises(ValueError, match="in the order"):
+        read("a.jpg cat\n", classes=unordered(["cat", "dog"]))
+
+
+def test_a_shared_tag_keeps_its_space(read):
+    train = read("path,tags\na.jpg,hot|hot dog\nb.jpg,dog\n")
+    assert values(read("path,tags\nc.jpg,hot dog\n", classes=train.classes)) == [[0, 0, 1]]
+
+
+@pytest.mark.parametrize("cell", ["['a b', 'c']", "['a b' 'c']", '[""a b"",""c""]', "[a b, c]"])
+def test_tags_may_be_saved_as_python_lists(read, cell):
+    source = read(f'path,tags\na.jpg,"{cell}"\nb.jpg,[]\n')
+    assert (source.classes, values(source)) == (["a b", "c"], [[1, 1], [0, 0]])
+
+
+def test_a_multi_hot_row_is_not_taken_for_tags(read):
+    with pytest.raises(rl.FormatError, match=r"line 1 .*vector"):
+        read("a.jpg 0 1 0\nb.jpg 1 1 0\n", label_as="tags")
+
+
+def test_a_shuffled_index_is_not_part_of_the_label(read):
+    content = "".join(f"{row * 7 % 13}\t{row % 2}\t{row}.jpg\n" for row in range(12))
+    with pytest.raises(rl.FormatError, match="label=1"):
+        read(content)
+    assert values(read(content, label=1)) == [0, 1] * 6
 
 
 def test_extension_comes_from_the_file_beside_the_list(read, tmp_path):
@@ -210,6 +266,18 @@ def test_cells_in_memory_may_be_sequences():
     assert values(rl.ListFile({"path": paths, "y": [["a b", "c"], []]})) == [[1, 1], [0, 0]]
     with pytest.raises(rl.FormatError, match="'y' has 1 rows"):
         rl.ListFile({"path": paths, "y": [1]})
+
+
+def test_numbered_tags_in_memory_may_have_one_length():
+    source = rl.ListFile({"path": ["a.jpg", "b.jpg"], "y": [[1, 2], [0, 2]]}, label_as="tags")
+    assert values(source) == [[0, 1, 1], [1, 0, 1]]
+
+
+def test_a_list_of_tensors_holds_numbers():
+    torch = pytest.importorskip("torch")
+    for rows in ([10, 2], [[0, 1], [1, 0]]):
+        source = rl.ListFile({"path": ["a.jpg", "b.jpg"], "y": list(torch.tensor(rows))})
+        assert values(source) == rows
 
 
 def test_every_row_comes_once_per_epoch(listed):

@@ -60,7 +60,7 @@ class ListFile(Source):
         encoding: str | None = None,
     ) -> None:
         names = [] if classes is None else [str(name) for name in classes]
-        if isinstance(classes, str | set | Mapping) or len(set(names)) < len(names):
+        if isinstance(classes, str | set | frozenset | Mapping) or len(set(names)) < len(names):
             raise ValueError("classes= takes a list of distinct names, in the order of the labels.")
         if label_as not in (None, "number", "class", "tags"):
             raise ValueError(f'label_as= takes "number", "class" or "tags", not {label_as!r}.')

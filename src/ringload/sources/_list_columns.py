@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from ringload.sources._list_table import (
+    FLAGS,
     Column,
     Table,
     is_id_name,
@@ -21,6 +22,7 @@ _is_row_number_name = re.compile(r"|Unnamed: \d+|index").fullmatch
 _is_mask_name = re.compile(r"(?i)mask|seg|label|target|depth|annot|^gt").search
 _is_bookkeeping_name = re.compile(
     r"(?i)(?:^|[ _.-])(?:id|split|set|subset|fold|valid|patient|width|height|size)$"
+    r"|^is[ _.-]?(?:train|val|test)"
 ).search
 
 
@@ -117,19 +119,24 @@ def _bare_names(table: Table, free: list[int]) -> int:
     )
 
 
-def _counts_rows(column: Column) -> bool:
+def _numbers_rows(column: Column, may_be_shuffled: bool) -> bool:
     cells = column.sample()
+    if may_be_shuffled:
+        return len(set(cells)) == len(cells) and all(map(str.isdecimal, cells))
     return any(cells == [str(at + base) for at in range(len(cells))] for base in (0, 1))
 
 
 def _labels(table: Table, rest: list[int], image: int) -> list[int]:
     columns = table.columns
     if columns[image].name is None:
-        numbered = rest[:1] == [0] and table.rows >= 10 and _counts_rows(columns[0])
+        # MXNet's lists have a shuffled index before the label.
+        numbered = rest[:1] == [0] and table.rows >= 10 and _numbers_rows(columns[0], len(rest) > 1)
         one_side = not rest or not rest[0] < image < rest[-1]
         numeric = len(rest) < 2 or all(_numeric(columns[at]) for at in rest)
         if numeric and one_side and not numbered:
             return rest
+        if numbered:  # So that the message does not suggest the index.
+            rest = [*rest[1:], 0]
     else:
         if rest[:1] == [0] and _is_row_number_name(columns[0].name or ""):
             rest = rest[1:]
@@ -137,7 +144,7 @@ def _labels(table: Table, rest: list[int], image: int) -> list[int]:
         if len(named) == 1:
             return named
         if not any(_is_bookkeeping_name(columns[at].name or "") for at in rest):
-            flags = {b"0", b"1", b"-1", b"0.0", b"1.0", b"-1.0"}
+            flags = {flag.encode() for flag in FLAGS}
             if len(rest) < 2 or all(flags.issuperset(columns[at]) for at in rest):
                 return rest
     raise table.places.error(

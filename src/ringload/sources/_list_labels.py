@@ -4,14 +4,18 @@ import itertools
 import re
 import unicodedata
 from collections import defaultdict
+from collections.abc import Container
 
 import numpy as np
 
 from ringload._batch._leaves import Array
-from ringload.sources._list_table import Column, Table, is_number, shown
+from ringload.sources._list_memory import as_text
+from ringload.sources._list_table import FLAGS, Column, Table, is_number, shown
 
 MAX_MULTI_HOT_BYTES = 1 << 30
 _MISSING = {"nan", "na", "n/a", "#n/a", "null", "?", "-"}
+_is_list = re.compile(r"\[.*\]").fullmatch
+_quoted_tags = re.compile(r"'[^']+'|\"[^\"]+\"").findall
 _SPELLINGS = {"\u2212".encode(): b"-", b"true": b"1", b"false": b"0"}
 
 
@@ -30,6 +34,8 @@ def labels_of(
         return (labels.astype(np.float32) if labels.dtype.kind == "f" else labels), classes
 
     (column,) = columns
+    if column.vectors is not None and kind in ("class", "tags"):
+        column = as_text(column.name, column.vectors.tolist())
     if kind == "number" or column.vectors is not None:
         return _required_numbers(table, column, kind), classes
     if kind is None and (column.tags or (column.name or "").lower() == "tags"):
@@ -43,7 +49,7 @@ def labels_of(
     codes, names = _distinct(table, column)
     if kind == "tags":
         return _multi_hot(table, codes, names, classes)
-    if numbers is not None and numbers.dtype.kind == "i" and set(classes).isdisjoint(names):
+    if numbers is not None and numbers.dtype.kind == "i" and not _any_is_class(names, classes):
         outside = (numbers < 0) | (numbers >= len(classes))
         if outside.any():
             row = int(outside.argmax())
@@ -53,12 +59,17 @@ def labels_of(
                 f"has {len(classes)} names. Correct one of them.",
             )
         return numbers, classes
-    if kind is None and not set(classes).issuperset(names):
+    if kind is None and numbers is None and not set(classes).issuperset(names):
         _require_plain_names(table, codes, names)
     classes = classes or _ordered(set(names))
     index = {name: at for at, name in enumerate(classes)}
     positions = [_class_of(table, codes, code, name, index) for code, name in enumerate(names)]
     return np.array(positions, np.int64)[codes], classes
+
+
+def _any_is_class(names: list[str], classes: list[str]) -> bool:
+    """A spreadsheet saves the class 001 as 1, which must not become a position."""
+    return not {name.lstrip("0") for name in classes}.isdisjoint(name.lstrip("0") for name in names)
 
 
 def _require_filled(table: Table, column: Column) -> None:
@@ -158,9 +169,17 @@ def _class_of(table: Table, codes: Array, code: int, name: str, index: dict[str,
     return index[name]
 
 
-def _tags(names: list[str]) -> list[list[str]]:
+def _tags(names: list[str], classes: Container[str] = ()) -> list[list[str]]:
+    """The tags in each name. One of `classes` is a single tag, whatever it holds."""
+    if all(map(_is_list, names)):  # As pandas saves a column of lists.
+        names = [name[1:-1] for name in names]
+        if any(name.startswith(("'", '"')) for name in names):
+            return [[tag[1:-1] for tag in _quoted_tags(name)] for name in names]
     mark = next((mark for mark in "|;," if any(mark in name for name in names)), None)
-    return [[tag.strip() for tag in name.split(mark) if tag.strip()] for name in names]
+    return [
+        [name] if name in classes else [tag.strip() for tag in name.split(mark) if tag.strip()]
+        for name in names
+    ]
 
 
 def _require_plain_names(table: Table, codes: Array, names: list[str]) -> None:
@@ -169,6 +188,12 @@ def _require_plain_names(table: Table, codes: Array, names: list[str]) -> None:
     def refuse(code: int, problem: str) -> Exception:
         return table.places.error(_first(codes, code), f"the label {shown(names[code])} {problem}")
 
+    if all(map(_is_list, names)):
+        raise refuse(
+            0,
+            'is a list. Pass label_as="tags" if it holds tags, or label_as="class" if it is one '
+            "name. A vector needs a column for each number.",
+        )
     numeric = [bool(is_number(name.strip("%$\u20ac\u00a3 "))) for name in names]
     for code, name in enumerate(names):
         if numeric[code] and "," in name:
@@ -210,8 +235,17 @@ def _multi_hot(
     for code, name in enumerate(names):
         if "\n" in name:
             raise table.places.error(_first(codes, code), "the tags span lines. Check the quotes.")
-    tags = _tags(names)
-    classes = classes or _ordered(set(itertools.chain.from_iterable(tags)))
+    tags = _tags(names, set(classes))
+    found = set(itertools.chain.from_iterable(tags))
+    if found <= FLAGS:
+        for code, row in enumerate(tags):
+            if len(set(row)) < len(row):
+                raise table.places.error(
+                    _first(codes, code),
+                    f"{shown(names[code])} looks like a vector, not like tags. Give each number a "
+                    "column, and leave out label_as=.",
+                )
+    classes = classes or _ordered(found)
     if table.rows * len(classes) > MAX_MULTI_HOT_BYTES:
         raise table.places.error(
             0,

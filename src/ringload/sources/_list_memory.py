@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from ringload._batch._leaves import Kind, classify
 from ringload._errors import FormatError
 from ringload.sources._list_table import SAMPLE_ROWS, Column, Places, Table
 
@@ -30,6 +31,8 @@ def from_columns(data: Any) -> Table:
 
 def _packed(name: str, values: Any) -> Column:
     items = values.tolist() if hasattr(values, "tolist") else list(values)
+    if classify(type(items[0])) is Kind.TENSOR:  # As text, "tensor(3)" would be a class.
+        items = [item.tolist() if hasattr(item, "tolist") else item for item in items]
     if isinstance(items[0], list | tuple | np.ndarray):
         try:
             vectors = np.array(items)
@@ -37,6 +40,10 @@ def _packed(name: str, values: Any) -> Column:
             vectors = np.array([])
         if vectors.size and vectors.dtype.kind in "biuf":
             return Column(name, b"0\0" * len(items), vectors)
+    return as_text(name, items)
+
+
+def as_text(name: str | None, items: list[Any]) -> Column:
     tags = any(isinstance(item, list | tuple | set | np.ndarray) for item in items[:SAMPLE_ROWS])
     return Column(name, os.fsencode("\0".join(map(_text, items)) + "\0"), tags=tags)
 

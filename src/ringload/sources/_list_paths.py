@@ -37,6 +37,12 @@ def _missing_extension(table: Table, column: Column, root: str) -> str:
     found = [extension for extension in ("", *_USUAL) if os.path.isfile(path + extension)]
     if len({extension.lower() for extension in found}) == 1:
         return found[0]
+    if not found and re.search(rf"{SUFFIX}\W", os.fsdecode(first[:-1])):
+        raise table.places.error(
+            0,
+            f"{shown(first[:-1])} goes on after the file's name. Pass the right delimiter=, remove "
+            'the quotes around the row, or pass extension="" to take the names as they are.',
+        )
     raise table.places.error(
         0,
         f"{shown(first[:-1])} has no extension, and {'several files' if found else 'no file'} in "

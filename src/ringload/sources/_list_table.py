@@ -13,6 +13,7 @@ from ringload._batch._leaves import Array
 from ringload._errors import FormatError
 
 SAMPLE_ROWS = 200
+FLAGS = frozenset(("0", "1", "-1", "0.0", "1.0", "-1.0"))
 FORMATS = (
     r"(?ai:jpe?g|jfif|png|p[pgbn]m|bmp|tiff?|webp|gif|jp2|jxl|avif|heic|exr|tga|dcm|np[yz]"
     r"|nii(?:\.gz)?)"
