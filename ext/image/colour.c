@@ -5,8 +5,6 @@
 
 #include "effects.h"
 
-#define INLINE static inline __attribute__((always_inline))
-
 /* A whole number of vectors and of pixels, so that a lane keeps to one channel. */
 enum { LANES = 96 };
 

@@ -4,6 +4,8 @@
 
 #include "image.h"
 
+#define INLINE static inline __attribute__((always_inline))
+
 /* Compiles a loop for AVX2 as well, to be chosen when the library is loaded. */
 #if defined(__x86_64__) && defined(__GLIBC__) && !defined(__SANITIZE_THREAD__)
 #define VECTORISED __attribute__((target_clones("avx2", "default")))

@@ -4,8 +4,6 @@
 
 #include "effects.h"
 
-#define INLINE static inline __attribute__((always_inline))
-
 INLINE float float_of(uint32_t bits) {
     float value;
     return memcpy(&value, &bits, 4), value;

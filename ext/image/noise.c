@@ -1,3 +1,4 @@
+/* Noise of any distribution and type, as picks from a table of its quantiles. */
 #include <string.h>
 
 #include "effects.h"
@@ -5,8 +6,7 @@
 
 enum { PICKS = 64 / NOISE_BITS };
 
-static inline __attribute__((always_inline)) void
-fill(const uint8_t *levels, size_t item, uint64_t state, size_t count, uint8_t *out) {
+INLINE void fill(const uint8_t *levels, size_t item, uint64_t state, size_t count, uint8_t *out) {
     for (size_t at = 0; at < count; at += PICKS) {
         uint64_t bits = order_scramble(state += ORDER_GOLDEN);
         for (size_t i = 0; i < PICKS && at + i < count; i++, bits >>= NOISE_BITS)

@@ -5,8 +5,6 @@
 
 #include "effects.h"
 
-#define INLINE static inline __attribute__((always_inline))
-
 /* Coordinates are fixed-point, so that stepping along a row loses nothing. */
 enum { FRACTION = 32 };
 #define ONE ((int64_t)1 << FRACTION)
