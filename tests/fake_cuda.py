@@ -35,6 +35,7 @@ class FakeCuda:
         target = torch.full_like(source, -7)
         if not self.is_pinned(source):
             return target.copy_(source)
+        assert self.is_pinned(source.view(-1)[-1:]), "the source is only partly pinned"
         self.queue.append((target, source.data_ptr(), source.nbytes))
         self.started += 1
         self.synchronize(self.started - self.lag)

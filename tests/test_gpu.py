@@ -144,6 +144,27 @@ def test_nested_batches_and_device_ops():
     assert batch["more"][1][0].is_cuda and batch["more"][1][1] == ["text"] * 4
 
 
+def test_a_batch_staged_in_inference_mode_can_be_trained_on():
+    with loader_of(8, MODES[1]) as loader:
+        batches = iter(loader)
+        with torch.inference_mode():
+            for _ in range(4):
+                next(batches)
+                time.sleep(0.1)  # So that the following batch is ready, and is staged here.
+        assert not next(batches)["x"].is_inference()
+
+
+@pytest.mark.skipif(torch.cuda.device_count() < 2, reason="needs two GPUs")
+def test_a_loader_on_the_second_gpu_leaves_the_first_alone(tmp_path):
+    code = """
+        import torch, ringload as rl
+        with rl.Loader(range(8), output="torch", device="cuda:1") as loader:
+            list(loader)
+        print(torch._C._cuda_hasPrimaryContext(0))
+    """
+    assert output_of(tmp_path, code) == "False\n"
+
+
 def test_sections_time_the_device_and_not_the_launch():
     torch.cuda._sleep(1000)
     torch.cuda.synchronize()

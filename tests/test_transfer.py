@@ -79,6 +79,14 @@ def test_failed_pinning_warns_once_and_stays_correct(gpu, mode, limit):
     assert sum("Cannot pin" in str(warning.message) for warning in caught) == 1
 
 
+@pytest.mark.parametrize("mode", MODES)
+def test_a_slot_that_grows_after_pinning_has_failed_is_not_left_half_pinned(gpu, mode):
+    gpu.pin_limit = 300_000
+    source = Calls(100, lambda i: {"x": np.full(20_000 * 3 ** (i // 50), i, np.float32)})
+    with pytest.warns(UserWarning, match="Cannot pin"):
+        assert wrong_batches(gpu, source, mode) == 0
+
+
 def test_held_batches_are_pinned_and_outlive_the_loader(gpu):
     with rl.Loader(Numbered(200), output="torch", pin_memory=True) as loader:
         batches = list(loader)
@@ -95,6 +103,20 @@ def test_a_collected_loader_leaves_unpinning_to_the_next(gpu):
     del loader, batches
     assert gpu.pinned and gpu.queue
     assert wrong_batches(gpu, Numbered(50), MODES[0]) == 0 and late[0, 0] == 1
+
+
+def test_a_batch_of_a_collected_loader_is_never_unpinned_under_a_copy(gpu):
+    gpu.lag = 1000
+    held = next(iter(rl.Loader(Numbered(9), sampler=[7], output="torch", pin_memory=True)))["x"]
+    gpu.copy_async(held)
+    with rl.Loader(Numbered(9), output="torch", device="cuda", steps_per_epoch=50) as other:
+        batches = iter(other)
+        next(batches)
+        for _ in range(5):  # These come behind any fence that the other loader has set so far.
+            late = gpu.copy_async(held)
+        del held
+        deque(batches, 0)
+    assert late[0, 0] == 7
 
 
 def test_copying_ahead_keeps_order_structure_and_errors(gpu):

@@ -92,10 +92,12 @@ class Cuda:
 
     def upload(self, tensors: list[Any]) -> Upload:
         """Start copies on our own stream. Nothing here keeps their sources alive."""
-        cuda = self._torch.cuda
+        torch, cuda = self._torch, self._torch.cuda
         started, finished = cuda.Event(enable_timing=True), cuda.Event(enable_timing=True)
-        with cuda.stream(self._stream):
-            copies = [self._torch.empty_like(tensor, device=self._device) for tensor in tensors]
+        # Leaving `stream` selects the device that was current, and so makes a context on it, which
+        # leaving `device` does not. A batch staged during an evaluation may be trained on later.
+        with cuda.device(self._index), cuda.stream(self._stream), torch.inference_mode(False):
+            copies = [torch.empty_like(tensor, device=self._device) for tensor in tensors]
             started.record(self._stream)
             for copy, tensor in zip(copies, tensors, strict=True):
                 copy.copy_(tensor, non_blocking=True)

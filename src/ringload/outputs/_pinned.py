@@ -7,8 +7,8 @@ did not allocate. So a slot is reused only once a fence has passed:
 - `PinnedOutput` cannot see the user's copies. When the last view of a slot has died no new one can
   start, and a fence behind all work on all streams then covers those that did.
 
-A finaliser may run during graph capture, so it makes no CUDA call. The pins of a collected
-loader wait in `_abandoned` for the next loader that uses CUDA.
+A finaliser may run during graph capture, so it makes no CUDA call. The pins of a ring that was
+collected or replaced wait in `_abandoned` for the next `next()` or `close()` that uses CUDA.
 """
 
 import time
@@ -43,10 +43,12 @@ class _Pins:
         self.cuda = cuda
         self.ranges: dict[int, tuple[Mapping, int]] = {}
         self.reading: deque[tuple[_cuda.Upload, Lease, int]] = deque()
-        self._last_fence: _cuda.Fence | None = None
 
-    def cover(self, lease: Lease) -> None:
-        """Pin a lease's bytes. Its slot was free until now, so no copy is reading it."""
+    def cover(self, lease: Lease, may_pin: bool) -> None:
+        """Pin all of a lease's bytes or none, since CUDA refuses a source that is partly pinned.
+
+        Its slot was free until now, so no copy is reading it.
+        """
         mapping, nbytes = self.ranges.get(lease.slot, (None, 0))
         if not lease.nbytes or (mapping is lease.mapping and nbytes >= lease.nbytes):
             return
@@ -54,23 +56,32 @@ class _Pins:
         if mapping is not None:
             self._unpin(lease.slot)
             wanted += wanted // 4  # Batches vary, and registering is slow.
-        wanted = min(-(-wanted // _PAGE) * _PAGE, lease.mapping.nbytes)
-        self.cuda.register(lease.mapping.address, wanted)
-        self.ranges[lease.slot] = lease.mapping, wanted
+        if may_pin:
+            wanted = min(-(-wanted // _PAGE) * _PAGE, lease.mapping.nbytes)
+            self.cuda.register(lease.mapping.address, wanted)
+            self.ranges[lease.slot] = lease.mapping, wanted
 
     def _unpin(self, slot: int) -> None:
         mapping, _ = self.ranges.pop(slot)  # Perhaps its last reference, so it must be kept here.
         self.cuda.unregister(mapping.address)
 
-    def release(self) -> bool:
-        """Unpin everything if no copy is running any more. Views that remain are then pageable."""
-        self._last_fence = self._last_fence or self.cuda.fence()
-        if not (self._last_fence() and all(upload.done() for upload, _, _ in self.reading)):
-            return False
+    def release(self) -> None:
+        """Wait for the copies, and unpin everything. Views that remain are then pageable.
+
+        Returning in between would let the user start a copy from such a view, behind the fence.
+        """
+        fence = self.cuda.fence()
+        while not (fence() and all(upload.done() for upload, _, _ in self.reading)):
+            time.sleep(0.001)
         for slot in list(self.ranges):
             self._unpin(slot)
         self.reading.clear()
-        return True
+
+
+def _release_abandoned() -> None:
+    while _abandoned:
+        _abandoned[0].release()
+        del _abandoned[0]
 
 
 class _CudaOutput(Output):
@@ -96,14 +107,13 @@ class _CudaOutput(Output):
                 started = time.monotonic()
                 time.sleep(0.0002)
                 self.stalled_s += time.monotonic() - started
-            _abandoned[:] = [other for other in _abandoned if not other.release()]
+            _release_abandoned()
 
     def _pin(self, lease: Lease) -> _Pins:
         pins = self._pins
         assert pins
         try:
-            if not self.warnings:
-                pins.cover(lease)
+            pins.cover(lease, may_pin=not self.warnings)
         except DriverError as error:
             self.warnings.append(
                 f"Cannot pin {lease.nbytes / 2**20:,.0f} MiB of memory ({error}). Batches stay "
@@ -118,9 +128,7 @@ class _CudaOutput(Output):
             _abandoned.append(pins)
             if may_block:
                 pins.cuda.refuse_capture()
-                while not pins.release():
-                    time.sleep(0.001)
-                _abandoned.remove(pins)
+                _release_abandoned()
 
     def disown(self) -> None:
         for pins in [*_abandoned, *filter(None, [self._pins])]:
