@@ -176,6 +176,17 @@ def test_the_users_loader_is_swept_and_logged(tmp_path):
     assert_refused(bench(f"{tmp_path}/mine.py:absent"), "no function 'absent'")
 
 
+def test_the_users_file_may_define_what_is_pickled(tmp_path):
+    (tmp_path / "my-job.py").write_text(
+        "import collections, ringload as rl\n"
+        "Pair = collections.namedtuple('Pair', 'x y')\n"
+        "def pair(x): return Pair(x, x)\n"
+        "def make(): return rl.Loader(range(9), [pair], start_method='spawn')\n"
+    )
+    result = bench(f"{tmp_path}/my-job.py:make", "--steps", 2)
+    assert result.returncode == 0, result.stderr
+
+
 def test_trace_has_a_track_for_everyone(tmp_path):
     result = bench(flat_folder(tmp_path / "images"), "--steps", 50, "--trace", tmp_path / "t.json")
     assert result.returncode == 0, result.stderr

@@ -7,9 +7,10 @@ from dataclasses import asdict
 from pathlib import Path
 
 from ringload._shell import exit_status
-from ringload.bench import _rounds
+from ringload.bench._measure import Duration
 from ringload.bench._pipeline import Settings
 from ringload.bench._report import print_report
+from ringload.bench._rounds import Extras, run
 
 
 def _counts(text: str) -> list[int]:
@@ -58,11 +59,11 @@ def _parse_arguments() -> argparse.Namespace:
 
 def _run(args: argparse.Namespace) -> int:
     workers = (args.workers or [None])[-1]
-    report = _rounds.run(
+    report = run(
         args.path,
         Settings(args.batch_size, workers, args.size, args.device, args.step_ms),
-        _rounds.Duration(args.seconds, args.steps, args.log_interval),
-        _rounds.Extras(args.workers or [], args.compare, args.trace, args.html),
+        Duration(args.seconds, args.steps, args.log_interval),
+        Extras(args.workers or [], args.compare, args.trace, args.html),
     )
     if args.json:
         print(json.dumps(asdict(report), indent=2))

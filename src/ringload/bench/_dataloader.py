@@ -1,7 +1,5 @@
 """The same pipeline in PyTorch's DataLoader. Importing this module needs torch and torchvision."""
 
-from __future__ import annotations
-
 import signal
 from collections.abc import Generator, Iterator
 from typing import Any

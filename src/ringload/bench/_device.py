@@ -1,7 +1,5 @@
 """The device's side of a benchmark: a stand-in for the model, and the rate of transfers."""
 
-from __future__ import annotations
-
 import itertools
 import time
 from collections import deque

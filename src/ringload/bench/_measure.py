@@ -1,7 +1,5 @@
 """The measuring loop: a trainer that takes batches, and at most pretends to use them."""
 
-from __future__ import annotations
-
 import os
 import sys
 import time

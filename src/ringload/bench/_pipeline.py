@@ -4,7 +4,6 @@ import importlib
 import inspect
 import os
 import re
-import runpy
 import sys
 from collections.abc import Callable, Generator, Iterable
 from dataclasses import dataclass
@@ -38,11 +37,12 @@ def names_function(path: str) -> bool:
 
 def users_factory(target: str) -> Factory:
     module, _, name = target.rpartition(":")
-    sys.path.insert(0, os.path.abspath(os.path.dirname(module)))
-    found = (
-        runpy.run_path(module) if module.endswith(".py") else vars(importlib.import_module(module))
-    )
-    if not callable(function := found.get(name)):
+    if module.endswith(".py") and not os.path.isfile(module):
+        raise FileNotFoundError(f"There is no file {module}.")
+    # A file is imported too, so that its classes and functions can be pickled.
+    folder, stem = os.path.split(module.removesuffix(".py"))
+    sys.path.insert(0, os.path.abspath(folder))
+    if not callable(function := getattr(importlib.import_module(stem), name, None)):
         raise ValueError(f"{module} has no function {name!r}. Name one that returns a loader.")
     try:
         inspect.signature(function).bind()

@@ -1,7 +1,5 @@
 """The result of a benchmark, and its form on a terminal."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from dataclasses import dataclass
 

@@ -14,8 +14,6 @@ from ringload.bench._measure import Duration, Measurement, measure, medians, spe
 from ringload.bench._pipeline import Factory, Settings
 from ringload.bench._report import Report
 
-__all__ = ["Duration", "Extras", "run"]
-
 _ALTERNATING_ROUNDS = 3
 _GOOD_ENOUGH = 0.95
 
@@ -30,8 +28,9 @@ class Extras:
     page: Path | None
 
 
-def _dataloader(loader: rl.Loader, settings: Settings) -> _Contender:
-    if not isinstance(loader.source, rl.ImageFolder | rl.ListFile):
+def _rival(loader: rl.Loader, own: bool, settings: Settings) -> _Contender:
+    """PyTorch's DataLoader, which can only be given the standard pipeline."""
+    if own or not isinstance(loader.source, rl.ImageFolder | rl.ListFile):
         raise ValueError("--compare needs an image folder or a list file.")
     try:
         from ringload.bench import _dataloader
@@ -58,8 +57,6 @@ def run(path: str | None, settings: Settings, duration: Duration, extras: Extras
             _synthetic.write_images(Path(root))
         announce("Opening the data")
         own = _pipeline.names_function(root)
-        if own and extras.compare:
-            raise ValueError("--compare needs an image folder or a list file.")
         make: Factory = (
             _pipeline.users_factory(root) if own else _pipeline.standard_factory(root, settings)
         )
@@ -80,7 +77,7 @@ def run(path: str | None, settings: Settings, duration: Duration, extras: Extras
         }
         if extras.compare:
             announce("Importing torch")
-            contenders["DataLoader"] = _dataloader(probe, settings)
+            contenders["DataLoader"] = _rival(probe, own, settings)
         rounds = _ALTERNATING_ROUNDS if len(contenders) > 1 and not duration.steps else 1
         step = _device.simulated_step(settings.device, settings.step_ms)
 

@@ -5,8 +5,6 @@ Decoding time follows the pixel count, the bits per pixel and the chroma samplin
 90th percentiles); three quarters of them have full-resolution chroma, and most have quality 96.
 """
 
-from __future__ import annotations
-
 from pathlib import Path
 
 import numpy as np

@@ -1,7 +1,5 @@
 """CPU time and memory of processes, from /proc. A process that has ended counts as zero."""
 
-from __future__ import annotations
-
 import contextlib
 import os
 from pathlib import Path
