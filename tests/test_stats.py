@@ -68,6 +68,31 @@ def test_a_delay_is_ranked_first_and_measured(place, workers):
     assert first["calls"] == 60
 
 
+@pytest.mark.parametrize("workers", [0, 1])
+def test_a_delay_in_the_native_read_is_found_and_blamed_on_storage(tmp_path, workers):
+    file = tmp_path / "slow.jpg"
+    file.touch()
+    source = rl.ImageFolder(tmp_path)
+    file.unlink()
+    os.mkfifo(file)  # Opening it blocks until a writer comes, and it then reads as empty.
+
+    def come_every_5_ms():
+        while True:
+            time.sleep(0.005)
+            os.close(os.open(file, os.O_RDWR))
+
+    writer = multiprocessing.get_context("fork").Process(target=come_every_5_ms)
+    writer.start()
+    try:
+        stats = run(rl.Loader(source, sampler=[0] * 60, batch_size=4, num_workers=workers))
+    finally:
+        writer.kill()
+        writer.join()
+    first = stats["stages"][0]
+    assert (first["name"], first["calls"], first["python"]) == ("read", 60, False)
+    assert first["blocked_seconds"] > 0.1 and stats["verdict"]["limit"] == "storage"
+
+
 def test_a_fused_pass_is_split_and_never_booked_to_the_op_that_needs_it(folder):
     def glance(sample):
         return sample["image"][0, 0]
