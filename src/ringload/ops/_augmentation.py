@@ -1,7 +1,5 @@
 """What the ops that randomly edit an image's values have in common."""
 
-import math
-import numbers
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,6 +9,7 @@ from ringload._native.image import Image
 from ringload._native.runs import Draw
 from ringload._native.samples import FieldStep
 from ringload._op import Step
+from ringload.ops._arguments import check_probability
 from ringload.ops._field import Edit, FieldOp, as_image
 
 _UINT8 = np.dtype(np.uint8)
@@ -66,28 +65,6 @@ class Augmentation(FieldOp):
             return sample
 
         return steps[0] if len(steps) == 1 else each
-
-
-def check_probability(owner: str, p: Any) -> None:
-    if not (isinstance(p, numbers.Real) and 0 <= float(p) <= 1):
-        raise ValueError(f"p of {owner} must be between 0 and 1, not {p!r}.")
-
-
-def as_numbers(given: Any) -> tuple[float, ...]:
-    """A finite number or a sequence of them as a tuple, and anything else as an empty one."""
-    values = tuple(given) if np.iterable(given) else (given,)
-    if all(isinstance(value, numbers.Real) and math.isfinite(value) for value in values):
-        return tuple(map(float, values))
-    return ()
-
-
-def as_bounds(name: str, given: Any, low: float, high: float) -> tuple[float, float]:
-    values = as_numbers(given)
-    if len(values) != 2 or not low <= values[0] <= values[1] <= high:
-        raise ValueError(
-            f"{name} must be bounds (low, high) between {low:g} and {high:g}, not {given!r}."
-        )
-    return values[0], values[1]
 
 
 def check_per_channel(name: str, values: tuple[float, ...], image: Image) -> None:

@@ -10,7 +10,7 @@ from typing import Any
 from ringload._native.runs import Draw
 from ringload._native.samples import get_field, realize, set_field
 from ringload._op import Compose, Op, Step, flat_ops, returned, runs_user_code
-from ringload.ops._augmentation import as_numbers
+from ringload.ops._arguments import as_numbers
 from ringload.ops._cache import Cache
 from ringload.ops._field import Key
 

@@ -6,7 +6,8 @@ from typing import Any
 from ringload._native.effects import Adjusted, Blurred
 from ringload._native.image import Image
 from ringload._native.runs import Draw
-from ringload.ops._augmentation import Augmentation, as_bounds, as_numbers
+from ringload.ops._arguments import as_bounds, as_numbers
+from ringload.ops._augmentation import Augmentation
 
 # For each adjustment: the amount that changes nothing, the least and the greatest.
 _JITTERS = {

@@ -1,7 +1,6 @@
 """Ops that move pixels. Their parameters and draws follow torchvision's."""
 
 import math
-import operator
 from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
 from typing import Any
@@ -10,6 +9,7 @@ from ringload._native.image import Image
 from ringload._native.runs import Draw
 from ringload._native.samples import get_field, set_field
 from ringload._op import Step
+from ringload.ops._arguments import as_bounds, as_numbers, as_sizes, check_probability, filter_name
 from ringload.ops._field import Edit, FieldOp, Keys, as_array, as_image, as_tuple
 from ringload.ops._scene import Scene
 
@@ -17,7 +17,6 @@ Size = int | Sequence[int]
 View = Image | Scene
 
 _PADDING_MODES = ("constant", "edge", "reflect", "symmetric")
-_PILLOW_FILTERS = {0: "nearest", 2: "bilinear", 3: "bicubic", "nearest-exact": "nearest"}
 
 
 @dataclass(frozen=True)
@@ -32,19 +31,20 @@ class _Geometric(FieldOp):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if not 0 <= getattr(self, "p", 1) <= 1:
-            raise ValueError(f"p of {self._name()} must be between 0 and 1.")
+        check_probability(self._name(), getattr(self, "p", 1))
         if getattr(self, "antialias", True) is False:
             raise ValueError(f"{self._name()} always antialiases. Leave out antialias=False.")
         if getattr(self, "padding_mode", "constant") not in _PADDING_MODES:
             raise ValueError(f"padding_mode must be one of {_PADDING_MODES}.")
         if isinstance(self.boxes, list):
             self._set("boxes", tuple(self.boxes))
-        if isinstance(fill := getattr(self, "fill", 0), Mapping):
+        if (fill := getattr(self, "fill", 0)) is None:
+            self._set("fill", 0)
+        elif isinstance(fill, Mapping):
             keys = ["image" if key is None else key for key in as_tuple(self.key)]
             if unknown := [key for key in fill if key not in keys]:
                 raise ValueError(f"fill names {unknown[0]!r}, which is not among the keys {keys}.")
-            self._set("fill", dict(fill))
+            self._set("fill", {key: 0 if level is None else level for key, level in fill.items()})
 
     def _set_filter(self, *choices: str) -> None:
         self._set("interpolation", filter_name(vars(self)["interpolation"], *choices))
@@ -85,27 +85,8 @@ class _Geometric(FieldOp):
         return step
 
 
-def filter_name(given: Any, *choices: str) -> str:
-    """Our name for an interpolation as we, torchvision or Pillow call it."""
-    name = getattr(given, "value", given)
-    name = _PILLOW_FILTERS.get(name, name)
-    if name not in choices:
-        raise ValueError(f"interpolation must be one of {choices}, not {given!r}.")
-    return str(name)
-
-
-def _sizes(name: str, given: Any, lengths: tuple[int, ...], low: int = 1) -> tuple[int, ...]:
-    values = tuple(given) if isinstance(given, Sequence) else (given,)
-    if len(values) not in lengths or not all(
-        hasattr(value, "__index__") and low <= value < 1 << 24 for value in values
-    ):
-        counts = " or ".join(map(str, lengths))
-        raise ValueError(f"{name} must be {counts} integers of at least {low}, not {given!r}.")
-    return tuple(map(operator.index, values))
-
-
 def _height_width(size: Size) -> tuple[int, int]:
-    values = _sizes("size", size, (1, 2))
+    values = as_sizes("size", size, (1, 2))
     return values[0], values[-1]
 
 
@@ -122,7 +103,7 @@ class Resize(_Geometric):
     def __post_init__(self) -> None:
         super().__post_init__()
         self._set_filter("nearest", "bilinear", "bicubic")
-        sizes = _sizes("size", self.size, (1, 2))
+        sizes = as_sizes("size", self.size, (1, 2))
         self._set("size", sizes[0] if len(sizes) == 1 else sizes)
         if self.max_size is not None and (len(sizes) == 2 or self.max_size <= sizes[0]):
             raise ValueError("max_size goes with a single size, and must be greater than it.")
@@ -180,7 +161,8 @@ class RandomCrop(_Geometric):
     def __post_init__(self) -> None:
         super().__post_init__()
         self._set("size", _height_width(self.size))
-        self._set("padding", (_sizes("padding", self.padding or 0, (1, 2, 4), 0) * 4)[:4])
+        padding = as_sizes("padding", 0 if self.padding is None else self.padding, (1, 2, 4), 0)
+        self._set("padding", (padding * 4)[:4])
 
     def _move(self, view: View, draw: Draw) -> None:
         height, width = self.size
@@ -220,11 +202,8 @@ class RandomResizedCrop(_Geometric):
         super().__post_init__()
         self._set("size", _height_width(self.size))
         self._set_filter("nearest", "bilinear", "bicubic")
-        for name in ("scale", "ratio"):
-            bounds = tuple(getattr(self, name))
-            if len(bounds) != 2 or not 0 <= bounds[0] <= bounds[1] or not self.ratio[0]:
-                raise ValueError(f"{name} must be positive bounds (low, high), not {bounds}.")
-            self._set(name, bounds)
+        self._set("scale", as_bounds("scale", self.scale, 0, 1e6))
+        self._set("ratio", as_bounds("ratio", self.ratio, 1e-6, 1e6))
 
     def _move(self, view: View, draw: Draw) -> None:
         view.crop(*self._box(view.width, view.height, draw))
@@ -288,29 +267,34 @@ class RandomRotation(_Geometric):
         super().__post_init__()
         self._set_filter("nearest", "bilinear")
         given = self.degrees
-        bounds = tuple(given) if isinstance(given, Sequence) else (-given, given)
+        if len(bounds := as_numbers(given)) == 1:
+            bounds = -bounds[0], bounds[0]
         if len(bounds) != 2 or not bounds[0] <= bounds[1]:
             raise ValueError(f"degrees must be a positive limit or (low, high), not {given!r}.")
         self._set("degrees", bounds)
         if self.center is not None:
-            self._set("center", tuple(self.center))
+            if len(center := as_numbers(self.center)) != 2:
+                raise ValueError(f"center must be (x, y), not {self.center!r}.")
+            self._set("center", center)
 
     def _move(self, view: View, draw: Draw) -> None:
         width, height = view.width, view.height
         angle = math.radians(draw.uniform(*self.degrees))
-        cos, sin = math.cos(angle), math.sin(angle)
         x, y = to_x, to_y = self.center or (width / 2, height / 2)
         if self.expand:
-            x, y = width / 2, height / 2
-            width, height = (
-                _extent(x, abs(cos) * x + abs(sin) * y),
-                _extent(y, abs(sin) * x + abs(cos) * y),
-            )
-            if abs(cos) < 1e-12:
+            x, y, cos, sin = width / 2, height / 2, abs(math.cos(angle)), abs(math.sin(angle))
+            width, height = _extent(x, cos * x + sin * y), _extent(y, sin * x + cos * y)
+            if cos < 1e-12:
                 width, height = view.height, view.width
             to_x, to_y = width / 2, height / 2
-        matrix = (cos, -sin, x - cos * to_x + sin * to_y, sin, cos, y - sin * to_x - cos * to_y)
+        matrix = rotation(angle, x, y, to_x, to_y)
         view.warp(matrix, width, height, self.interpolation, self.padding_mode, self.fill)
+
+
+def rotation(angle: float, x: float, y: float, to_x: float, to_y: float) -> tuple[float, ...]:
+    """The warp that turns by `angle` radians around (x, y), which ends up at (to_x, to_y)."""
+    cos, sin = math.cos(angle), math.sin(angle)
+    return cos, -sin, x - cos * to_x + sin * to_y, sin, cos, y - sin * to_x - cos * to_y
 
 
 def _extent(centre: float, radius: float) -> int:

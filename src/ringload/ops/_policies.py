@@ -8,9 +8,10 @@ from typing import Any, ClassVar, NamedTuple
 from ringload._native.effects import Adjusted
 from ringload._native.image import Image
 from ringload._native.runs import Draw
-from ringload.ops._augmentation import Augmentation, as_numbers, check_per_channel
+from ringload.ops._arguments import as_numbers, filter_name
+from ringload.ops._augmentation import Augmentation, check_per_channel
 from ringload.ops._field import as_tuple
-from ringload.ops._geometry import filter_name
+from ringload.ops._geometry import rotation
 
 _FACTORS = ("brightness", "saturation", "contrast", "sharpness")
 _MOVES = ("shear x", "shear y", "translate x", "translate y", "rotate")
@@ -88,9 +89,8 @@ class _Policy(Augmentation):
                 return image.crop(left, top, width, height, fill)
             interpolation, matrix = "nearest", (1, 0, left, 0, 1, top)
         elif name == "rotate":
-            angle, x, y = math.radians(limits.degrees * strength), width / 2, height / 2
-            cos, sin = math.cos(angle), math.sin(angle)
-            matrix = (cos, -sin, x - cos * x + sin * y, sin, cos, y - sin * x - cos * y)
+            x, y = width / 2, height / 2
+            matrix = rotation(math.radians(limits.degrees * strength), x, y, x, y)
         elif name == "shear x":
             matrix = (1, limits.shear * strength, 0, 0, 1, 0)
         else:
