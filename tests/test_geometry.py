@@ -45,6 +45,37 @@ def test_borders_are_those_of_numpys_pad(mode, dtype, shape):
     assert np.abs(ours - expected).max() < (0.001 if dtype == np.float32 else 0.501)
 
 
+@pytest.mark.parametrize("dtype", [np.uint8, np.float32])
+@pytest.mark.parametrize("shape", [(1, 700, 3), (700, 1, 3)])
+def test_a_single_line_is_turned_without_reading_past_its_end(dtype, shape):
+    """Only tools/sanitize.sh sees such a read."""
+    pixels = np.full(shape, 9, dtype)
+    for angle in (-10, 10):
+        turn = ops.RandomRotation((angle, angle), "bilinear", True, padding_mode="edge")
+        assert np.allclose(turn(pixels), 9)
+
+
+def test_no_fill_is_zero():
+    ones = np.ones((8, 8), np.float32)
+    for fill in (None, {"image": None}):
+        assert ops.RandomRotation((45, 45), fill=fill)(ones)[0, 0] == 0
+        assert ops.CenterCrop(10, fill=fill)(ones)[0, 0] == 0
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda: ops.RandomRotation(np.inf),
+        lambda: ops.RandomRotation(9, center=(1, 2, 3)),
+        lambda: ops.RandomResizedCrop(4, scale=0.5),
+        lambda: ops.RandomResizedCrop(4, ratio=(1, np.inf)),
+    ],
+)
+def test_bad_ranges_are_refused_at_once(make):
+    with pytest.raises(ValueError, match="must be"):
+        make()
+
+
 @pytest.mark.parametrize("dtype", ["u1", "u2", "i8", "f4", ">f4", "f8"])
 def test_min_max_spans_exactly_zero_to_one(dtype):
     values = np.random.default_rng(1).integers(3, 200, (7, 5, 3)).astype(dtype)[::2]

@@ -72,14 +72,14 @@ INLINE void bilinear3(const warp_job *job, int64_t u, int64_t v, int64_t du, int
             int32_t x = (int32_t)((uint64_t)s >> FRACTION), y = (int32_t)((uint64_t)t >> FRACTION);
             uint32_t fx = (uint32_t)s, fy = (uint32_t)t;
             int outside = (x + (fx >> 31) >= (uint32_t)width) | (y + (fy >> 31) >= (uint32_t)height);
-            /* A load of four channels would run past the image's last pixel. */
-            int last = (x >= width - 2) & (y >= height - 2);
             across[i] = (float)(int32_t)(fx >> 8) * 0x1p-24f;
             down[i] = (float)(int32_t)(fy >> 8) * 0x1p-24f;
             right[i] = (uint32_t)x < (uint32_t)width - 1 ? pixel : 0;
             below[i] = (uint32_t)y < (uint32_t)height - 1 ? width * pixel : 0;
             x = x < 0 ? 0 : x, x = x >= width ? width - 1 : x;
             y = y < 0 ? 0 : y, y = y >= height ? height - 1 : y;
+            /* A load of four channels would run past the image's last pixel. */
+            int last = (x >= width - 2) & (y >= height - 2);
             int32_t at = last ? LAST : (y * width + x) * pixel;
             first[i] = outside & fills ? OUTSIDE : at;
         }
