@@ -6,13 +6,17 @@ set -euo pipefail
 cd "$(dirname "$0")/.."
 
 TESTS=(
+    tests/test_augmentation.py
     tests/test_decode.py
     tests/test_geometry.py
     tests/test_image_ops.py
     tests/test_jpeg_index.py
+    tests/test_mixing.py
     tests/test_tfrecords.py
 )
-QUICK="not statistics and not real_photos" # These spend their time in torchvision.
+# The others spend their time in torchvision, or in repeating draws.
+QUICK="not (statistics or real_photos or distribution or torchvisions_boxes or evenly"
+QUICK+=" or common_promises or (no_others and (real or TrivialAugmentWide)))"
 [ $# = 0 ] || TESTS=("$@") QUICK=
 
 python=${PYTHON:-.venv/bin/python}
