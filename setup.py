@@ -113,6 +113,7 @@ setup(
             extension("ring", "shelves", "shelf.c", "sys.c"),
             extension("image", "image", *IMAGE_SOURCES.split()),
             extension("records", "records", "example.c", "crc32c.c"),
+            extension("records", "tar"),
             extension(
                 "image", "effects", "warp.c", "range.c", "colour.c", "blur.c", "mix.c", "noise.c"
             ),

@@ -12,6 +12,7 @@ TESTS=(
     tests/test_image_ops.py
     tests/test_jpeg_index.py
     tests/test_mixing.py
+    tests/test_tar_shards.py
     tests/test_tfrecords.py
 )
 # The others spend their time in torchvision, or in repeating draws.

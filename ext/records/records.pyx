@@ -236,7 +236,8 @@ cdef class Parser:
                     and (<object>column).shape == (len(records), *field.shape)):
                 raise ValueError("A column does not fit its feature.")
         if self.staging is None:
-            rows = 1 + STAGING_BYTES // sum([field.size * field.dtype.itemsize for field in self.fields])
+            row_bytes = sum([field.size * field.dtype.itemsize for field in self.fields])
+            rows = 1 + STAGING_BYTES // max(row_bytes, 1)
             self.staging = [np.empty((rows, *field.shape), field.dtype) for field in self.fields]
         # Rows gather in the cache, and then pass it by on their way to the slot.
         try:

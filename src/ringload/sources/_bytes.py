@@ -86,6 +86,9 @@ class ShardBytes:
 
     def read(self, count: int) -> bytes:
         """Fewer than `count` bytes only if the shard ends first."""
+        if count <= len(rest := self._rest):
+            self._rest = rest[count:]
+            return rest[:count].tobytes()
         parts = []
         while count and (part := self.take(count)):
             parts.append(part)
