@@ -132,6 +132,9 @@ class Feed:
     def top_up(self, course: Course) -> None:
         pool, ahead = self.pool, course.ahead
         course.pump()
+        # Waking a worker is the dearest part of a batch, so a deep ring is filled in bursts.
+        if not self._staffing.depth and pool.pending >= self._depth - self._depth // 8:
+            return
         while pool.pending < self._depth:
             ordered = self.taken + pool.pending
             if not ((ordered < len(ahead) or course.extend()) and pool.order(ahead[ordered])):
