@@ -15,12 +15,13 @@ case $name in
         -Wl,--wrap=scan_region -ljpeg" ;;
     example) native="ext/records/example.c" ;;
     tfrecord) native="ext/records/example.c ext/records/crc32c.c" extension=records ;;
-    tar | lists) native= ;;
+    tar) native= extension=tar ;;
+    lists) native= ;;
     *) echo "There is no harness '$name'. Add it to $0." >&2 && exit 2 ;;
 esac
 
 mkdir -p "$out/corpus" "$out/seeds"
-if [ -n "$native" ] && ! printf '#include <png.h>\nint LLVMFuzzerTestOneInput(void) { return 0; }' |
+if [ -n "$native${extension:-}" ] && ! printf '#include <png.h>\nint LLVMFuzzerTestOneInput(void) { return 0; }' |
     clang -fsanitize=fuzzer,address -x c - -o "$out/probe" 2>/dev/null; then
     sh tools/install-headers.sh
     [ "$(id -u)" = 0 ] || sudo=sudo
