@@ -9,6 +9,9 @@ import atheris
 with atheris.instrument_imports(include=["ringload.sources"], enable_loader_override=False):
     import ringload as rl
 
+    # The sources load on first use, and would then go unobserved.
+    _ = rl.ListFile, rl.TarShards, rl.TFRecords
+
 __all__ = ["rl", "run"]
 
 

@@ -51,7 +51,8 @@ if [ -n "${extension:-}" ]; then
     if [ ! -f "$out/module.o" ] || [ -n "$(find "${source%/*}" -newer "$out/module.o")" ]; then
         includes=$("$python" -c 'import numpy, sysconfig
 print("-I", numpy.get_include(), "-I", sysconfig.get_path("include"))')
-        "$python" -m cython -3 --module-name "ringload._native.$extension" "$source" -o "$out/module.c"
+        "$python" -m cython -3 -I ext/ring --module-name "ringload._native.$extension" "$source" \
+            -o "$out/module.c"
         "${compile[@]}" -O0 -w $includes -c "$out/module.c" -o "$out/module.o"
     fi
     rm -f "$module".*.so
