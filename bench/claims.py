@@ -48,18 +48,26 @@ def _run(
     return loader
 
 
-def _switch_seconds(stage_ns: int) -> float:
-    """One change of stage, with the Python call and clock readings that time it here."""
-    shapes = Now.NOW_WORDS, Event.EVENTS, (Stage.OPS, Column.COLUMNS), (0, 2)
-    meter, costs = Meter(*(np.zeros(shape, np.int64) for shape in shapes)), []
-    meter.start()
-    for _ in range(2000):
+def _entering_ns(stage_ns: int) -> float:
+    costs = []
+    for _ in range(200):
         end = time.perf_counter_ns() + stage_ns
         while (start := time.perf_counter_ns()) < end:
             pass
         enter(0)
         costs.append(time.perf_counter_ns() - start)
-    meter.stop()
+    return median(costs)
+
+
+def _switch_seconds(stage_ns: int) -> float:
+    """One change of stage, less the same call with no meter, which is the cost of timing it."""
+    shapes = Now.NOW_WORDS, Event.EVENTS, (Stage.OPS, Column.COLUMNS), (0, 2)
+    meter, costs = Meter(*(np.zeros(shape, np.int64) for shape in shapes)), []
+    for _ in range(21):
+        bare = _entering_ns(stage_ns)
+        meter.start()
+        costs.append(_entering_ns(stage_ns) - bare)
+        meter.stop()
     return median(costs) / 1e9
 
 
@@ -75,7 +83,7 @@ def counters(data: Path, scratch: Path) -> Iterator[str]:
         cost += (
             short * (row["log"][len(times) // 2 : len(times), 1] == Stage.RESIZE).sum() * CROP / 13
         )
-        yield f"counters on {name}: at most {cost / (spans.sum() / 1e9):.2%} of a worker's time"
+        yield f"counters on {name}: {cost / (spans.sum() / 1e9):.2%} of a worker's time"
 
         errors = []
         for _ in range(3):

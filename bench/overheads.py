@@ -58,9 +58,9 @@ def cpu_seconds(pids: list[int]) -> float:
     return sum(int(path.read_text().split()[0]) for path in threads) / 1e9
 
 
-def private_bytes(pid: int) -> int:
+def rollup_bytes(pid: int, kind: str = "Private_") -> int:
     lines = Path(f"/proc/{pid}/smaps_rollup").read_text().splitlines()
-    return 1024 * sum(int(line.split()[1]) for line in lines if line.startswith("Private_"))
+    return 1024 * sum(int(line.split()[1]) for line in lines if line.startswith(kind))
 
 
 def ring_bytes() -> int:
@@ -171,15 +171,15 @@ def worker_memory() -> Iterator[Reading]:
         ) as loader:
             batches = iter(loader)
             next(batches)
-            before = {pid: private_bytes(pid) for pid in worker_pids()}
+            before = {pid: rollup_bytes(pid) for pid in worker_pids()}
             for _ in batches:
                 pass
-            growth = max(private_bytes(pid) - start for pid, start in before.items())
+            growth = max(rollup_bytes(pid) - start for pid, start in before.items())
     yield Reading("growth of a worker's private memory, a million files", growth / 1e6, 20, "MB")
 
 
 def stream_memory() -> Iterator[Reading]:
-    """The ring and the workers' private memory at their peak, over a shuffled epoch."""
+    """The ring and the workers' heaps at their peak, over a shuffled epoch."""
     peaks = []
     with tempfile.TemporaryDirectory(prefix="ringload-bench-") as root:
         folder = write_time_series(Path(root, "records"), files=1, rows=2048)
@@ -191,7 +191,8 @@ def stream_memory() -> Iterator[Reading]:
             source, peak = rl.TFRecords(folder), 0
             with rl.Loader(source, batch_size=4096, shuffle=True, num_workers=WORKERS) as loader:
                 for _ in loader:
-                    peak = max(peak, ring_bytes() + sum(map(private_bytes, worker_pids())))
+                    heaps = sum(rollup_bytes(pid, "Anonymous") for pid in worker_pids())
+                    peak = max(peak, ring_bytes() + heaps)
             del loader, _
             peaks.append(peak / 2**20)
     name = f"memory for 8.4 GB of records; 0.84 GB take {peaks[0]:.0f}"
