@@ -10,6 +10,7 @@ set -euo pipefail
 # Tests that need torch, in modules that otherwise do not.
 NEED_TORCH="a_slow_step_hides or a_missing_gpu_is or an_unstarted_loader_pickles"
 NEED_TORCH+=" or thread_pools_in_workers or after_threaded_torch or sections_and_layers_join"
+NEED_TORCH+=" or a_row_of_a_tensor"
 CHECKS=(sdist wheel git no_headers pillow_simd oldest_tests newest_tests)
 [ $# = 0 ] || CHECKS=("$@")
 OLDEST=${OLDEST:-python3.10}
