@@ -1,10 +1,14 @@
 import gc
 import os
+import signal
 from pathlib import Path
 
 import psutil
 import pytest
 from support import jpeg, photo, ring_descriptors, ring_mappings
+
+# A background job ignores SIGINT, and so would the programs that the tests interrupt.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture(scope="session")

@@ -70,21 +70,23 @@ def test_a_delay_is_ranked_first_and_measured(place, workers):
 
 @pytest.mark.parametrize("workers", [0, 1])
 def test_a_delay_in_the_native_read_is_found_and_blamed_on_storage(tmp_path, workers):
-    file = tmp_path / "slow.jpg"
-    file.touch()
+    for number in range(60):
+        (tmp_path / f"{number}.jpg").touch()
     source = rl.ImageFolder(tmp_path)
-    file.unlink()
-    os.mkfifo(file)  # Opening it blocks until a writer comes, and it then reads as empty.
+    for path in source.paths:
+        os.unlink(path)
+        os.mkfifo(path)  # Opening it blocks until a writer comes, and it then reads as empty.
 
     def come_every_5_ms():
-        while True:
+        for path in source.paths:
             time.sleep(0.005)
-            os.close(os.open(file, os.O_RDWR))
+            os.open(path, os.O_WRONLY)
+        time.sleep(60)
 
     writer = multiprocessing.get_context("fork").Process(target=come_every_5_ms)
     writer.start()
     try:
-        stats = run(rl.Loader(source, sampler=[0] * 60, batch_size=4, num_workers=workers))
+        stats = run(rl.Loader(source, sampler=range(60), batch_size=4, num_workers=workers))
     finally:
         writer.kill()
         writer.join()

@@ -65,8 +65,7 @@ run_tests() {
     pip install psutil pytest pytest-timeout
     mapfile -t tests < <(grep -LE '^(import|from) .*(torch|webdataset|ml_dtypes|tensorflow)' \
         unpacked/tests/test_*.py)
-    # A background job ignores SIGINT, which the tests of Ctrl-C need.
-    env --default-signal=INT python -m pytest -q -p no:cacheprovider --tb=short \
+    python -m pytest -q -p no:cacheprovider --tb=short \
         -m "not frameworks" -k "not ($NEED_TORCH)" "${tests[@]}"
 }
 
