@@ -27,7 +27,7 @@ from ringload import ops
 from workloads import CROP, EVAL_RESIZE, MEAN, STD
 
 EXAMPLE = runpy.run_path(str(Path(__file__).parents[1] / "examples" / "train.py"))
-SEEDS, EPOCHS, BATCH_SIZE, WORKERS = 5, 10, 64, 2
+SEEDS, EPOCHS, BATCH_SIZE, WORKERS = 15, 10, 64, 2
 
 
 def ours(root: Path, steps: list[Any], scaling: Any, **options: Any) -> rl.Loader:
