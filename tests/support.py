@@ -140,6 +140,12 @@ def wait_until(condition, seconds=20):
         time.sleep(0.005)
 
 
+def all_workers(count):
+    """The batches can begin before the last worker has started."""
+    wait_until(lambda: len(workers()) == count)
+    return workers()
+
+
 def gone(pid):
     try:
         return psutil.Process(pid).status() == psutil.STATUS_ZOMBIE

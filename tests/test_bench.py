@@ -127,12 +127,14 @@ def test_interrupt_exits_cleanly(tmp_path):
     assert not list(tmp_path.iterdir())
 
 
+@pytest.mark.torch
 def test_a_slow_step_hides_the_loader(tmp_path):
     result = bench(flat_folder(tmp_path), "--json", "--device", "cpu", "--step-ms", 50)
     measured = json.loads(result.stdout)["loaders"]["ringload"]
     assert measured["batches_per_second"] <= 20 and 0 <= measured["wait_share"] < 1
 
 
+@pytest.mark.torch
 def test_a_missing_gpu_is_explained(tmp_path):
     assert_refused(bench(flat_folder(tmp_path), "--device", "cuda:99"), "device='cuda:99'")
 

@@ -101,6 +101,7 @@ def test_what_may_differ_between_epochs_is_refused(source, before, message):
         rl.Loader(source, [*before, ops.Cache(1 << 20)])
 
 
+@pytest.mark.torch
 def test_a_row_of_a_tensor_is_kept_without_the_rest():
     import torch
 

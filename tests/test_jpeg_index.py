@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from PIL import Image
-from support import jpeg, photo, pillow, same, workers
+from support import all_workers, jpeg, photo, pillow, same
 
 import ringload as rl
 from ringload import ops
@@ -117,7 +117,7 @@ def one_run(root, epochs=1, index=True, between=None, **options):
 @pytest.mark.parametrize("method", ["fork", "spawn"])
 def test_the_index_is_shared_and_outlives_the_workers(photos, method):
     def kill():
-        for worker in workers():
+        for worker in all_workers(2):
             worker.kill()
 
     batches, counts = one_run(photos, 3, between=kill, start_method=method)

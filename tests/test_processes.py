@@ -13,13 +13,13 @@ import pytest
 from support import (
     Calls,
     Numbered,
+    all_workers,
     gone,
     intact,
     labels,
     output_of,
     script,
     wait_until,
-    workers,
 )
 
 import ringload as rl
@@ -101,8 +101,7 @@ def test_two_loaders_at_once_hold_only_their_own_ring():
     with rl.Loader(Numbered(60), num_workers=2) as a, rl.Loader(Numbered(60), num_workers=2) as b:
         for one, other in zip(a, b, strict=True):
             assert intact(one) and intact(other) and one["label"] == other["label"]
-        wait_until(lambda: len(workers()) == 4)
-        for worker in workers():
+        for worker in all_workers(4):
             links = [os.readlink(entry) for entry in os.scandir(f"/proc/{worker.pid}/fd")]
             assert sum("memfd:ringload" in link for link in links) == 1
 
@@ -132,6 +131,7 @@ def test_a_forked_child_neither_disturbs_nor_frees(tmp_path):
     assert output_of(tmp_path, code) == "True\nTrue True\n"
 
 
+@pytest.mark.torch
 def test_an_unstarted_loader_pickles():
     loader = rl.Loader(Numbered(9), batch_size=2, shuffle=True, output="torch")
     assert labels(pickle.loads(pickle.dumps(loader))) == labels(loader)
@@ -199,6 +199,7 @@ def test_a_failing_worker_init_fn_is_reported():
         next(iter(loader))
 
 
+@pytest.mark.torch
 def test_thread_pools_in_workers_have_one_thread():
     import threadpoolctl
     import torch

@@ -14,7 +14,7 @@ import numpy as np
 import psutil
 import pytest
 from records import numbered_shards
-from support import Calls, Numbered, intact, labels, output_of, ring_bytes, same, workers
+from support import Calls, Numbered, all_workers, intact, labels, output_of, ring_bytes, same
 
 import ringload as rl
 from ringload import ops
@@ -63,7 +63,7 @@ def test_idle_workers_are_replaced_and_held_batches_stay(method):
     with rl.Loader(Numbered(400), num_workers=2, start_method=method) as loader:
         batches = iter(loader)
         held = [next(batches) for _ in range(3)]
-        for worker in workers():
+        for worker in all_workers(2):
             worker.kill()
         with pytest.warns(RuntimeWarning):
             assert labels(batches) == list(range(3, 400))
@@ -81,7 +81,7 @@ def test_a_killer_sample_is_named_and_the_run_goes_on():
         with pytest.raises(rl.SampleError, match=r"(?s)Sample 6 .*kills.*crash_on_6") as caught:
             next(batches)
         assert caught.value.index == 6 and "string_at" in str(caught.value)
-        assert [batch[0] for batch in batches] == [8, 10] and len(workers()) == 2
+        assert [batch[0] for batch in batches] == [8, 10] and all_workers(2)
 
 
 @pytest.mark.parametrize("kind", ["indexed", "keys", "stream"])
@@ -195,12 +195,13 @@ def test_memory_and_descriptors_are_flat_over_200_epochs(folder):
         for epochs in (40, 160):
             for _ in itertools.chain.from_iterable([loader] * epochs):
                 pass
-            family = [psutil.Process(), *workers()]
+            family = [psutil.Process(), *all_workers(2)]
             memory = ring_bytes() + sum(process.memory_full_info().uss for process in family)
             readings.append((memory, sum(process.num_fds() for process in family)))
     assert readings[1][0] < readings[0][0] + (8 << 20) and readings[1][1] <= readings[0][1] + 2
 
 
+@pytest.mark.torch
 def test_start_ups_after_threaded_torch_and_opencv(tmp_path):
     code = """
         import sys, cv2, numpy as np, torch, ringload as rl

@@ -196,6 +196,7 @@ def test_stats_before_the_first_batch():
     assert stats.to_dict()["verdict"]["limit"] == "unknown" and "too few" in str(stats)
 
 
+@pytest.mark.torch
 def test_sections_and_layers_join_the_table():
     import torch
 

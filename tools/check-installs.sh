@@ -7,10 +7,6 @@
 # logs stay there, and a later run reuses its sdist and wheel.
 set -euo pipefail
 
-# Tests that need torch, in modules that otherwise do not.
-NEED_TORCH="a_slow_step_hides or a_missing_gpu_is or an_unstarted_loader_pickles"
-NEED_TORCH+=" or thread_pools_in_workers or after_threaded_torch or sections_and_layers_join"
-NEED_TORCH+=" or a_row_of_a_tensor"
 CHECKS=(sdist wheel git no_headers pillow_simd oldest_tests newest_tests)
 [ $# = 0 ] || CHECKS=("$@")
 OLDEST=${OLDEST:-python3.10}
@@ -65,8 +61,7 @@ run_tests() {
     pip install psutil pytest pytest-timeout
     mapfile -t tests < <(grep -LE '^(import|from) .*(torch|webdataset|ml_dtypes|tensorflow)' \
         unpacked/tests/test_*.py)
-    python -m pytest -q -p no:cacheprovider --tb=short \
-        -m "not frameworks" -k "not ($NEED_TORCH)" "${tests[@]}"
+    python -m pytest -q -p no:cacheprovider --tb=short -m "not frameworks and not torch" "${tests[@]}"
 }
 
 check_sdist() {
