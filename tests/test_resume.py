@@ -344,3 +344,38 @@ def test_tuple_keys_that_do_not_repeat_are_reported():
     second.load_state_dict(first.state_dict())
     with pytest.warns(UserWarning, match="does not repeat"):
         next(iter(second))
+
+
+class Understated(data.RandomSampler):
+    """Its length is an estimate, as that of a bucketing or endless sampler often is."""
+
+    def __iter__(self):
+        return iter(range(12))
+
+
+@pytest.mark.parametrize("workers", [0, 2])
+@pytest.mark.parametrize("drop_last", [False, True])
+@pytest.mark.parametrize("generator", [None, torch.Generator()])
+def test_a_sampler_may_go_on_past_its_length(generator, drop_last, workers):
+    options = {"batch_size": 2, "drop_last": drop_last, "num_workers": workers}
+    options["sampler"] = Understated(range(4), generator=generator)
+    with rl.Loader(Numbered(12), **options) as loader:
+        states = [loader.state_dict() for _ in loader]
+    assert len(states) == 6
+    for done, state in enumerate(states[:-1], 1):
+        with rl.Loader(Numbered(12), **options) as loader:
+            loader.load_state_dict(state)
+            assert loader.state_dict() == state
+            assert labels(loader) == list(range(2 * done, 12))
+
+
+def test_a_sampler_that_fails_at_its_length_first_gives_its_batches():
+    class Failing(Understated):
+        def __iter__(self):
+            return (4 // (4 - n) for n in range(5))
+
+    with rl.Loader(range(9), sampler=Failing(range(4)), batch_size=2, num_workers=0) as loader:
+        batches = iter(loader)
+        assert [next(batches).tolist() for _ in range(2)] == [[1, 1], [2, 4]]
+        with pytest.raises(ZeroDivisionError):
+            next(batches)

@@ -43,6 +43,11 @@ def _digest(item: Any) -> int:
     return zlib.crc32(ascii(keys if keys and type(keys[0]) is int else _describable(keys)).encode())
 
 
+def _raising(error: Exception) -> Iterator[Any]:
+    yield from ()
+    raise error
+
+
 class Passes:
     """A place in a sampler's items. If `endless`, one pass follows another."""
 
@@ -90,10 +95,15 @@ class Passes:
             items += self._take_from_pass(count - len(items))
         return items
 
-    def drop_last(self, count: int) -> None:
-        """Read the pass to its end if fewer than `count` items are left, as a loop would have."""
-        if self._length is not None and not self._endless and self._length - self._taken < count:
-            self._take_from_pass(count)
+    def goes_on(self, count: int) -> bool:
+        """Whether `count` more items, or an error, are to come. They stay to be taken."""
+        try:
+            items = self._read(count)
+        except Exception as error:
+            self._items = _raising(error)
+            return True
+        self._items = itertools.chain(items, self._items)
+        return len(items) == count
 
     def skip(self, count: int) -> None:
         for done in range(0, count, 1 << 16):

@@ -27,6 +27,8 @@ class Sampling(Cutting):
         """Where the latest pass was opened, and the sampler's state before it was read ahead."""
         self._finished: int | None = None
         """The epoch that the user had given the sampler, if a restored state is from its end."""
+        self._len_holds = True
+        """False once the sampler has gone on past its `len`."""
 
     def __getstate__(self) -> dict[str, Any]:
         return {**vars(self), "_paused": None}
@@ -38,7 +40,7 @@ class Sampling(Cutting):
         return _SampledCourse(self, place)
 
     def is_over(self, place: Place) -> bool:
-        sized = self.steps or known_length(self.sampler.given) is not None
+        sized = self.steps or (self._len_holds and known_length(self.sampler.given) is not None)
         return bool(sized and super().is_over(place))
 
     def _is_at(self, marked: Place, place: Place) -> bool:
@@ -67,6 +69,7 @@ class Sampling(Cutting):
         if "between" in bookmark:
             self.sampler.load(bookmark["between"])
         else:
+            self._len_holds &= not self.is_over(place)
             alike = self.order.world_size > 1 or bookmark["rank"] == self.order.draw_rank
             self._restored = place, bookmark if alike else {**bookmark, "digest": None}
 
@@ -99,8 +102,9 @@ class Sampling(Cutting):
             raise ValueError("The batch_sampler gave an empty batch. Leave those out.")
         runs = run_rows(len(keys), self.whole_runs)
         task = Task(*place, len(keys), runs, pickle.dumps(keys), end, passes.bookmark())
-        if self.drop_last:
-            passes.drop_last(self.step_items)
+        # This also lets the sampler finish its pass, before anyone asks for its state.
+        if not self.steps and self.is_over(task.after):
+            self._len_holds = not passes.goes_on(self.step_items if self.drop_last else 1)
         return task
 
     def _share(self, items: list[Any]) -> tuple[list[Any], int]:
