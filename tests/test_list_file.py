@@ -101,6 +101,8 @@ def test_paths_and_labels_take_many_forms(read, content, paths, expected):
         ("path,age,weight\na.jpg,30,70\n", 2, {"label": ["age", "weight"]}, [[30, 70]]),
         ("path,patient_id\na.jpg,30\n", 2, {"label": []}, None),
         ("a.jpg 1\nb.jpg x\n", 2, {"label_as": "class"}, [0, 1]),
+        ("a.jpg tensor(2)\nb.jpg tensor(10)\n", 1, {"label_as": "class"}, [1, 0]),
+        ("a.jpg np.int64(2)\nb.jpg np.int64(10)\n", 1, {"label_as": "class"}, [1, 0]),
         ("a.jpg cat\nb.jpg Cat\n", 2, {"label_as": "class"}, [1, 0]),
         ("a.jpg;1\nb.jpg;0,5\n", 2, {"label_as": "number"}, [1, 0.5]),
         ("a.jpg,dog\nb.jpg,hot dog\n", 2, {"label_as": "class"}, [0, 1]),
@@ -258,6 +260,19 @@ def test_a_dataframe_splits_by_patient(tmp_path):
     assert chosen[1] == {"x": b"b.png", "y": b"m.png"}
     with pytest.raises(rl.FormatError, match=r"row 0 .*empty"):
         rl.ListFile(frame)
+
+
+@pytest.mark.parametrize(("name", "suffix"), [(None, ".jpg"), ("file", ".jpg"), ("id", "")])
+def test_a_dataframes_index_may_name_the_images(tmp_path, name, suffix):
+    pandas = pytest.importorskip("pandas")
+    for stem in "12":
+        (tmp_path / f"{stem}.jpg").write_text(stem)
+    frame = pandas.DataFrame({"y": [2, 1]}, pandas.Index(["1" + suffix, "2" + suffix], name=name))
+    for given in (frame, frame.reset_index(names="image").set_index("image", drop=False)):
+        assert list(rl.ListFile(given, tmp_path)) == [
+            {"image": b"1", "label": 2},
+            {"image": b"2", "label": 1},
+        ]
 
 
 def test_cells_in_memory_may_be_sequences():

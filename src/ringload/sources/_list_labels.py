@@ -15,6 +15,7 @@ from ringload.sources._list_table import FLAGS, Column, Table, is_number, shown
 MAX_MULTI_HOT_BYTES = 1 << 30
 _MISSING = {"nan", "na", "n/a", "#n/a", "null", "?", "-"}
 _is_list = re.compile(r"\[.*\]").fullmatch
+_printed_number = re.compile(r"(?:tensor|array|np\.\w+)\(\[?[-\d].*\)").fullmatch
 _quoted_tags = re.compile(r"'[^']+'|\"[^\"]+\"").findall
 _SPELLINGS = {"\u2212".encode(): b"-", b"true": b"1", b"false": b"0"}
 
@@ -201,6 +202,12 @@ def _require_plain_names(table: Table, codes: Array, names: list[str]) -> None:
                 code,
                 'may have a decimal comma. Pass label_as="number" if so, or label_as="tags" if it '
                 "is a list; remove separators of thousands.",
+            )
+        if _printed_number(name):
+            raise refuse(
+                code,
+                "is a number as torch or NumPy prints it. Write the list with .item(), or pass "
+                'label_as="class" to number these texts anew.',
             )
         if name.lower() in _MISSING:
             raise refuse(code, 'looks missing. Remove the row, or pass label_as="class".')

@@ -7,7 +7,14 @@ import numpy as np
 
 from ringload._batch._leaves import Kind, classify
 from ringload._errors import FormatError
-from ringload.sources._list_table import SAMPLE_ROWS, Column, Places, Table
+from ringload.sources._list_table import (
+    SAMPLE_ROWS,
+    Column,
+    Places,
+    Table,
+    is_id_name,
+    is_image_name,
+)
 
 
 def from_columns(data: Any) -> Table:
@@ -25,8 +32,24 @@ def from_columns(data: Any) -> Table:
             )
     if not items or not len(items[0][1]):
         raise FormatError("The columns have no rows. Check the filter that made them.")
-    columns = [_packed(str(key), values) for key, values in items]
-    return Table(columns, len(items[0][1]), Places(), [key for key, _ in items])
+    keys, columns = [key for key, _ in items], [_packed(str(key), values) for key, values in items]
+    if (index := _names_in_index(data, columns)) is not None:
+        keys, columns = [*keys, index.name], [*columns, index]
+    return Table(columns, len(items[0][1]), Places(), keys)
+
+
+def _names_in_index(data: Any, columns: list[Column]) -> Column | None:
+    """A DataFrame's index, if it names the images. A label would otherwise be taken for a name."""
+    index: Any = getattr(data, "index", None)
+    if getattr(index, "nlevels", 0) != 1:
+        return None
+    name = str(index.name or "path")
+    if any(c.holds_files() or c.name == name or is_image_name(c.name or "") for c in columns):
+        return None
+    named = index.name and (is_image_name(name) or is_id_name(name))
+    if named or as_text(name, index[:SAMPLE_ROWS].tolist()).holds_files():
+        return as_text(name, index.tolist())
+    return None
 
 
 def _packed(name: str, values: Any) -> Column:
