@@ -9,7 +9,6 @@ import signal
 import subprocess
 import sys
 import tarfile
-import time
 from importlib.util import find_spec
 
 import pytest
@@ -105,7 +104,7 @@ def test_bad_flag_is_named(flag):
 
 def test_interrupt_exits_cleanly(tmp_path):
     process = subprocess.Popen(
-        [*COMMAND, "--seconds", "600"],
+        [*COMMAND, "--seconds", "600", "--log-interval", "1"],
         stderr=subprocess.PIPE,
         text=True,
         env=os.environ | {"TMPDIR": str(tmp_path)},
@@ -115,8 +114,9 @@ def test_interrupt_exits_cleanly(tmp_path):
     )
     with process:
         try:
-            while process.poll() is None and not any(tmp_path.glob("*/*/255.jpg")):
-                time.sleep(0.02)
+            # Not sooner: Cython's modules can swallow a KeyboardInterrupt while they are imported.
+            next(line for line in process.stderr if "steps/s" in line)
+            assert any(tmp_path.glob("*/*/255.jpg"))
             os.killpg(process.pid, signal.SIGINT)
             _, errors = process.communicate()
         finally:
