@@ -1,6 +1,8 @@
 """Deferred arrays for the operations that an image's plan cannot express."""
 
 cimport numpy as cnp
+from cpython.ref cimport Py_INCREF
+from libc.math cimport cos, sin
 from libc.stdint cimport uint8_t, uint64_t, uintptr_t
 from libc.string cimport memcpy
 
@@ -11,6 +13,9 @@ from ringload._native.meter cimport current, enter
 import numpy as np
 
 cnp.import_array()
+
+cdef extern from *:
+    object PyArray_Empty(int, cnp.npy_intp *, cnp.dtype, int)
 
 NOISE_LEVELS = 1 << NOISE_BITS
 
@@ -44,7 +49,11 @@ cdef class Effect:
         return self
 
     def render(self):
-        cdef cnp.ndarray out = np.empty(self.shape, self.dtype)
+        cdef cnp.npy_intp sizes[64]  # NumPy's limit.
+        for axis in range(len(self.shape)):
+            sizes[axis] = self.shape[axis]
+        Py_INCREF(self.dtype)  # The array takes a reference over.
+        cdef cnp.ndarray out = PyArray_Empty(len(self.shape), sizes, self.dtype, 0)
         self.render_into(<uintptr_t>out.data)
         return out
 
@@ -52,6 +61,12 @@ cdef class Effect:
         cdef int caller = enter(self.stage, 0)
         self.write(<uint8_t *>address)
         enter(caller, 0)
+
+
+def rotation(double angle, double x, double y, double to_x, double to_y):
+    """The matrix that turns by `angle` radians around (x, y), which ends up at (to_x, to_y)."""
+    cdef double c = cos(angle), s = sin(angle)
+    return c, -s, x - c * to_x + s * to_y, s, c, y - s * to_x - c * to_y
 
 
 cdef class Warp(Effect):

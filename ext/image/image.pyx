@@ -18,8 +18,9 @@ import os
 
 import numpy as np
 
+from ringload._batch._leaves import Kind, classify, from_tensor
 from ringload._errors import DecodeError
-from ringload._native.effects import Warp
+from ringload._native.effects import Effect, Warp
 
 cnp.import_array()
 
@@ -95,11 +96,36 @@ def open_encoded(bytes data, mode, bint reduce, tuple shelves):
     return image
 
 
-def open_array(pixels):
+cpdef Image open_array(pixels):
     """A plan for an array, deferred or not, of height x width x anything. It is never written."""
     cdef Image image = Image.__new__(Image)
     image.start_from(pixels)
     return image
+
+
+cpdef as_array(value):
+    if type(value) is cnp.ndarray:
+        return value
+    if type(value) is Image or isinstance(value, Effect):
+        return value.render()
+    if isinstance(value, (bytes, str)):
+        raise TypeError(f"The field holds {type(value).__name__}, not pixels. "
+                        "Put ops.Decode() before this op.")
+    return np.asarray(from_tensor(value) if classify(type(value)) is Kind.TENSOR else value)
+
+
+cpdef bint seems_planar(tuple shape) except -1:
+    return len(shape) == 3 and shape[0] in (1, 3) and min(shape[1], shape[2]) > 4
+
+
+def as_image(value):
+    if type(value) is Image:
+        return value
+    pixels = value if isinstance(value, Effect) else as_array(value)
+    if seems_planar(pixels.shape):
+        raise ValueError(f"An image of shape {pixels.shape} seems to be CHW, and built-in ops take "
+                         "HWC. Put them before the step that moves the channels.")
+    return open_array(pixels)
 
 
 def rescaled(pixels, affine, dtype):
@@ -117,31 +143,37 @@ cdef class Image:
     cdef bytes encoded
     cdef object source, source_dtype, affine
     cdef tuple tail, shelves, patches
+    cdef int source_width, source_height
     cdef readonly int channels
 
     cdef int start_from(self, pixels) except -1:
         cdef tuple shape = pixels.shape
         cdef cnp.dtype dtype = pixels.dtype
-        cdef int64_t channels = 1
-        for size in shape[2:]:
+        cdef tuple tail = shape[2:]
+        cdef int64_t height = 0, width = 0, channels = 1, size
+        if len(shape) >= 2:
+            height, width = shape[0], shape[1]
+        for size in tail:
             channels *= size
-        if len(shape) < 2 or 0 in shape or dtype.kind not in b"biufV":
+        if not (height and width and channels) or dtype.kind not in b"biufV":
             raise ValueError(f"An array of shape {shape} and type {dtype} is not an image. "
                              "Point the op's key= at one.")
-        if shape[1] * channels >= 1 << 28 or shape[0] >= 1 << 28:
+        if width * channels >= 1 << 28 or height >= 1 << 28:
             raise ValueError(f"An image of shape {shape} is too large.")
         if isinstance(pixels, cnp.ndarray) and not cnp.PyArray_ISCARRAY_RO(<cnp.ndarray>pixels):
             dtype = dtype.newbyteorder("=")
             pixels = np.require(pixels, dtype, "CA")
         self.source, self.source_dtype, self.encoded, self.affine = pixels, dtype, None, None
-        self.tail, self.channels, self.patches = shape[2:], channels, None
-        self.plan.x, self.plan.y = whole(shape[1]), whole(shape[0])
+        self.tail, self.channels, self.patches = tail, channels, None
+        self.source_width, self.source_height = width, height
+        self.plan.x, self.plan.y = whole(width), whole(height)
 
     cdef bint untouched(self) except -1:
         """Whether the plan, its layout aside, leaves an array as it is."""
         return (self.encoded is None and self.affine is None and not self.resized()
                 and not (self.plan.x.flip or self.plan.y.flip)
-                and self.source.shape[:2] == (self.plan.y.count, self.plan.x.count))
+                and self.plan.x.count == self.source_width
+                and self.plan.y.count == self.source_height)
 
     cdef int settle(self) except -1:
         self.start_from(self.interleaved())
@@ -173,6 +205,7 @@ cdef class Image:
         twin.encoded, twin.source, twin.source_dtype = self.encoded, self.source, self.source_dtype
         twin.affine, twin.tail, twin.channels, twin.png = self.affine, self.tail, self.channels, self.png
         twin.shelves, twin.patches = self.shelves, self.patches
+        twin.source_width, twin.source_height = self.source_width, self.source_height
         return twin
 
     def crop(self, int left, int top, int width, int height, fill=0):
@@ -265,8 +298,8 @@ cdef class Image:
 
     cpdef cnp.ndarray interleaved(self):
         """The HWC pixels, for reading only."""
-        if self.untouched() and not self.patches and isinstance(self.source, cnp.ndarray):
-            return self.source
+        if self.untouched() and not self.patches:
+            return self.source if isinstance(self.source, cnp.ndarray) else self.source.render()
         cdef cnp.ndarray out = np.empty((self.plan.y.count, self.plan.x.count) + self.tail, self.dtype)
         self.write(<uint8_t *>out.data, False)
         return out

@@ -43,6 +43,15 @@ cdef inline bint fits(cnp.ndarray column, cnp.ndarray value) noexcept:
             and cnp.PyArray_EquivArrTypes(column, value))
 
 
+cdef inline bint would_fit(cnp.ndarray column, tuple shape, cnp.dtype dtype) except -1:
+    if len(shape) != column.ndim - 1:
+        return False
+    for axis in range(len(shape)):
+        if <cnp.npy_intp>shape[axis] != column.shape[axis + 1]:
+            return False
+    return cnp.PyArray_EquivTypes(column.descr, dtype)
+
+
 cdef inline bint is_plain(cnp.ndarray value) noexcept:
     return cnp.PyArray_ISNUMBER(value) and cnp.PyArray_ISNOTSWAPPED(value)
 
@@ -196,7 +205,7 @@ cdef class Claim:
                 return False
             (<double *>into)[0] = value
         elif is_deferred(type(value)):
-            if value.shape != (<object>column).shape[1:] or value.dtype != column.descr:
+            if not would_fit(column, value.shape, value.dtype):
                 return False
             value.render_into(<uintptr_t>into)
         else:

@@ -13,6 +13,9 @@ from ringload._batch._leaves import classify, from_tensor
 
 cnp.import_array()
 
+cdef extern from *:
+    object PyArray_FromScalar(object, void *)
+
 
 cdef enum:  # The values of _leaves.Kind.
     OBJECT, NUMBER, ARRAY, DEFERRED, TENSOR, SCALAR, DICT, TUPLE, LIST
@@ -74,7 +77,9 @@ cpdef flatten(value, list signature, list leaves):
     else:
         if kind == TENSOR:
             value = from_tensor(value)
-        elif kind == SCALAR or (kind == ARRAY and type(value) is not cnp.ndarray):
+        elif kind == SCALAR:
+            value = PyArray_FromScalar(value, NULL)
+        elif kind == ARRAY and type(value) is not cnp.ndarray:
             value = np.asarray(value)
         elif kind == LIST:
             value = from_list(value)

@@ -5,12 +5,12 @@ from typing import Any
 
 import numpy as np
 
-from ringload._native.image import Image
+from ringload._native.image import Image, as_image
 from ringload._native.runs import Draw
 from ringload._native.samples import FieldStep
 from ringload._op import Step
 from ringload.ops._arguments import check_probability
-from ringload.ops._field import Edit, FieldOp, as_image
+from ringload.ops._field import Edit, FieldOp
 
 _UINT8 = np.dtype(np.uint8)
 

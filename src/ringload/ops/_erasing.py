@@ -10,11 +10,10 @@ import numpy as np
 
 from ringload._batch._leaves import Array, is_bfloat16
 from ringload._native.effects import NOISE_LEVELS, Patch, pick_noise
-from ringload._native.image import Image, open_array, rescaled
+from ringload._native.image import Image, as_array, as_image, open_array, rescaled, seems_planar
 from ringload._native.runs import Draw
 from ringload.ops._arguments import as_bounds, as_numbers
 from ringload.ops._augmentation import Augmentation, check_per_channel
-from ringload.ops._field import as_array, as_image, seems_planar
 
 
 @dataclass(frozen=True)

@@ -4,11 +4,6 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
-
-from ringload._batch._leaves import Array, Kind, classify, from_tensor
-from ringload._native.effects import Effect
-from ringload._native.image import Image, open_array
 from ringload._native.runs import Draw
 from ringload._native.samples import FieldStep
 from ringload._op import Op, Step
@@ -61,31 +56,3 @@ class FieldOp(Op):
 
 def as_tuple(keys: Any) -> tuple[Any, ...]:
     return keys if isinstance(keys, tuple) else (keys,)
-
-
-def as_array(value: Any) -> Array:
-    if type(value) is np.ndarray:
-        return value
-    if isinstance(value, Image | Effect):
-        return value.render()
-    if isinstance(value, bytes | str):
-        raise TypeError(
-            f"The field holds {type(value).__name__}, not pixels. Put ops.Decode() before this op."
-        )
-    return np.asarray(from_tensor(value) if classify(type(value)) is Kind.TENSOR else value)
-
-
-def seems_planar(shape: tuple[int, ...]) -> bool:
-    return len(shape) == 3 and shape[0] in (1, 3) and min(shape[1:]) > 4
-
-
-def as_image(value: Any) -> Image:
-    if type(value) is Image:
-        return value
-    pixels = value if isinstance(value, Effect) else as_array(value)
-    if seems_planar(pixels.shape):
-        raise ValueError(
-            f"An image of shape {pixels.shape} seems to be CHW, and built-in ops take HWC. "
-            "Put them before the step that moves the channels."
-        )
-    return open_array(pixels)

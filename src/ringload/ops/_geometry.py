@@ -5,12 +5,13 @@ from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
 from typing import Any
 
-from ringload._native.image import Image
+from ringload._native.effects import rotation
+from ringload._native.image import Image, as_array, as_image
 from ringload._native.runs import Draw
 from ringload._native.samples import get_field, set_field
 from ringload._op import Step
 from ringload.ops._arguments import as_bounds, as_numbers, as_sizes, check_probability, filter_name
-from ringload.ops._field import Edit, FieldOp, Keys, as_array, as_image, as_tuple
+from ringload.ops._field import Edit, FieldOp, Keys, as_tuple
 from ringload.ops._scene import Scene
 
 Size = int | Sequence[int]
@@ -56,7 +57,7 @@ class _Geometric(FieldOp):
         move, p = self._move, getattr(self, "p", 1)
 
         def edit(value: Any, draw: Draw) -> Image:
-            image = value if type(value) is Image else as_image(value)
+            image = as_image(value)
             if p == 1 or draw.chance(p):
                 move(image, draw)
             return image
@@ -289,12 +290,6 @@ class RandomRotation(_Geometric):
             to_x, to_y = width / 2, height / 2
         matrix = rotation(angle, x, y, to_x, to_y)
         view.warp(matrix, width, height, self.interpolation, self.padding_mode, self.fill)
-
-
-def rotation(angle: float, x: float, y: float, to_x: float, to_y: float) -> tuple[float, ...]:
-    """The warp that turns by `angle` radians around (x, y), which ends up at (to_x, to_y)."""
-    cos, sin = math.cos(angle), math.sin(angle)
-    return cos, -sin, x - cos * to_x + sin * to_y, sin, cos, y - sin * to_x - cos * to_y
 
 
 def _extent(centre: float, radius: float) -> int:

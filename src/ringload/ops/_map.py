@@ -6,10 +6,11 @@ from typing import Any
 
 import numpy as np
 
+from ringload._native.image import as_array
 from ringload._native.runs import Draw
 from ringload._native.samples import realize, set_field
 from ringload._op import Step, name_of, returned
-from ringload.ops._field import Edit, FieldOp, as_array
+from ringload.ops._field import Edit, FieldOp
 
 
 @dataclass(frozen=True)

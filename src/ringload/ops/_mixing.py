@@ -11,10 +11,11 @@ import numpy as np
 
 from ringload._batch._leaves import Array, is_bfloat16
 from ringload._native.effects import mix_with_previous
+from ringload._native.image import as_array
 from ringload._native.samples import get_field, set_field
 from ringload._op import Op, Step
 from ringload.ops._arguments import as_numbers, check_probability
-from ringload.ops._field import Key, as_array
+from ringload.ops._field import Key
 
 _MAX_CHANNELS = 4  # An axis that is longer is taken for a side of the image.
 

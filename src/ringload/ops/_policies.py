@@ -5,13 +5,12 @@ import numbers
 from dataclasses import KW_ONLY, dataclass
 from typing import Any, ClassVar, NamedTuple
 
-from ringload._native.effects import Adjusted
+from ringload._native.effects import Adjusted, rotation
 from ringload._native.image import Image
 from ringload._native.runs import Draw
 from ringload.ops._arguments import as_numbers, filter_name
 from ringload.ops._augmentation import Augmentation, check_per_channel
 from ringload.ops._field import as_tuple
-from ringload.ops._geometry import rotation
 
 _FACTORS = ("brightness", "saturation", "contrast", "sharpness")
 _MOVES = ("shear x", "shear y", "translate x", "translate y", "rotate")

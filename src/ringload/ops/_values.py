@@ -10,10 +10,10 @@ import numpy as np
 
 from ringload._batch._leaves import Array, bfloat16, is_bfloat16
 from ringload._native.effects import UnitRange
-from ringload._native.image import Image
+from ringload._native.image import Image, as_array, as_image
 from ringload._native.runs import Draw
 from ringload._op import Step
-from ringload.ops._field import Edit, FieldOp, as_array, as_image
+from ringload.ops._field import Edit, FieldOp
 
 
 @dataclass(frozen=True)
@@ -125,7 +125,7 @@ class ToCHW(FieldOp):
 
     def _editor(self, shared: bool) -> Edit:
         def to_chw(value: Any, _: Any) -> Image:
-            image = value if type(value) is Image else as_image(value)
+            image = as_image(value)
             image.to_planar()
             return image
 
