@@ -4,6 +4,7 @@ import io
 import random
 import shutil
 import struct
+import zlib
 
 import numpy as np
 import pytest
@@ -192,6 +193,31 @@ def test_png_equals_pillow_whole_and_cropped(stored, size):
     assert as_in_pillow(through(content, ops.Decode("L")), pillow(content, "L"), "L")
     assert np.array_equal(through(content, ops.Decode("BGR")), pillow(content)[..., ::-1])
     assert_crops_equal_the_whole(content, 3)
+
+
+def png_of(lines, width, colour):
+    """A PNG of `lines`, each of which starts with the number of its filter."""
+    header = struct.pack(">IIBB3x", width, len(lines), 8, colour)
+    chunks = b"IHDR" + header, b"IDAT" + zlib.compress(lines.tobytes()), b"IEND"
+    return b"\x89PNG\r\n\x1a\n" + b"".join(
+        struct.pack(">I", len(chunk) - 4) + chunk + struct.pack(">I", zlib.crc32(chunk))
+        for chunk in chunks
+    )
+
+
+@pytest.mark.parametrize(("colour", "channels"), [(0, 1), (4, 2), (2, 3), (6, 4)])
+def test_png_rows_with_any_mix_of_filters_equal_pillow(colour, channels):
+    rng = np.random.default_rng(colour)
+    for _ in range(200):
+        width, height = rng.integers(1, 20, 2)
+        levels = rng.choice([3, 256])  # Few levels make Paeth's distances tie.
+        lines = rng.integers(levels, size=(height, 1 + width * channels), dtype=np.uint8)
+        lines[:, 0] = rng.choice([0, 1, 2, 3, 4, 4], height)
+        content = png_of(lines, width, colour)
+        assert np.array_equal(ops.Decode(None)(content), Image.open(io.BytesIO(content)))
+        lines[rng.integers(height), 0] = rng.integers(5, 256)
+        with pytest.raises(ValueError, match="unknown filter"):
+            ops.Decode(None)(png_of(lines, width, colour))
 
 
 @pytest.mark.parametrize("stored", ["RGB", "1"])

@@ -66,48 +66,79 @@ static codec_status read_chunks(const uint8_t *data, size_t bytes, uint8_t *stre
     }
 }
 
-typedef int16_t lanes __attribute__((vector_size(16)));
-typedef uint8_t packed __attribute__((vector_size(8)));
+enum { NONE, SUB, UP, AVERAGE, PAETH };
+enum { MARGIN = 16 }; /* The filters read and write this far on both sides of a row. */
 
-/* Loads 8 bytes, of which the first `step` are a pixel. */
-static inline lanes widen(const uint8_t *at) {
-    packed bytes;
-    memcpy(&bytes, at, 8);
-    return __builtin_convertvector(bytes, lanes);
+/* Two pixels, of up to four channels each. */
+typedef int16_t lanes __attribute__((vector_size(16)));
+typedef uint64_t halves __attribute__((vector_size(16)));
+typedef uint8_t packed __attribute__((vector_size(8)));
+typedef uint32_t packed_halves __attribute__((vector_size(8)));
+
+static inline lanes load(const uint8_t *first, const uint8_t *second) {
+    uint32_t a, b;
+    memcpy(&a, first, 4), memcpy(&b, second, 4);
+    return __builtin_convertvector((packed)(packed_halves){a, b}, lanes);
 }
 
-static inline lanes magnitude(lanes x) { return (x ^ (x >> 15)) - (x >> 15); }
+static inline void store(lanes pixels, uint8_t *first, uint8_t *second) {
+    packed_halves both = (packed_halves) __builtin_convertvector(pixels, packed);
+    uint32_t a = both[0], b = both[1];
+    memcpy(first, &a, 4), memcpy(second, &b, 4);
+}
 
-/* The filters that depend on the pixel to the left, with all channels of a pixel in one vector.
- * A row is stored apart from its input, so that no load waits for a narrower store. */
-static inline __attribute__((always_inline)) void predict(int filter, const uint8_t *in,
-                                                          const uint8_t *above, size_t bytes,
-                                                          int step, uint8_t *out) {
-    lanes left = {0}, corner = {0};
-    for (size_t at = 0; at < bytes; at += step) {
-        lanes up = widen(above + at), guess = left;
-        if (filter == 3) guess = (left + up) >> 1;
-        if (filter == 4) {
-            lanes to_left = magnitude(up - corner), to_up = magnitude(left - corner);
-            lanes to_corner = magnitude(left + up - corner - corner);
-            lanes take_corner = to_corner < to_up, other = (to_up < to_left) | (to_corner < to_left);
-            guess = (left & ~other) | (other & ((corner & take_corner) | (up & ~take_corner)));
-        }
-        left = (widen(in + at) + guess) & 255, corner = up;
-        packed pixel = __builtin_convertvector(left, packed);
-        memcpy(out + at, &pixel, 4);
+/* How far Paeth's guess is from the corner. This form has the fewest steps that wait for `left`. */
+static inline lanes paeth_offset(lanes left, lanes up, lanes corner) {
+    lanes limit = 3 * corner - up - left, low, high;
+    for (int i = 0; i < 8; i++) low[i] = left[i] < up[i] ? left[i] : up[i];
+    for (int i = 0; i < 8; i++) high[i] = left[i] > up[i] ? left[i] : up[i];
+    return ((low - corner) & ~(high > limit)) + ((high - corner) & ~(limit > low));
+}
+
+/* Each pixel waits for the one before it, so the next row is done alongside, two pixels behind.
+ * With some neighbours taken as zero, Paeth's rule is every other filter but the average. */
+static void paeth_pair(const uint8_t *line, const uint8_t *above, ptrdiff_t bytes, int step,
+                       uint8_t *out, uint8_t *next_out) {
+    const uint8_t *next = line + 1 + bytes;
+    uint64_t all = 0x00ff00ff00ff00ffu, paeth = *next == PAETH ? all : 0;
+    lanes uses_left = (lanes)(halves){all, *next == SUB ? all : paeth};
+    lanes uses_up = (lanes)(halves){all, *next == UP ? all : paeth};
+    lanes uses_corner = (lanes)(halves){all, paeth}, begun = (lanes)(halves){all, 0};
+    lanes left = {0}, corner = {0}, last = {0}, before_last = {0};
+    for (ptrdiff_t at = 0, behind = -2 * step; behind < bytes; at += step, behind += step) {
+        if (!behind) begun = (lanes)(halves){all, all};
+        halves up_first = (halves)load(above + at, above + at);
+        lanes up = (lanes)(halves){up_first[0], ((halves)before_last)[0]} & uses_up;
+        lanes sum = (load(line + 1 + at, next + 1 + behind) & begun) + corner +
+                    paeth_offset(left, up, corner);
+        before_last = last, last = sum & 255, left = sum & uses_left, corner = up & uses_corner;
+        store(last, out + at, next_out + behind);
     }
 }
 
+static inline __attribute__((always_inline)) void add_left(int average, const uint8_t *in,
+                                                           const uint8_t *above, size_t bytes,
+                                                           int step, uint8_t *out) {
+    lanes left = {0};
+    for (size_t at = 0; at < bytes; at += step) {
+        if (average) left = (left + load(above + at, above + at)) >> 1;
+        left = (load(in + at, in + at) + left) & 255;
+        store(left, out + at, out + at);
+    }
+}
+
+/* Returns how many rows it has done: 1, 2, or 0 for an unknown filter. A row is stored apart from
+ * its input, so that no load waits for a narrower store. */
 static int unfilter(const uint8_t *line, const uint8_t *above, size_t bytes, int step,
-                    uint8_t *restrict out) {
+                    uint8_t *restrict out, uint8_t *next_out) {
     const uint8_t *in = line + 1;
-    if (*line == 0) memcpy(out, in, bytes);
-    else if (*line == 2) for (size_t i = 0; i < bytes; i++) out[i] = in[i] + above[i];
-    else if (*line == 1) predict(1, in, above, bytes, step, out);
-    else if (*line == 3) predict(3, in, above, bytes, step, out);
-    else if (*line == 4) predict(4, in, above, bytes, step, out);
-    return *line <= 4;
+    if (*line == NONE) memcpy(out, in, bytes);
+    else if (*line == UP) for (size_t i = 0; i < bytes; i++) out[i] = in[i] + above[i];
+    else if (*line == SUB) add_left(0, in, above, bytes, step, out);
+    else if (*line == AVERAGE) add_left(1, in, above, bytes, step, out);
+    if (*line != PAETH) return *line < PAETH;
+    paeth_pair(line, above, (ptrdiff_t)bytes, step, out, next_out);
+    return in[bytes] == AVERAGE || in[bytes] > PAETH ? 1 : 2;
 }
 
 /* As Pillow's convert, which drops alpha. */
@@ -144,23 +175,28 @@ codec_status png_decode(const uint8_t *data, size_t bytes, const codec_header *h
     int step = header->channels, width = request->right - request->left;
     int channels = request->mode == CODEC_STORED ? step : request->mode == CODEC_GREY ? 1 : 3;
     size_t row = (size_t)header->width * step, stride = (size_t)width * channels, joined = 0;
-    size_t kept = stride * (request->bottom - request->top) + IMAGE_SLACK, padded = row + 16;
+    size_t kept = stride * (request->bottom - request->top) + IMAGE_SLACK;
+    size_t padded = row + 2 * MARGIN;
     /* Some encoders write a few rows too many, which Pillow ignores. */
     size_t needed = (row + 1) * header->height, room = needed + 16 * (row + 1);
     if (needed / 1032 > bytes) return CODEC_TRUNCATED; /* Deflate cannot pack tighter. */
-    uint8_t palette[768], *out = result->block = malloc(kept + 2 * padded + room + 8 + bytes);
+    uint8_t palette[768], *out = result->block = malloc(kept + 3 * padded + room + 8 + bytes);
     if (!out) return CODEC_NO_MEMORY;
-    uint8_t *rows[2] = {out + kept, out + kept + padded}, *lines = rows[1] + padded;
+    uint8_t *rows = out + kept + MARGIN, *lines = out + kept + 3 * padded;
 
     codec_status status = read_chunks(data, bytes, lines + room + 8, &joined, palette, result);
     if (!status) status = inflate_rows(lines + room + 8, joined, lines, needed, room, result);
     if (status) return status;
-    memset(rows[0], 0, 2 * padded);
-    for (int y = 0; y < request->bottom; y++) {
-        if (!unfilter(lines + y * (row + 1), rows[~y & 1], row, step, rows[y & 1]))
-            return damaged(result, "a row has an unknown filter");
+    memset(out + kept, 0, 3 * padded);
+    memset(lines + needed, 0, row + 1 + MARGIN); /* A row for the last one to pair with. */
+    for (int y = 0, done = 0; y < request->bottom; y++, done--) {
+        uint8_t *pixels = rows + y % 3 * padded;
+        if (!done)
+            done = unfilter(lines + y * (row + 1), rows + (y + 2) % 3 * padded, row, step, pixels,
+                            rows + (y + 1) % 3 * padded);
+        if (!done) return damaged(result, "a row has an unknown filter");
         if (y >= request->top)
-            to_mode(rows[y & 1] + (size_t)request->left * step, width, data[COLOUR], step, palette,
+            to_mode(pixels + (size_t)request->left * step, width, data[COLOUR], step, palette,
                     request->mode, out + (y - request->top) * stride);
     }
     result->view =
