@@ -179,7 +179,7 @@ def worker_memory() -> Iterator[Reading]:
 
 
 def stream_memory() -> Iterator[Reading]:
-    """The ring and the workers' heaps at their peak, over a shuffled epoch."""
+    """The ring and what the workers add to the heap they inherit, at the peak of an epoch."""
     peaks = []
     with tempfile.TemporaryDirectory(prefix="ringload-bench-") as root:
         folder = write_time_series(Path(root, "records"), files=1, rows=2048)
@@ -189,10 +189,11 @@ def stream_memory() -> Iterator[Reading]:
                 os.link(shard, folder / f"{number}.gz")
             gc.collect()
             source, peak = rl.TFRecords(folder), 0
+            inherited = WORKERS * rollup_bytes(os.getpid(), "Anonymous")
             with rl.Loader(source, batch_size=4096, shuffle=True, num_workers=WORKERS) as loader:
                 for _ in loader:
                     heaps = sum(rollup_bytes(pid, "Anonymous") for pid in worker_pids())
-                    peak = max(peak, ring_bytes() + heaps)
+                    peak = max(peak, ring_bytes() + heaps - inherited)
             del loader, _
             peaks.append(peak / 2**20)
     name = f"memory for 8.4 GB of records; 0.84 GB take {peaks[0]:.0f}"
