@@ -9,6 +9,7 @@ import io
 import re
 import struct
 import tarfile
+import warnings
 
 from harness import rl, run
 
@@ -44,7 +45,8 @@ def ours(path):
         try:
             return [
                 (name, content.read(min(size, 1 << 20)))
-                for name, size in _tar_format.members(content)
+                for name, size, irregular in _tar_format.members(content)
+                if irregular is None
             ]
         except Damage:
             return None
@@ -71,6 +73,7 @@ def theirs(content):
         content[archive.offset :].strip(
             b"\0"
         )  # It takes a header that it cannot parse for the end.
+        or any(m.issparse() or m.type not in tarfile.SUPPORTED_TYPES for m in members)
         or archive.pax_headers.keys() - {"comment"}
         or re.search(rb"[xXL][gK]*[xXL]|[xX][gK]", bytes(header[156] for header in headers))
         or any(header[345] and header[257:263] != b"ustar\0" for header in headers)
@@ -96,4 +99,5 @@ def check(data, path):
 
 
 if __name__ == "__main__":
+    warnings.simplefilter("ignore")
     run(check)

@@ -221,11 +221,9 @@ def test_iteration_goes_on_after_an_exception_and_a_timeout_is_a_runtime_error()
 
 
 @pytest.mark.parametrize("count", [0, 1])
-@pytest.mark.parametrize("iterable", [False, True])
-def test_an_exception_in_an_iterable_or_a_sampler_ends_the_epoch(iterable, count):
+def test_an_exception_in_a_sampler_ends_the_epoch(count):
     failing = Strided(3, lambda index: 1 // (1 - index))
-    options = {"dataset": failing} if iterable else {"dataset": range(3), "sampler": failing}
-    batches = iter(DataLoader(num_workers=count, **options))
+    batches = iter(DataLoader(range(3), sampler=failing, num_workers=count))
     assert next(batches) == 1
     with pytest.raises(ZeroDivisionError):
         next(batches)

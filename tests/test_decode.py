@@ -43,7 +43,10 @@ def test_every_sample_file_decodes_as_in_pillow(data, mode):
             continue
         expected = np.asarray(image.convert(mode.replace("BGR", "RGB")) if mode else image)
         expected = expected[..., ::-1] if mode == "BGR" else expected
-        assert as_in_pillow(through(content, ops.Decode(mode)), expected, mode), path
+        found = through(content, ops.Decode(mode))
+        if found.ndim == 3 and found.dtype == np.uint16:  # Pillow keeps only the high bytes.
+            found = (found[..., [0, 0, 0, 1]] if found.shape[2] == 2 else found) >> 8
+        assert as_in_pillow(found, expected, mode), path
 
 
 def assert_crops_equal_the_whole(content, count):
@@ -115,7 +118,7 @@ def with_scans(count):
         (b"", "empty"),
         (b"<html>404</html>", "not an image.*<html>"),
         (GOOD[: len(GOOD) // 2], "truncated"),
-        (GOOD[:-2], "truncated"),
+        (GOOD[:-4], "truncated"),
         (GOOD[:100], "truncated"),
         (GOOD.replace(b"\xff\xdb", b"\xff\xfe"), "damaged: "),
         (encoded(PIXELS, "PNG")[:5000], "truncated"),

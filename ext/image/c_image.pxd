@@ -63,6 +63,7 @@ cdef extern from "codec.h" nogil:
     const int codec_has_jpeg, codec_has_png
     int jpeg_can_index()
     codec_status jpeg_survey(const uint8_t *data, size_t nbytes, codec_header *header)
+    codec_status jpeg_pixels_end(const uint8_t *data, size_t nbytes, int max_scans, size_t *end)
     codec_status jpeg_decode(const uint8_t *data, size_t nbytes, const codec_header *header,
                              const codec_request *request, codec_result *result)
     codec_status png_survey(const uint8_t *data, size_t nbytes, codec_header *header)

@@ -40,6 +40,9 @@ extern const int codec_has_jpeg, codec_has_png;
 int jpeg_can_index(void);
 /* Walks all markers up to the end of the image, so that truncation shows whatever is decoded. */
 codec_status jpeg_survey(const uint8_t *data, size_t bytes, codec_header *header);
+/* For a file that does not end properly: OK if its first *end bytes hold every pixel. That
+ * may be up to 8 more than it takes. */
+codec_status jpeg_pixels_end(const uint8_t *data, size_t bytes, int max_scans, size_t *end);
 codec_status jpeg_decode(const uint8_t *data, size_t bytes, const codec_header *header,
                          const codec_request *request, codec_result *result);
 

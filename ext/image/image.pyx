@@ -19,7 +19,7 @@ import os
 import numpy as np
 
 from ringload._batch._leaves import Kind, classify, from_tensor
-from ringload._errors import DecodeError
+from ringload._errors import TRUNCATED, DecodeError
 from ringload._native.effects import Effect, Warp
 
 cnp.import_array()
@@ -49,7 +49,7 @@ def check_pixels(int64_t width, int64_t height):
 
 cdef int check(codec_status status, str detail) except -1:
     if status == CODEC_TRUNCATED:
-        raise DecodeError("The image is truncated. Fetch the file again, or remove it.")
+        raise DecodeError(TRUNCATED)
     if status == CODEC_DAMAGED:
         raise DecodeError(f"The image is damaged: {detail}. Fetch the file again, or remove it.")
     if status == CODEC_NO_MEMORY:
@@ -69,10 +69,30 @@ cdef inline void rescale(image_axis *axis, int size) noexcept:
     axis[0] = image_axis(axis.start + axis.first, axis.count, size, 0, size, axis.flip)
 
 
-def open_encoded(bytes data, mode, bint reduce, tuple shelves):
+def end_of_jpeg_pixels(bytes data):
+    """How many bytes it takes to have every pixel of a JPEG, or None if some are missing."""
+    cdef const uint8_t *start = data
+    cdef size_t nbytes = len(data), end = 0
+    cdef int max_scans = MAX_SCANS
+    cdef codec_header header
+    cdef codec_status status
+    if nbytes < 3:
+        return None
+    jpeg_survey(start, nbytes, &header)
+    check_pixels(header.width, header.height)
+    with nogil:
+        status = jpeg_pixels_end(start, nbytes, max_scans, &end)
+    if status == CODEC_TRUNCATED:
+        return None
+    check(status, "")
+    return end
+
+
+def open_encoded(bytes data, mode, bint reduce, tuple shelves, rescue):
     """A plan for an image that we decode ourselves, or None if it is a job for Pillow.
 
-    `shelves` has up to two for the JPEG index.
+    `shelves` has up to two for the JPEG index. If decoding fails later, `rescue(data)` may give
+    all the pixels instead, or None.
     """
     cdef Image image = Image.__new__(Image)
     cdef const uint8_t *start = data
@@ -88,7 +108,7 @@ def open_encoded(bytes data, mode, bint reduce, tuple shelves):
     if not image.header.native:
         return None
     image.encoded, image.mode, image.source_dtype = data, MODES[mode], UINT8
-    image.reduce, image.shelves = reduce and not image.png, shelves[:2]
+    image.reduce, image.shelves, image.rescue = reduce and not image.png, shelves[:2], rescue
     image.channels = (image.header.channels if image.mode == CODEC_STORED
                       else 1 if image.mode == CODEC_GREY else 3)
     image.tail = () if image.channels == 1 else (image.channels,)
@@ -125,6 +145,11 @@ def as_image(value):
     if seems_planar(pixels.shape):
         raise ValueError(f"An image of shape {pixels.shape} seems to be CHW, and built-in ops take "
                          "HWC. Put them before the step that moves the channels.")
+    # Further axes count as channels, if they are too short to be the width of a frame.
+    if len(pixels.shape) > 3 and 4 * pixels.shape[2] > min(pixels.shape[:2]):
+        raise ValueError(f"An array of shape {pixels.shape} seems to be a clip or a stack of "
+                         "images, and built-in ops take one HWC image. To treat all frames alike, "
+                         "join them as channels first: np.concatenate(clip, axis=-1).")
     return open_array(pixels)
 
 
@@ -141,7 +166,7 @@ cdef class Image:
     cdef codec_mode mode
     cdef bint reduce, png
     cdef bytes encoded
-    cdef object source, source_dtype, affine
+    cdef object source, source_dtype, affine, rescue
     cdef tuple tail, shelves, patches
     cdef int source_width, source_height
     cdef readonly int channels
@@ -155,7 +180,8 @@ cdef class Image:
             height, width = shape[0], shape[1]
         for size in tail:
             channels *= size
-        if not (height and width and channels) or dtype.kind not in b"biufV":
+        # It may have no channels, as the masks of an image without objects do.
+        if not (height and width) or dtype.kind not in b"biufV":
             raise ValueError(f"An array of shape {shape} and type {dtype} is not an image. "
                              "Point the op's key= at one.")
         if width * channels >= 1 << 28 or height >= 1 << 28:
@@ -204,7 +230,7 @@ cdef class Image:
         twin.plan, twin.header, twin.mode, twin.reduce = self.plan, self.header, self.mode, self.reduce
         twin.encoded, twin.source, twin.source_dtype = self.encoded, self.source, self.source_dtype
         twin.affine, twin.tail, twin.channels, twin.png = self.affine, self.tail, self.channels, self.png
-        twin.shelves, twin.patches = self.shelves, self.patches
+        twin.shelves, twin.patches, twin.rescue = self.shelves, self.patches, self.rescue
         twin.source_width, twin.source_height = self.source_width, self.source_height
         return twin
 
@@ -286,7 +312,10 @@ cdef class Image:
         self.start_from(np.pad(self.interleaved(), widths, mode))
 
     def warp(self, matrix, int width, int height, str filter, str border, fill):
-        self.start_from(Warp(self.interleaved(), matrix, width, height, filter, border, fill))
+        if self.channels:
+            self.start_from(Warp(self.interleaved(), matrix, width, height, filter, border, fill))
+        else:
+            self.start_from(np.empty((height, width) + self.tail, self.dtype))
 
     def apply(self, effect, *arguments):
         """Go on from `effect(pixels, *arguments)`."""
@@ -325,9 +354,11 @@ cdef class Image:
     cdef int run(self, uint8_t *out, bint planar, Py_ssize_t stride) except -1:
         cdef image_plan plan = self.plan
         cdef codec_result decoded
-        cdef cnp.ndarray pixels
+        cdef cnp.ndarray pixels = None
         cdef int64_t storing_ns
         cdef int caller
+        if not self.channels:
+            return 0
         if self.encoded is None:
             if not isinstance(self.source, cnp.ndarray):
                 if self.untouched() and not planar and not stride:
@@ -342,8 +373,8 @@ cdef class Image:
         caller = enter(WRITE if self.encoded is None else DECODE, self.encoded is not None)
         try:
             if self.encoded is not None:
-                self.decode(&plan, &decoded)
-            else:
+                pixels = self.decode(&plan, &decoded)
+            if pixels is not None:
                 decoded.view = image_view(
                     <uint8_t *>pixels.data, cnp.PyArray_NBYTES(pixels) // pixels.shape[0], 0, 0,
                     self.channels, cnp.PyArray_ITEMSIZE(pixels), 0, type_of(pixels.descr))
@@ -358,7 +389,8 @@ cdef class Image:
         if storing_ns < 0:
             raise MemoryError("Not enough memory to resize the image.")
 
-    cdef int decode(self, image_plan *plan, codec_result *decoded) except -1:
+    cdef cnp.ndarray decode(self, image_plan *plan, codec_result *decoded):
+        """Fills in `decoded`, or else returns the whole image."""
         cdef const uint8_t *data = self.encoded
         cdef size_t nbytes = len(self.encoded)
         cdef codec_request request
@@ -383,5 +415,11 @@ cdef class Image:
                 status = jpeg_decode(data, nbytes, &self.header, &request, decoded)
         if request.shelf_count and not self.png:
             count(<int>Event.INDEX_UNUSED + <int>decoded.index)
-        if status != CODEC_OK:
+        if status == CODEC_OK:
+            return None
+        pixels = None if status == CODEC_NO_MEMORY else self.rescue(self.encoded)
+        if pixels is None or (pixels.shape, pixels.dtype) != (
+                (self.header.height, self.header.width) + self.tail, UINT8):
             check(status, decoded.message.decode(errors="replace"))
+        plan.reduction = 1
+        return np.ascontiguousarray(pixels)

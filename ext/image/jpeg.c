@@ -32,6 +32,7 @@ codec_status jpeg_survey(const uint8_t *data, size_t bytes, codec_header *header
     while (end - at >= 2 && (at = memchr(at, 0xff, (size_t)(end - at - 1)))) {
         int marker = *++at;
         if (marker == EOI) return framed && header->scans ? CODEC_OK : CODEC_DAMAGED;
+        if (marker == SOI && header->scans) break; /* Another image begins where this should end. */
         if (marker < SOF0 || marker == 0xff || (marker >= RST0 && marker <= SOI)) continue;
         if (end - ++at < 2) break;
         ptrdiff_t length = at[0] << 8 | at[1];
@@ -56,6 +57,11 @@ int jpeg_can_index(void) {
 #ifndef RINGLOAD_JPEG
 const int codec_has_jpeg = 0;
 
+codec_status jpeg_pixels_end(const uint8_t *data, size_t bytes, int max_scans, size_t *end) {
+    (void)data, (void)bytes, (void)max_scans, (void)end;
+    return CODEC_TRUNCATED;
+}
+
 codec_status jpeg_decode(const uint8_t *data, size_t bytes, const codec_header *header,
                          const codec_request *request, codec_result *result) {
     (void)data, (void)bytes, (void)header, (void)request, (void)result;
@@ -68,6 +74,8 @@ const int codec_has_jpeg = 1;
 #include <stdio.h>
 
 #include <jpeglib.h>
+
+#include <jerror.h> /* It needs the configuration from jpeglib.h. */
 
 typedef struct {
     struct jpeg_error_mgr manager;
@@ -170,11 +178,62 @@ codec_status jpeg_decode(const uint8_t *data, size_t bytes, const codec_header *
     if (setjmp(trap.escape)) {
         trap.manager.format_message((j_common_ptr)&decoder, result->message);
         jpeg_destroy_decompress(&decoder);
-        return CODEC_DAMAGED;
+        return trap.manager.msg_code == JERR_OUT_OF_MEMORY ? CODEC_NO_MEMORY : CODEC_DAMAGED;
     }
     jpeg_create_decompress(&decoder);
     jpeg_mem_src(&decoder, data, bytes);
     codec_status status = read_region(&decoder, data, bytes, header, request, result);
+    jpeg_destroy_decompress(&decoder);
+    return status;
+}
+
+/* After these warnings libjpeg would make up the pixels that it lacks. */
+static void escape_at_gap(j_common_ptr decoder, int level) {
+    int code = decoder->err->msg_code;
+    if (level < 0 && (code == JWRN_HIT_MARKER || code == JWRN_HUFF_BAD_CODE || code == JWRN_MUST_RESYNC))
+        escape(decoder);
+}
+
+/* Adds the scan just read to `seen`, which has a bit for each component. */
+static int is_complete(j_decompress_ptr decoder, int *seen) {
+    for (int c = 0; c < decoder->comps_in_scan; c++) *seen |= 1 << decoder->cur_comp_info[c]->component_index;
+    for (int c = 0; decoder->progressive_mode && c < decoder->num_components; c++)
+        for (int k = 0; k < DCTSIZE2; k++)
+            if (decoder->coef_bits[c][k]) return 0;
+    return *seen == (1 << decoder->num_components) - 1;
+}
+
+static codec_status read_scans(j_decompress_ptr decoder, const uint8_t *data, size_t bytes, int max_scans,
+                               size_t *end) {
+    jpeg_read_header(decoder, TRUE);
+    if (decoder->arith_code) return CODEC_TRUNCATED; /* Its data may end anywhere, without a warning. */
+    decoder->buffered_image = TRUE;
+    jpeg_start_decompress(decoder);
+    for (int seen = 0; decoder->input_scan_number <= max_scans;) {
+        int step = jpeg_consume_input(decoder);
+        if (step == JPEG_REACHED_EOI || step == JPEG_SUSPENDED) break;
+        if (step != JPEG_SCAN_COMPLETED || !is_complete(decoder, &seen)) continue;
+        /* Past the last byte, libjpeg reads an end marker of its own. */
+        size_t at = (uintptr_t)decoder->src->next_input_byte - (uintptr_t)data;
+        *end = at > bytes ? bytes : at - (decoder->unread_marker ? 2 : 0);
+        return CODEC_OK;
+    }
+    return CODEC_TRUNCATED;
+}
+
+codec_status jpeg_pixels_end(const uint8_t *data, size_t bytes, int max_scans, size_t *end) {
+    struct jpeg_decompress_struct decoder = {0};
+    error_trap trap;
+    decoder.err = jpeg_std_error(&trap.manager);
+    trap.manager.error_exit = escape;
+    trap.manager.emit_message = escape_at_gap;
+    if (setjmp(trap.escape)) {
+        jpeg_destroy_decompress(&decoder);
+        return trap.manager.msg_code == JERR_OUT_OF_MEMORY ? CODEC_NO_MEMORY : CODEC_TRUNCATED;
+    }
+    jpeg_create_decompress(&decoder);
+    jpeg_mem_src(&decoder, data, bytes);
+    codec_status status = read_scans(&decoder, data, bytes, max_scans, end);
     jpeg_destroy_decompress(&decoder);
     return status;
 }

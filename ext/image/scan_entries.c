@@ -5,6 +5,7 @@
 #include "scan_reader.h"
 
 #ifdef RINGLOAD_SCAN
+#include <errno.h>
 #include <immintrin.h>
 #include <stdlib.h>
 
@@ -66,8 +67,10 @@ int scan_indexed(const jpeg_scan *scan, const uint8_t *file, size_t bytes,
         key = hash(request->shelves[i].salt, file, bytes);
         found = load(&request->shelves[i], key, scan, e, room);
     }
+    errno = 0;
     scan_reader *reader = !found || e->spacing ? scan_open(scan) : NULL;
-    if (!found) {
+    int short_of_memory = !reader && errno == ENOMEM; /* That does not make the file odd. */
+    if (!found && !short_of_memory) {
         e->spacing = reader && !scan_index(reader, (int)spacing, e->points) ? spacing : 0;
         e->checksum = checksum_of(key, e, room = size_of(scan, e->spacing));
         result->index = shelf_put(&request->shelves[request->shelf_count - 1], key, e, room) ? INDEX_FULL : INDEX_BUILT;

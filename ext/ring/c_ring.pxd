@@ -46,7 +46,7 @@ cdef extern from "control.h" nogil:
 
     ctypedef struct ring_errand:
         uint64_t round, lap
-        uint32_t lane, block
+        uint32_t rank, world_size, lane, block
 
     uint64_t ring_control_bytes()
     void ring_reset(ring_control *ring, uint32_t slot)

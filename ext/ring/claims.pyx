@@ -91,10 +91,11 @@ cdef class Claim:
         return status
 
     def errand(self, uint32_t worker):
-        """This worker's next errand, as (round, lap, lane, block), or None."""
+        """This worker's next errand, as (round, lap, rank, world_size, lane, block), or None."""
         cdef ring_errand errand
         if ring_find_errand(self.control, worker, &self.next_errand, &errand):
-            return errand.round, errand.lap, errand.lane, errand.block
+            return (errand.round, errand.lap, errand.rank, errand.world_size, errand.lane,
+                    errand.block)
 
     def end_errand(self):
         ring_end_errand(self.control, &self.next_errand)
@@ -117,22 +118,27 @@ cdef class Claim:
             if offset + nbytes >> 32:
                 raise MemoryError("The strings and objects of a batch exceed 4 GiB. "
                                   "Use a smaller batch_size, or return arrays.")
-            self.notes_reach = (offset + nbytes) | 0xffff
-            self.notes_window = self.ring.window(self.claim.slot, RING_NOTES, self.notes_reach)
+            self.notes_window = self.ring.window(
+                self.claim.slot, RING_NOTES, (offset + nbytes) | 0xffff)
+            self.notes_reach = (offset + nbytes) | 0xffff  # Only once the memory is there.
         return <char *><uintptr_t>self.notes_window.address + offset
 
     cdef object data_to(self, uint64_t end):
         if end > self.data_reach or self.data_window is None:
-            self.data_reach = end | 0xffff
-            window = self.ring.window(self.claim.slot, RING_DATA, self.data_reach)
+            window = self.ring.window(self.claim.slot, RING_DATA, end | 0xffff)
+            self.data_reach = end | 0xffff  # Only once the memory is there.
             if window is not self.data_window:
                 self.data_window = window
                 self.data_windows.append(window)
         return self.data_window
 
+    cdef uint64_t reserve_notes(self, uint64_t nbytes) except? 0:
+        # Memory first, so that a refused request leaves room for the note of its failure.
+        self.notes_at(ring_used(self.control, self.claim.slot, RING_NOTES, 0), nbytes)
+        return ring_allocate(self.control, self.claim.slot, RING_NOTES, nbytes)
+
     cdef uint64_t store(self, bytes content) except 0:
-        cdef uint64_t offset = ring_allocate(
-            self.control, self.claim.slot, RING_NOTES, len(content))
+        cdef uint64_t offset = self.reserve_notes(len(content))
         memcpy(self.notes_at(offset, len(content)), <char *>content, len(content))
         return offset << 32 | <uint64_t>len(content)
 
@@ -257,8 +263,7 @@ cdef class Claim:
     cdef Note *add_note(self, uint32_t row, int leaf, Content content, int ndim,
                         bytes payload) except NULL:
         cdef uint64_t head = sizeof(Note) + ndim * sizeof(cnp.npy_intp)
-        cdef uint64_t offset = ring_allocate(
-            self.control, self.claim.slot, RING_NOTES, head + len(payload))
+        cdef uint64_t offset = self.reserve_notes(head + len(payload))
         cdef Note *note = <Note *>self.notes_at(offset, head + len(payload))
         note.row, note.leaf, note.content, note.ndim = row, leaf, content, ndim
         note.nbytes = len(payload)

@@ -39,7 +39,7 @@ typedef struct {
 
 typedef struct {
     uint64_t round, lap;
-    uint32_t lane, block;
+    uint32_t rank, world_size, lane, block;
 } ring_errand;
 
 /* Zeroed memory of this size is an empty ring. */

@@ -192,9 +192,9 @@ cdef class Pool:
         return any([self.places[slot] == CANCELLED and not ring_ready(self.control, slot, 0)
                     for slot in range(self.slots)])
 
-    def send_errand(self, uint32_t worker, uint64_t round, uint64_t lap, uint32_t lane,
-                    uint32_t block):
-        cdef ring_errand errand = ring_errand(round, lap, lane, block)
+    def send_errand(self, uint32_t worker, uint64_t round, uint64_t lap, uint32_t rank,
+                    uint32_t world_size, uint32_t lane, uint32_t block):
+        cdef ring_errand errand = ring_errand(round, lap, rank, world_size, lane, block)
         self.open()
         return ring_send(self.control, worker, &errand)
 

@@ -9,6 +9,7 @@ cimport numpy as cnp
 
 import numpy as np
 
+from ringload._batch._copies import private_copy
 from ringload._batch._leaves import classify, from_tensor
 
 cnp.import_array()
@@ -109,12 +110,16 @@ cpdef realize(value, bint private):
         items = {key: realize(item, private) for key, item in value.items()}
         if type(value) is dict or any([items[key] is not value[key] for key in items]):
             return items
+        if private:
+            return private_copy(value)
     elif kind == TUPLE or kind == LIST:
         return rebuild(sequence_type(value), [realize(item, private) for item in value])
     elif private and kind == ARRAY:
         return value.copy()
     elif private and kind == TENSOR:
         return value.clone()
+    elif private and kind == OBJECT and type(value) is not bytes and type(value) is not str:
+        return private_copy(value)
     return value
 
 

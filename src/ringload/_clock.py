@@ -64,6 +64,12 @@ class Clock:
             self._log("next()", asked_ns, now)
         return now
 
+    def recount(self, booked: int, rows: int) -> None:
+        """The batch just booked has turned out to have another number of rows."""
+        self.samples += rows - booked
+        if self.batches == 1:
+            self.first_samples = self.samples
+
     def _log(self, name: str, start_ns: int, end_ns: int) -> None:
         if self.spans is not None and len(self.spans) < _MAX_SPANS:
             self.spans.append((name, start_ns, end_ns))

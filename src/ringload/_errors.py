@@ -8,11 +8,26 @@ from typing import Any
 
 from ringload._resources import shortage_behind
 
+TRUNCATED = (
+    "The image is truncated. Fetch the file again, remove it, or take the part that is there by "
+    "setting PIL.ImageFile.LOAD_TRUNCATED_IMAGES = True."
+)
+
+
+def printable(text: str, keep: str = "") -> str:
+    """Escape what a terminal would act on or cannot encode; a file name may hold any byte."""
+    if text.isprintable():
+        return text
+    return "".join(c if c.isprintable() or c in keep else ascii(c)[1:-1] for c in text)
+
 
 class RingloadError(Exception):
     """The base of ringload's own exceptions."""
 
     _lineage: tuple[tuple[str, str, int], ...] = ()
+
+    def __init__(self, *parts: Any) -> None:
+        super().__init__(*(printable(p, "\n\t") if isinstance(p, str) else p for p in parts))
 
 
 class SampleError(RingloadError):
@@ -49,16 +64,20 @@ class DecodeError(ValueError):
 
 @dataclass(frozen=True)
 class Origin:
-    """Where a sample came from. `place` adds to the path, for instance the line of a list."""
+    """Where a sample came from. `place` adds to the path, for instance the line of a list.
+
+    Its text is for people, and two samples may have the same. `identity` tells them apart.
+    """
 
     index: Any
     path: str | None = None
     place: str | None = None
     noun: str = "sample"
+    identity: bytes = b""
 
     def __str__(self) -> str:
         details = ", ".join(part for part in (self.path, self.place) if part)
-        return f"{self.noun} {self.index!r}" + (f" ({details})" if details else "")
+        return printable(f"{self.noun} {self.index!r}" + (f" ({details})" if details else ""))
 
 
 @dataclass(frozen=True)
@@ -119,3 +138,7 @@ class Misfit(Exception):
 
     def __init__(self, row: int, template: str) -> None:
         self.row, self.template = row, template
+
+
+class OtherFields(Misfit):
+    """The row lacks fields of the others, or has more. The source adds the remedy."""

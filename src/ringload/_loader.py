@@ -14,6 +14,7 @@ from ringload._clock import Clock
 from ringload._errors import SampleError
 from ringload._native.meter import Stage
 from ringload._op import Op, flat_ops, name_of
+from ringload._order._source_epochs import UsersEpochs
 from ringload._order._tasks import Order
 from ringload._resources import default_workers
 from ringload._seeding import owns_generator
@@ -131,6 +132,7 @@ class Loader:
         self.num_workers = (
             default_workers() if num_workers is None else _at_least(0, "num_workers", num_workers)
         )
+        self._workers_by_default = num_workers is None
         size = 0 if sampled or stream else len(source)
         if steps_per_epoch is not None:
             steps_per_epoch = _at_least(1, "steps_per_epoch", steps_per_epoch)
@@ -153,7 +155,10 @@ class Loader:
             flat_ops("batch_ops", batch_ops),
             worker_init_fn,
             on_error=on_error,
+            tells_source=self._tells_epochs,
         )
+        # An iterable that epochs carry on through is told the pass, and must keep it to its end.
+        watches = self._tells_epochs and not (stream and steps_per_epoch)
         _warn_of_own_generators(job)
         self._clock, self._ledger = Clock(), Ledger(error_budget)
         self._engine = Engine(
@@ -162,6 +167,7 @@ class Loader:
             output_for(output, device, pin_memory),
             flat_ops("device_ops", device_ops),
             self._clock,
+            UsersEpochs(source) if watches else None,
         )
         self._run = Run(
             self._engine,
@@ -181,6 +187,10 @@ class Loader:
 
     def __iter__(self) -> Iterator[Any]:
         """Iterate over the next epoch: the one after the last that delivered a batch."""
+        if self._workers_by_default and not self._engine.started:
+            # Some launchers start the other ranks only after the loader has been made.
+            self._engine.restaff(workers=default_workers())
+            self.num_workers = self._engine.staffing.workers
         return Traversal(self._run.progress(announce=True), self._engine, self._ledger)
 
     def __len__(self) -> int:
@@ -191,7 +201,10 @@ class Loader:
 
         An iterator in use follows.
         """
-        self._run.progress().set_epoch(_at_least(0, "epoch", epoch))
+        with self._engine.lock:
+            self._run.progress().set_epoch(_at_least(0, "epoch", epoch))
+            if self._engine.users_epochs:  # Unless they have set the source's for this epoch too.
+                self._engine.users_epochs.in_charge = False
 
     def state_dict(self) -> dict[str, Any]:
         """The place behind the last delivered batch, as JSON. Its "epoch" is that batch's."""
@@ -199,7 +212,8 @@ class Loader:
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Go on from a saved place. Raises ValueError if it is for other data or another order."""
-        self._run.restore(state)
+        with self._engine.lock:
+            self._run.restore(state)
 
     @property
     def sampler(self) -> Any:
@@ -238,6 +252,7 @@ class Loader:
         self._engine.close(True)
 
     def _restaff(self, **changes: Any) -> None:
+        self._workers_by_default &= "workers" not in changes
         self._engine.restaff(**changes)
         self.num_workers = self._engine.staffing.workers
 

@@ -30,8 +30,8 @@ class Op:
         """Called once in the trainer. Returns the size of the shelf that the op wants, or 0."""
         return 0
 
-    def _in_worker(self, shelf: Shelf | None, name_key: Callable[[Any], bytes]) -> "Op":
-        """The op that a worker runs. `name_key` gives a lasting name for a source's key."""
+    def _in_worker(self, shelf: Shelf | None, identify: Callable[[Any], bytes]) -> "Op":
+        """The op that a worker runs. `identify` tells a source's samples apart by their keys."""
         return self
 
     def _step(self, shared: bool) -> Step:

@@ -3,9 +3,12 @@
 import errno
 import math
 import os
+import re
 import resource
 from collections.abc import Iterator
 from pathlib import Path
+
+from ringload._launchers import launcher_cores, local_ranks
 
 _CGROUP_ROOT = Path("/sys/fs/cgroup")
 _OWN_CGROUPS = Path("/proc/self/cgroup")
@@ -13,13 +16,28 @@ _OWN_CGROUPS = Path("/proc/self/cgroup")
 
 def default_workers() -> int:
     """This rank's share of the cores that affinity and the cgroup quota allow."""
-    cores = min([len(os.sched_getaffinity(0)), *_quotas()])
-    return max(1, cores // local_ranks())
+    own, ranks = os.sched_getaffinity(0), local_ranks()
+    shares = [len(own), *(quota // ranks.size for quota in _quotas())]
+    if ranks.size > 1:
+        shares.append(_job_cores(own, ranks.variable) // ranks.size)
+        per_task = os.environ.get("SLURM_CPUS_PER_TASK", "")
+        if ranks.variable.startswith("SLURM") and per_task.isdecimal():
+            shares.append(int(per_task))
+    return max(1, min(shares))
 
 
-def local_ranks() -> int:
-    ranks = os.environ.get("LOCAL_WORLD_SIZE", "")
-    return max(1, int(ranks) if ranks.isdecimal() else 1)
+def _job_cores(own: set[int], variable: str) -> int:
+    """The cores of all ranks on this machine: more than `own`, if each is bound to a part."""
+    lists = [launcher_cores(variable)]
+    for folder in _cgroup_folders("cpuset"):
+        lists.append(_read(folder / "cpuset.cpus.effective") or _read(folder / "cpuset.cpus"))
+    sizes = [len(cores) for cores in map(_listed_cores, lists) if cores >= own]
+    return min(sizes, default=max(os.cpu_count() or 1, len(own)))
+
+
+def _listed_cores(text: str) -> set[int]:
+    spans = re.findall(r"(\d+)(?:-(\d+))?", text)
+    return {core for first, last in spans for core in range(int(first), int(last or first) + 1)}
 
 
 def _quotas() -> Iterator[int]:
@@ -51,14 +69,29 @@ def memory_report() -> str:
 
 
 def shortage_behind(error: BaseException) -> str | None:
-    """The sizes and the remedy, if an error comes from a lack of resources."""
+    """The sizes and the remedy, if an error or one that it wraps is from a lack of resources."""
+    seen: list[BaseException] = []
+    link: BaseException | None = error
+    while link is not None and not any(link is earlier for earlier in seen):
+        if remedy := _shortage(link):
+            return remedy
+        seen.append(link)
+        link = link.__cause__ or link.__context__
+    return None
+
+
+def _shortage(error: BaseException) -> str | None:
     number = getattr(error, "errno", None)
     if number in (errno.EMFILE, errno.ENFILE):
         return (
             f"A process may have {resource.getrlimit(resource.RLIMIT_NOFILE)[0]:,} open files, and "
             "a loader takes about 5, and 2 for each worker. Raise `ulimit -n`, or close some."
         )
-    if isinstance(error, MemoryError) or number == errno.ENOMEM:
+    # torch and Pillow have no exception type for it.
+    in_words = isinstance(error, RuntimeError | OSError) and re.search(
+        r"can't allocate memory|^out of memory", str(error)
+    )
+    if isinstance(error, MemoryError) or number == errno.ENOMEM or in_words:
         space = resource.getrlimit(resource.RLIMIT_AS)[0]
         cap = (
             ""

@@ -15,7 +15,7 @@ def reseed(key: int) -> None:
     random.seed(key)
     np.random.seed(key >> 32)
     if torch := sys.modules.get("torch"):
-        torch.default_generator.manual_seed(key)
+        torch.default_generator.manual_seed(key % 2**63)  # `initial_seed()` must fit an int64.
 
 
 @contextlib.contextmanager

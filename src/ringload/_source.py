@@ -1,17 +1,26 @@
 """What the core needs from an indexed source, and how foreign datasets are adapted to that."""
 
 import bisect
-import contextlib
-import hashlib
 import sys
-from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, replace
 from typing import Any
 
-import numpy as np
-
-from ringload._batch._leaves import Array
+from ringload._batch._leaves import Array, pickled
 from ringload._errors import Origin
+
+SAME_FIELDS = "Give all samples the same fields, or pass a collate_fn."
+
+# For the packages whose tables are indexed by column.
+_AS_COLUMNS = {
+    "pandas": "{name: table[name] for name in table.columns}",
+    "polars": "table.to_dict()",
+    "pyarrow": "table.to_pydict()",
+}
+
+
+def _identify(key: Any) -> bytes:
+    return b"%d" % key if type(key) is int else pickled(key)
 
 
 @dataclass(frozen=True)
@@ -19,7 +28,8 @@ class Reader:
     """A source as a worker uses it.
 
     With `shared`, a sample's arrays are the source's own and must not be written. `gather`, if
-    set, fills one column for each leaf of a sample with many rows at once.
+    set, fills one column for each leaf of a sample with many rows at once. `identify` gives
+    bytes that belong to a key's sample alone, for as long as the loader lives.
     """
 
     fetch: Callable[[Any], Any]
@@ -28,16 +38,21 @@ class Reader:
     shared: bool = False
     gather: Callable[[Array, list[Array]], None] | None = None
     read_ahead: Callable[[Any], None] | None = None
+    identify: Callable[[Any], bytes] = _identify
+    fields_remedy: str = SAME_FIELDS
 
     def origin_of(self, key: Any) -> Origin:
         try:
-            return self.origin(key)
+            return replace(self.origin(key), identity=self.identify(key))
         except Exception:  # The key itself may be what is wrong.
-            return Origin(key)
+            return Origin(key, identity=_identify(key))
 
 
 class Source:
     """A built-in indexed source."""
+
+    _state_remedy = ""
+    """What may help if a saved state is for other data."""
 
     def __getitem__(self, index: int) -> Any:
         raise NotImplementedError
@@ -46,17 +61,61 @@ class Source:
         raise NotImplementedError
 
     def _identity(self) -> Iterator[Any]:
-        """Buffers that tell this data from other data, wherever it lies."""
+        """Buffers for `fingerprint_of`. Saved states depend on them."""
         raise NotImplementedError
+
+    def _content(self) -> Any:
+        """For `content_of`: plain values that tell this data from other data, wherever it lies."""
+        raise NotImplementedError
+
+    def _some_files(self) -> list[str]:
+        return []
+
+
+def package_defining(method: str, source: Any) -> str:
+    """The package of the class that defines it. A decorator may have changed the method's own."""
+    owner = next((cls for cls in type(source).__mro__ if method in vars(cls)), object)
+    return owner.__module__.partition(".")[0]
+
+
+def wrapped_datasets(source: Any) -> list[Any]:
+    """What a torch `Subset` or `ConcatDataset` is made of."""
+    data = sys.modules.get("torch.utils.data")
+    if data and isinstance(source, data.Subset):
+        return [source.dataset]
+    return list(source.datasets) if data and isinstance(source, data.ConcatDataset) else []
+
+
+def refuse_columns(source: Any, sampled: bool) -> None:
+    """Raise for what has `__getitem__` and `__len__`, but is not indexed by rows."""
+    package, name = package_defining("__getitem__", source), type(source).__name__
+    for part in wrapped_datasets(source) if package == "torch" else ():
+        refuse_columns(part, sampled=True)
+    if package in _AS_COLUMNS and hasattr(type(source), "columns"):
+        raise TypeError(
+            f"A {name} is indexed by column, so it is not a source. "
+            f"Pass ringload.Arrays({_AS_COLUMNS[package]})."
+        )
+    if sampled:  # The sampler may know the keys.
+        return
+    if package == "pandas" and not source.index.isin(range(len(source))).all():
+        raise TypeError(f"This {name} is indexed by labels. Pass its .to_numpy() or .tolist().")
+    keyed = package in ("builtins", "collections", "datasets", "h5py", "numpy")
+    if keyed and isinstance(source, Mapping) and isinstance(key := next(iter(source), 0), str):
+        raise TypeError(
+            f"This {name} is indexed by names such as {key!r}, not by rows. If it holds columns, "
+            "pass ringload.Arrays(columns). If it holds splits, pass one of them. If it holds "
+            "samples, pass sampler=list(samples) as well."
+        )
 
 
 def reader_of(source: Any) -> Reader:
     getitem = type(source).__getitem__
     if isinstance(source, Source):
         reader = source._reader()
-        if getitem.__module__.startswith("ringload."):
+        if package_defining("__getitem__", source) == "ringload":
             return reader
-        return Reader(source.__getitem__, reader.origin, runs_user_code=True)
+        return Reader(source.__getitem__, reader.origin, runs_user_code=True, shared=True)
 
     data = sys.modules.get("torch.utils.data")
     if data and getitem is data.Subset.__getitem__:
@@ -117,44 +176,3 @@ def _listed_path(source: Any, index: Any) -> str | None:
     if folder and isinstance(source, folder.DatasetFolder):
         return str(source.samples[index][0])
     return None
-
-
-def digest_of(buffers: Iterable[Any]) -> str:
-    digest = hashlib.sha256()
-    for buffer in buffers:
-        digest.update(buffer)
-    return digest.hexdigest()[:16]
-
-
-def some_rows(rows: Any) -> Iterator[bytes]:
-    """The content of evenly spaced rows, as far as it is numbers and text."""
-    for index in range(0, len(rows), len(rows) // 16 + 1):
-        row = rows[index]
-        for value in row.values() if type(row) is dict else row if type(row) is tuple else [row]:
-            if isinstance(value, np.ndarray | np.generic) and value.dtype.kind in "biufc":
-                yield value.flat[:4096].tobytes()
-            elif isinstance(value, int | float | str | bytes):
-                yield ascii(value[:4096] if isinstance(value, str | bytes) else value).encode()
-
-
-def _identity_of(source: Any) -> Iterator[Any]:
-    data = sys.modules.get("torch.utils.data")
-    if isinstance(source, Source):
-        yield from source._identity()
-    elif data and isinstance(source, data.Subset):
-        keys = np.asarray(source.indices)
-        yield (keys.astype("<i8") if keys.dtype.kind in "iu" else keys.astype(str)).tobytes()
-        yield from _identity_of(source.dataset)
-    elif data and isinstance(source, data.ConcatDataset):
-        for part in source.datasets:
-            yield from _identity_of(part)
-    elif isinstance(source, list | tuple | range | np.ndarray):
-        yield from some_rows(source)
-
-
-def fingerprint_of(source: Any) -> str:
-    """Of the user's own dataset only the length is known: reading a sample may have effects."""
-    size = "samples"
-    with contextlib.suppress(TypeError, NotImplementedError):
-        size = f"{len(source):,} samples"
-    return f"{size} with the digest {digest_of(_identity_of(source))}"

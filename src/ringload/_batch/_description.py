@@ -20,6 +20,8 @@ from ringload._batch._leaves import (
     as_column_value,
     classify,
     from_tensor,
+    is_number_type,
+    memory_order,
     reduce_tensor,
 )
 from ringload._errors import Failure
@@ -95,13 +97,12 @@ class _VerbatimWriter(_Writer):
 
     def persistent_id(self, value: Any) -> int | None:
         cls = type(value)
-        if cls is np.ndarray and value.dtype.kind in "biufc" and value.dtype.isnative:
+        if cls is np.ndarray and is_number_type(value.dtype) and value.dtype.isnative:
             return ~self.place(value)
         if cls is sys.modules["torch"].Tensor and not (value.requires_grad or value.is_nested):
             with contextlib.suppress(TypeError, RuntimeError):
-                return (
-                    self.place(array) if type(array := from_tensor(value)) is np.ndarray else None
-                )
+                if not memory_order(value) and type(array := from_tensor(value)) is np.ndarray:
+                    return self.place(array)
         return None
 
     def reducer_override(self, value: Any) -> Any:

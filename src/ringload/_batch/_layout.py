@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from ringload._batch._description import Field, describe_fields
-from ringload._batch._leaves import Array, as_column_value, is_deferred
+from ringload._batch._leaves import Array, as_column_value, is_deferred, is_number_type
 from ringload._batch._padding import Padding, Path
 
 ALIGN = 64
@@ -46,7 +46,7 @@ class Layout:
                 self.fields.append(None)
                 continue
             # Unpickling copies a dtype, and writers compare the usual ones by identity.
-            dtype = np.dtype(spec[0].str) if spec[0].kind in "biufc" else spec[0]
+            dtype = np.dtype(spec[0].str) if is_number_type(spec[0]) else spec[0]
             self.fields.append(Field((rows, *spec[1]), dtype, self.nbytes))
             self.nbytes += -(-rows * math.prod(spec[1]) * dtype.itemsize // ALIGN) * ALIGN
 

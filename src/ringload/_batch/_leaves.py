@@ -1,5 +1,6 @@
 """What each Python type is to a batch: a container, an array, a number or just an object."""
 
+import contextlib
 import enum
 import functools
 import io
@@ -13,8 +14,13 @@ from numpy.typing import NDArray
 
 Array = NDArray[Any]
 
-# Carries bfloat16 bits to torch where ml_dtypes, which gives NumPy that type, is not installed.
-RAW_BFLOAT16 = np.dtype([("bfloat16", np.uint16)])
+
+def raw_dtype(name: str, itemsize: int) -> np.dtype[Any]:
+    """Carries the bits of the torch type of this name, which NumPy lacks."""
+    return np.dtype([(f"torch.{name}", f"u{itemsize}")])
+
+
+RAW_BFLOAT16 = raw_dtype("bfloat16", 2)
 
 
 class Kind(enum.IntEnum):
@@ -52,32 +58,68 @@ is_deferred: Callable[[type], bool] = functools.cache(lambda cls: hasattr(cls, "
 
 
 @functools.cache
-def bfloat16() -> np.dtype[Any]:
-    try:
+def _extra_dtype(name: str, itemsize: int) -> np.dtype[Any]:
+    """The type that ml_dtypes adds to NumPy, if it is installed and has that one."""
+    with contextlib.suppress(ImportError):
         import ml_dtypes
-    except ImportError:
-        return RAW_BFLOAT16
-    dtype: np.dtype[Any] = np.dtype(ml_dtypes.bfloat16)
-    return dtype
+
+        if "float" in name and hasattr(ml_dtypes, name):
+            dtype: np.dtype[Any] = np.dtype(getattr(ml_dtypes, name))
+            return dtype
+    return raw_dtype(name, itemsize)
+
+
+def bfloat16() -> np.dtype[Any]:
+    return _extra_dtype("bfloat16", 2)
 
 
 def is_bfloat16(dtype: np.dtype[Any]) -> bool:
     return dtype.kind == "V" and (dtype.name == "bfloat16" or dtype == RAW_BFLOAT16)
 
 
+def is_number_type(dtype: np.dtype[Any]) -> bool:
+    """One of NumPy's own."""
+    return dtype.kind in "biufc" and dtype.isbuiltin != 2
+
+
+def extra_type_name(dtype: np.dtype[Any]) -> str | None:
+    """torch's name for a type of numbers that is not NumPy's own."""
+    if dtype.names:
+        return dtype.names[0][6:] if dtype.names[0].startswith("torch.") else None
+    return dtype.name if dtype.isbuiltin == 2 else None
+
+
 def from_tensor(tensor: Any) -> Any:
-    """A CPU tensor as an array over the same memory. Sparse tensors stay objects."""
+    """A CPU tensor as an array over the same memory. Sparse and quantized ones stay objects."""
     torch = sys.modules["torch"]
     if not tensor.is_cpu:
         raise TypeError(
             f"A tensor is on {tensor.device}, and workers handle only CPU tensors. "
             "Keep the data on the CPU, and move batches with the loader's device=."
         )
-    if tensor.layout is not torch.strided:
+    if tensor.layout is not torch.strided or tensor.is_quantized:
         return tensor
-    if tensor.dtype is torch.bfloat16:
-        return tensor.detach().view(torch.int16).numpy().view(bfloat16())
-    return tensor.numpy(force=True)
+    if (dtype := _dtype_numpy_lacks(tensor.dtype)) is None:
+        return tensor.numpy(force=True)
+    plain = tensor.detach().resolve_conj().resolve_neg()
+    return plain.view(getattr(torch, f"int{8 * dtype.itemsize}")).numpy().view(dtype)
+
+
+@functools.cache
+def _dtype_numpy_lacks(dtype: Any) -> np.dtype[Any] | None:
+    name = str(dtype).removeprefix("torch.")
+    known = name == "bool" or np.dtype(getattr(np, name, object)).name == name
+    return None if known else _extra_dtype(name, dtype.itemsize)
+
+
+def to_tensor(array: Array) -> Any:
+    """The reverse of `from_tensor`. Dates and records stay arrays."""
+    torch = sys.modules["torch"]
+    if is_number_type(array.dtype):
+        return torch.from_numpy(array)
+    if (name := extra_type_name(array.dtype)) is None or not hasattr(torch, name):
+        return array
+    return torch.from_numpy(array.view(f"i{array.itemsize}")).view(getattr(torch, name))
 
 
 def as_column_value(value: Any) -> Array | None:
@@ -87,6 +129,18 @@ def as_column_value(value: Any) -> Array | None:
     if not isinstance(value, np.ndarray) or value.dtype.kind in "OSUT" or value.dtype.hasobject:
         return None
     return value if value.dtype.isnative else value.astype(value.dtype.newbyteorder("="))
+
+
+def memory_order(tensor: Any) -> list[int] | None:
+    """The order of the axes in memory, for a tensor such as a channels-last one."""
+    if tensor.layout is not sys.modules["torch"].strided or tensor.is_contiguous():
+        return None
+    order = sorted(range(tensor.ndim), key=tensor.stride, reverse=True)
+    return order if tensor.permute(order).is_contiguous() else None
+
+
+def _permuted(tensor: Any, order: list[int]) -> Any:
+    return tensor.permute(order)
 
 
 def reduce_tensor(tensor: Any) -> Any:
@@ -102,10 +156,9 @@ def reduce_tensor(tensor: Any) -> Any:
         if cls.__torch_dispatch__ is not torch.Tensor.__torch_dispatch__:
             return NotImplemented
         return _as_subclass, (tensor.as_subclass(torch.Tensor), cls, vars(tensor))
-    try:
-        return torch.from_numpy, (tensor.numpy(),)
-    except (TypeError, RuntimeError):
-        return NotImplemented
+    if order := memory_order(tensor):
+        return _permuted, (tensor.permute(order), np.argsort(order).tolist())
+    return (to_tensor, (array,)) if (array := from_tensor(tensor)) is not tensor else NotImplemented
 
 
 class _Pickler(pickle.Pickler):

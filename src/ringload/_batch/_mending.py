@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ringload._batch._settle import Notes
-from ringload._errors import Failure, SampleError
+from ringload._errors import Failure, SampleError, printable
 from ringload._native.claims import FAILURE
 
 _MIN_FAILURES = 32  # Fewer say little about the data.
@@ -83,7 +83,7 @@ class Ledger:
 
     def __init__(self, budget: float) -> None:
         self._budget = budget
-        self._failures: dict[str, Failure] = {}
+        self._failures: dict[bytes, Failure] = {}
         self._failed = self._left_out = 0
 
     def errors(self) -> list[SampleError]:
@@ -94,15 +94,17 @@ class Ledger:
         """`samples` were delivered before this batch, or planned for it."""
         for failure in mended.failures:
             listed = len(self._failures)
-            if str(failure.origin) in self._failures or listed == _MAX_LISTED:
+            identity = failure.origin.identity if failure.origin else b""
+            if identity in self._failures or listed == _MAX_LISTED:
                 continue
             brief = replace(failure, trace="", cause=None)
-            self._failures[str(failure.origin)] = failure if listed < _MAX_LOGGED else brief
+            self._failures[identity] = failure if listed < _MAX_LOGGED else brief
             if listed < _MAX_LOGGED:
                 last = " Further ones are only listed in loader.errors." * (
                     listed == _MAX_LOGGED - 1
                 )
-                logging.getLogger("ringload").warning("Left out: %s%s", failure.message, last)
+                message = printable(failure.message, "\n\t")
+                logging.getLogger("ringload").warning("Left out: %s%s", message, last)
         tried = samples + self._left_out
         self._failed += len(mended.failures)
         self._left_out += len(mended.failures) - len(mended.replaced)

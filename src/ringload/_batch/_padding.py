@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from ringload._batch._leaves import RAW_BFLOAT16, Array
+from ringload._batch._leaves import RAW_BFLOAT16, Array, extra_type_name
 
 Path = tuple[Any, ...]
 
@@ -46,6 +46,11 @@ class Pad:
     def _filler(self, dtype: np.dtype[Any], field: str) -> Array:
         if dtype == RAW_BFLOAT16:
             return (np.array([self.value], np.float32).view(np.uint32) >> 16).astype(dtype)
+        if dtype.names and extra_type_name(dtype) and self.value:
+            raise ValueError(
+                f"Field {field} is {dtype.names[0]}, which can only be padded with 0. "
+                "Give each field its own value in a dict, or convert the field in an op."
+            )
         if dtype.kind in "biu":
             limits = np.iinfo(dtype) if dtype.kind != "b" else None
             low, high = (limits.min, limits.max) if limits else (0, 1)

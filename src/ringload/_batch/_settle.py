@@ -12,7 +12,7 @@ import numpy as np
 from ringload._batch._layout import leaf_paths
 from ringload._batch._leaves import Array
 from ringload._batch._padding import Pad, Padding, Path, field_name
-from ringload._errors import Misfit
+from ringload._errors import Misfit, OtherFields
 from ringload._native.claims import SIGNATURE
 from ringload._native.samples import set_field, unflatten
 
@@ -80,11 +80,7 @@ def _align(claim: Any, notes: Notes, rows: list[int]) -> tuple[list[Any], list[P
         has, needs = (
             ", ".join(sorted(map(field_name, paths))) for paths in (samples[odd[0]], odd[1])
         )
-        raise Misfit(
-            odd[0],
-            f"The fields of {{}} are {has}; the batch needs {needs}. "
-            "Give all samples the same fields, or pass a collate_fn.",
-        )
+        raise OtherFields(odd[0], f"The fields of {{}} are {has}; the batch needs {needs}.")
     paths = list(samples[0])
     aligned = {
         leaf: {row: sample[path] for row, sample in zip(rows, samples, strict=True)}

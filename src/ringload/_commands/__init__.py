@@ -5,7 +5,7 @@ import argparse
 from ringload._commands._check import check
 from ringload._commands._doctor import doctor
 from ringload._commands._index import index
-from ringload._shell import exit_status
+from ringload._shell import add_source_options, exit_status, pop_source_options
 
 
 def main() -> int:
@@ -21,7 +21,10 @@ def main() -> int:
             continue
         command.add_argument("path", metavar="PATH", help="an image folder, a list file, or shards")
         command.add_argument("--workers", type=int, metavar="N", help="default: all usable cores")
+        add_source_options(command)
         if function is index:
             command.add_argument("--folder", help="default: $RINGLOAD_CACHE, or ~/.cache/ringload")
     arguments = vars(parser.parse_args())
+    if "path" in arguments:
+        arguments["options"] = pop_source_options(arguments)
     return exit_status(lambda: arguments.pop("function")(**arguments))

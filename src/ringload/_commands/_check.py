@@ -2,21 +2,23 @@
 
 import contextlib
 import sys
+from typing import Any
 
 from ringload import ops
-from ringload._commands._sweep import outcomes
+from ringload._commands._sweep import Sweep
 from ringload._shell import one_line
 from ringload.sources import open_path
 
 
-def check(path: str, workers: int | None) -> int:
+def check(path: str, workers: int | None, options: dict[str, Any]) -> int:
     """Decode every sample, and list the bad ones.
 
     The exit status is 1 if there are any.
     """
-    source, has_images = open_path(path)
+    source, has_images = open_path(path, options)
     good = bad = 0
-    found = outcomes(source, [ops.Decode(index=False)] * has_images, workers)
+    steps = [ops.Decode("RGB", index=False)] if has_images else []
+    found = Sweep(source, steps, workers).outcomes()
     with contextlib.closing(found):
         for error in found:
             good, bad = good + (error is None), bad + (error is not None)

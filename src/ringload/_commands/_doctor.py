@@ -8,7 +8,7 @@ import numpy as np
 
 import ringload as rl
 from ringload._disk_cache import cache_folder
-from ringload._native import image
+from ringload._errors import printable
 from ringload._resources import available_memory, default_workers
 from ringload.outputs import missing_gpu
 
@@ -42,6 +42,8 @@ def _pinning() -> str:
 
 def doctor() -> int:
     """Show what this installation and this machine can do."""
+    from ringload._native import image
+
     system = f"Python {platform.python_version()} on {platform.machine()}"
     packages = (
         _version("numpy"),
@@ -62,5 +64,5 @@ def doctor() -> int:
         "pinning": _pinning(),
     }
     for name, fact in facts.items():
-        print(f"{name:<14}{fact}")
+        print(printable(f"{name:<14}{fact}"))
     return 0

@@ -1,9 +1,9 @@
 """Which share of the data is this process's."""
 
-import os
-import sys
 from dataclasses import dataclass
 from typing import Any
+
+from ringload._launchers import global_rank
 
 
 @dataclass(frozen=True)
@@ -17,14 +17,8 @@ class Ranks:
     world_size: int
     process: int
     processes: int
-
-
-def _detected() -> tuple[int, int]:
-    distributed: Any = sys.modules.get("torch.distributed")
-    if distributed and distributed.is_available() and distributed.is_initialized():
-        return distributed.get_rank(), distributed.get_world_size()
-    rank, size = os.environ.get("RANK", ""), os.environ.get("WORLD_SIZE", "")
-    return (int(rank), int(size)) if rank.isdecimal() and size.isdecimal() else (0, 1)
+    may_shard_itself: bool = False
+    """The loader takes everything, but the user has not said that all ranks get the same."""
 
 
 def _own_share(sampler: Any) -> tuple[int, int] | None:
@@ -39,9 +33,9 @@ def _own_share(sampler: Any) -> tuple[int, int] | None:
 def resolve_ranks(rank: int | None, world_size: int | None, sampler: Any) -> Ranks:
     if own := _own_share(sampler):
         return Ranks(0, 1, *own)
-    process, processes = _detected()
+    process, processes = global_rank()
     if world_size == 1 and not rank:
-        return Ranks(0, 1, process if rank is None else 0, processes)
+        return Ranks(0, 1, process if rank is None else 0, processes, rank is None)
     if world_size is None and processes > 1 and sampler is not None:
         raise ValueError(
             f"There are {processes} ranks, and the sampler does not seem to shard itself. Pass "

@@ -5,30 +5,18 @@ holds the state that it had when the pass opened, and how many items to skip. A 
 includes its position does not replay from there; the digest shows that, and `latest` then serves.
 """
 
-import contextlib
 import itertools
-import operator
 import warnings
 import zlib
 from collections.abc import Iterator
 from typing import Any
 
+from ringload._order._tasks import plain_keys
 from ringload._order._user_sampler import Sampler
 
 Bookmark = dict[str, Any]
 
 _SPARES = 8
-
-
-def plain_keys(keys: list[Any]) -> list[Any]:
-    """With NumPy's and torch's integers as Python's."""
-
-    def plain(key: Any) -> Any:
-        with contextlib.suppress(TypeError):
-            return key if getattr(key, "ndim", 0) else operator.index(key)
-        return key
-
-    return keys if set(map(type, keys)) == {int} else [plain(key) for key in keys]
 
 
 def _describable(key: Any) -> Any:

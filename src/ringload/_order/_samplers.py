@@ -63,6 +63,9 @@ class Sampling(Cutting):
         self._opened = None
         self.sampler.take_over()
 
+    def can_change_ranks(self, place: Place, bookmark: Any) -> bool:
+        return not (self.steps and place.origin + place.position)
+
     def restore(self, place: Place, bookmark: Any) -> None:
         self._paused = self._restored = self._opened = None
         self._finished = bookmark.get("finished")
@@ -98,10 +101,19 @@ class Sampling(Cutting):
         if self.steps and end >= self.steps * self.step_items:
             self._paused = place.origin + end, passes
         keys = self._keys(items, passes.spares if self.sampler.wants_spares else [])
-        if not keys:
-            raise ValueError("The batch_sampler gave an empty batch. Leave those out.")
-        runs = run_rows(len(keys), self.whole_runs)
-        task = Task(*place, len(keys), runs, pickle.dumps(keys), end, passes.bookmark())
+        if not keys and not self.whole_runs:
+            raise ValueError(
+                "The batch_sampler gave an empty batch. Leave those out, or pass a collate_fn."
+            )
+        rows = len(keys) or 1  # A worker needs a row to claim, also if that has no key.
+        task = Task(
+            *place,
+            rows,
+            run_rows(rows, self.whole_runs),
+            pickle.dumps(keys),
+            end,
+            passes.bookmark(),
+        )
         # This also lets the sampler finish its pass, before anyone asks for its state.
         if not self.steps and self.is_over(task.after):
             self._len_holds = not passes.goes_on(self.step_items if self.drop_last else 1)

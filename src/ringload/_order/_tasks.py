@@ -1,5 +1,7 @@
 """Which rows make up each batch, when no sampler decides: a pure function of the position."""
 
+import contextlib
+import operator
 import pickle
 from collections import deque
 from dataclasses import dataclass
@@ -12,7 +14,7 @@ from ringload._errors import Failure
 from ringload._native.runs import mix, source_rows
 
 # Separate the uses of one seed.
-_SHUFFLE, _DRAWS, _SUBSTITUTES = 1, 2, 5
+_SHUFFLE, _DRAWS, _SUBSTITUTES, _RANKS = 1, 2, 5, 6
 
 MAX_SUBSTITUTES = 64
 
@@ -56,6 +58,17 @@ class Keys(list[Any]):
     spares: list[Any]
 
 
+def plain_keys(keys: list[Any]) -> list[Any]:
+    """With NumPy's and torch's integers as Python's."""
+
+    def plain(key: Any) -> Any:
+        with contextlib.suppress(TypeError):
+            return key if getattr(key, "ndim", 0) else operator.index(key)
+        return key
+
+    return keys if set(map(type, keys)) == {int} else [plain(key) for key in keys]
+
+
 def run_rows(rows: int, whole: bool) -> int:
     """The length of a run. User code is reseeded for each, so it depends on nothing else."""
     return rows if whole else max(1, min(8, rows // 8))
@@ -86,6 +99,11 @@ class Order:
             self.draw_rank if self.sampled else 0,
         )
 
+    def rank_seed(self) -> int:
+        """A seed that no other rank has, unless they all load the same batches."""
+        rank = self.draw_rank if self.sampled else self.rank
+        return mix(self.seed, _RANKS, rank) if rank else self.seed
+
     def positions(self, position: int) -> tuple[int, int]:
         """The position of this rank's first row in a batch, and the step to its next."""
         if self.sampled:
@@ -104,7 +122,7 @@ class Order:
         if task.keys is not None:
             keys = pickle.loads(task.keys)
             repeats = getattr(keys, "repeats", 0)
-            keys = keys[: len(keys) - repeats] + [-1] * repeats
+            keys = plain_keys(keys[: len(keys) - repeats]) + [-1] * repeats
             return np.array(keys, np.int64) if all(type(key) is int for key in keys) else keys
         rows = self.rows(task.epoch, task.origin, task.position, 0, task.rows)
         if not self.carry_on:
@@ -199,6 +217,10 @@ class Cutting:
 
     def restore(self, place: Place, bookmark: Any) -> None:
         """Prepare for a course from a saved place."""
+
+    def can_change_ranks(self, place: Place, bookmark: Any) -> bool:
+        """Whether another number of ranks can go on from there, which is between two epochs."""
+        return True
 
     def chosen_by_user(self) -> bool:
         """Whether the user has asked for the restored epoch behind the loader's back."""

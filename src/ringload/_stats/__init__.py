@@ -1,6 +1,6 @@
 """What a loader reports about its own run. Nothing here is public but `Loader.stats()`."""
 
 from ringload._stats._gather import gather
-from ringload._stats._report import Stats, printable
+from ringload._stats._report import Stats
 
-__all__ = ["Stats", "gather", "printable"]
+__all__ = ["Stats", "gather"]

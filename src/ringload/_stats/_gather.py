@@ -31,7 +31,7 @@ def gather(
             step_s / timed,
             max(handing, key=lambda row: row.seconds),
             sum(row.seconds for row in handing) / timed,
-            len(job.plan.lanes(0)) if job.plan else None,
+            len(job.plan.lanes(job.plan.own_part(0))) if job.plan else None,
             bool(working[Stage.INFLATE].calls),
             default_workers(),
         )
@@ -119,7 +119,7 @@ def _lost_fast_paths(totals: Totals, copies: int) -> list[str]:
     if images := totals.events[Event.INDEX_FULL]:
         lost.append(
             f"The JPEG index had no room for {images:,} images. "
-            "Keep it on disk, with Decode(index=folder)."
+            "Keep it on a disk that has room, with Decode(index=folder)."
         )
     if copies:
         lost.append(

@@ -5,16 +5,12 @@ import textwrap
 from dataclasses import asdict, dataclass
 from typing import Any
 
+from ringload._errors import printable
 from ringload._stats._stage import WORKER_KINDS, Row
 from ringload._stats._verdict import Verdict
 
 _LAYERS_SHOWN = 12
 _HEADINGS = ("seconds", "share", "blocked", "calls", "each")
-
-
-def printable(text: str) -> str:
-    """Escape what a terminal would act on or cannot encode; a file name may hold any byte."""
-    return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
 
 
 def _escaped(text: str) -> str:

@@ -7,9 +7,10 @@ from the shuffled windows, which any worker can then fill. So no worker waits fo
 space, and neither their number nor their timing shows in a batch.
 """
 
-from ringload._streams._course import Post, Streaming
+from ringload._streams._course import Streaming
 from ringload._streams._lanes import BlockReader, Lanes
 from ringload._streams._plan import Plan
+from ringload._streams._post import Post
 from ringload._streams._stream import Block, Parse, Stream, as_stream
 
 __all__ = [

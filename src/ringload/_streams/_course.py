@@ -1,7 +1,7 @@
-"""The trainer's side of a stream: sending errands, and ordering batches from what they bring."""
+"""The trainer's side of a stream: which records to ask for, and ordering batches from them."""
 
-import heapq
 import pickle
+import warnings
 from collections import deque
 from dataclasses import dataclass
 from typing import Any
@@ -10,78 +10,51 @@ import numpy as np
 
 from ringload._batch._leaves import Array
 from ringload._errors import Failure, RingloadError
-from ringload._native.memory import BLOCKS, Ring
-from ringload._native.pool import ERRANDS, Pool
+from ringload._native.memory import BLOCKS
+from ringload._native.pool import ERRANDS
 from ringload._order._tasks import Course, Cutting, Place, Task, run_rows
-from ringload._streams._lanes import failure_in, summary_of
+from ringload._streams._handover import Handover, Routes, Stretch
+from ringload._streams._lanes import remarks_in
 from ringload._streams._plan import (
     BLOCK,
     BYTES,
-    FAILED,
     MORE,
     RECORDS,
+    REMARKS,
     STATE,
     Plan,
     Segment,
     Segments,
 )
+from ringload._streams._post import Post
 
 _MAX_WINDOW_BLOCKS = BLOCKS // 8
 
 
-class Post:
-    """One ring's blocks and errands. Errands are collected in the order in which they were sent."""
-
-    def __init__(self, ring: Ring, pool: Pool, workers: int) -> None:
-        self.ring, self._pool, self.workers = ring, pool, max(workers, 1)
-        self.sent: deque[tuple[int, int, int, int]] = deque()  # Ticket, block, round and lane.
-        self.rounds = 0
-        self._free: list[int] = []
-        self._blocks = 0
-        self._abandoned = False
-
-    def abandon(self) -> None:
-        """Give up all blocks. They are free once no worker can be using them."""
-        self._abandoned = True
-
-    def is_open(self) -> bool:
-        if self._abandoned:
-            while self.sent and self._pool.errand_done(self.sent[0][0]):
-                self.sent.popleft()
-            if not (self.sent or self._pool.draining()):
-                self._free, self._abandoned = list(range(self._blocks)), False
-        return not self._abandoned
-
-    def send(self, round: int, lap: int, lane: int) -> None:
-        if not self._free:
-            if self._blocks == BLOCKS:
-                raise RingloadError(
-                    f"The batches under way span more than {BLOCKS:,} blocks of the stream. "
-                    "Use a smaller batch_size, or fewer and larger shards."
-                )
-            self._free, self._blocks = [self._blocks], self._blocks + 1
-        block = heapq.heappop(self._free)
-        ticket = self._pool.send_errand(lane % self.workers, round, lap, lane, block)
-        self.sent.append((ticket, block, round, lane))
-
-    def collect(self) -> tuple[int, int, list[int]] | None:
-        """The round, lane and summary of the oldest errand, if it is done."""
-        if not (self.sent and self._pool.errand_done(self.sent[0][0])):
-            return None
-        _, block, round, lane = self.sent.popleft()
-        return round, lane, summary_of(self.ring, block)
-
-    def free(self, block: int) -> None:
-        heapq.heappush(self._free, block)
-
-
 class Streaming(Cutting):
-    """Positions count this rank's records."""
+    """Positions count this rank's records.
+
+    It reads one *stretch* after another. They are its parts of the passes, and have their numbers,
+    unless the number of ranks has changed under `steps`.
+    """
 
     def __init__(self, plan: Plan, *cutting: Any) -> None:
         super().__init__(plan.order, *cutting)
         self.plan, self.step_items = plan, self.batch_size
-        self.lap_starts = {0: 0}
+        self.has_warned = False
+        self._restored: tuple[int, Any] | None = None
+        self._take_over(Handover())
+
+    def _take_over(self, handover: Handover) -> None:
+        self._handover = handover
+        self._inherited = handover.share(self.order.rank, self.order.world_size)
+        self.starts = {0: handover.offset}
+        """Where stretches are known to start."""
+
+    def stretch(self, number: int) -> Stretch:
+        if number < len(self._inherited):
+            return self._inherited[number]
+        return Stretch(self.plan.own_part(self._handover.lap + number - len(self._inherited)))
 
     def _items(self) -> int:
         counts = self.plan.counts or self.plan.stream._counts(False)
@@ -98,34 +71,55 @@ class Streaming(Cutting):
     def bookmark(self, place: Place, last: Task | None, over: bool) -> Any:
         if not self.steps:
             return None
-        lap, records = self.lap_at(place)
+        offset = place.origin + place.position
+        # The ranks may change again before anything is read, as when a process group is made.
+        if self._restored and self._restored[0] == offset:
+            return self._restored[1]
+        number, records = self.stretch_at(place)
         share = [self.order.rank, self.order.world_size]
-        return {"pass": lap, "start": place.origin + place.position - records, "share": share}
+        bookmark = {"pass": number, "start": offset - records, "share": share}
+        if 0 < self._handover.offset <= offset:
+            bookmark["handover"] = self._handover.to_json()
+        return bookmark
+
+    def can_change_ranks(self, place: Place, bookmark: Any) -> bool:
+        carried = self.steps and place.origin + place.position
+        return not (carried and self.plan.stream._runs_user_code)
 
     def restore(self, place: Place, bookmark: Any) -> None:
-        """Spares reading all earlier passes again, just to learn their lengths."""
-        self.lap_starts = starts = {0: 0}
-        if not self.steps or not bookmark["pass"]:
+        if not self.steps:
             return
-        if bookmark["share"] == [self.order.rank, self.order.world_size]:
-            starts[bookmark["pass"]] = bookmark["start"]
+        offset, (rank, world_size) = place.origin + place.position, bookmark["share"]
+        handover = Handover.from_json(saved) if (saved := bookmark.get("handover")) else Handover()
+        if offset and world_size != self.order.world_size:
+            handover = Routes(self.plan, handover, world_size).hand_over(offset)
+        self._take_over(handover)
+        self._restored = offset, bookmark
+        # The rest spares reading all earlier passes again, just to learn their lengths.
+        if world_size != self.order.world_size or not bookmark["pass"]:
+            return
+        if rank == self.order.rank:
+            self.starts[bookmark["pass"]] = bookmark["start"]
         elif not self.plan.stream._runs_user_code:
-            counts, lap = self.plan.stream._counts(True) or [], 0
-            while starts[lap] < place.origin + place.position and any(counts):
-                starts[lap + 1] = starts[lap] + self.plan.records_in(lap, counts)
-                lap += 1
+            number, _, done = Routes(self.plan, handover, world_size).find(self.order.rank, offset)
+            self.starts[number] = offset - done
 
-    def lap_at(self, place: Place) -> tuple[int, int]:
-        """The latest pass known to start no later than `place`, and the records between them."""
+    def stretch_at(self, place: Place) -> tuple[int, int]:
+        """The last stretch known to start no later than `place`, and the records between them."""
         if not self.steps:
             return place.epoch, place.position
         offset = place.origin + place.position
-        if records := self.plan.records():
+        if offset < self._handover.offset:
+            return 0, offset
+        if not self._handover.offset and (records := self.plan.records()):
             return divmod(offset, records)
-        lap = max(lap for lap, start in self.lap_starts.items() if start <= offset)
-        return lap, offset - self.lap_starts[lap]
+        number = max(number for number, start in self.starts.items() if start <= offset)
+        return number, offset - self.starts[number]
 
     def course(self, place: Place) -> Course:
+        if place.origin + place.position < self._handover.offset:  # `set_epoch` has gone back.
+            self._restored = None
+            self._take_over(Handover())
         return _StreamCourse(self, place)
 
 
@@ -140,9 +134,9 @@ class _Window:
 
 
 class _Windows:
-    """Reads pass after pass. `ready` gets their windows, with None after each pass's last."""
+    """Reads stretch after stretch. `ready` gets their windows, with None after each one's last."""
 
-    def __init__(self, streaming: Streaming, post: Post, lap: int) -> None:
+    def __init__(self, streaming: Streaming, post: Post, number: int) -> None:
         self._streaming, self._plan, self._post = streaming, streaming.plan, post
         self.ready: deque[_Window | None] = deque()
         self.failure: Failure | None = None
@@ -150,12 +144,14 @@ class _Windows:
         self._forming: list[list[int]] = []
         self._forming_bytes = 0
         self._mean_records, self._mean_bytes = 0.0, 0.0
-        self._start(lap)
+        self._start(number)
 
-    def _start(self, lap: int) -> None:
+    def _start(self, number: int) -> None:
         self._post.rounds += 1
-        self._round, self._lap, self._windows, self._lap_records = self._post.rounds, lap, 0, 0
-        self._turns = deque(range(len(self._plan.lanes(lap))))
+        self.number, self._stretch = number, self._streaming.stretch(number)
+        self._round, self._windows = self._post.rounds, 0
+        self._arrived = self._formed = 0  # Records of the stretch's part.
+        self._turns = deque(range(len(self._plan.lanes(self._stretch.part))))
         self._live = set(self._turns)
         if not self._live:
             self.ready.append(None)
@@ -170,21 +166,21 @@ class _Windows:
         # User code may act on being iterated, so it is not started on an epoch ahead of time.
         eager = self._streaming.steps or not self._plan.stream._runs_user_code
         # A window's worth of a small stream would be hundreds of passes.
-        wanted = self.waiting < self._lap_records + 2 * self._streaming.batch_size
+        wanted = self.waiting < self._arrived + 2 * self._streaming.batch_size
         if (
             not (self._live or self.failure)
             and eager
             and wanted
-            and self._lap_records
+            and self._arrived
             and self._shortfall() > 0
         ):
-            self._start(self._lap + 1)
+            self._start(self.number + 1)
         for _ in range(min(self._shortfall(), ERRANDS) - len(self._post.sent)):
             while self._turns and self._turns[0] not in self._live:
                 self._turns.popleft()
             if not self._turns:
                 break
-            self._post.send(self._round, self._lap, self._turns[0])
+            self._post.send(self._round, self._stretch.part, self._turns[0])
             self._turns.rotate(-1)
 
     def _shortfall(self) -> int:
@@ -199,8 +195,12 @@ class _Windows:
         return max(int(blocks), int(formed < self._streaming.batch_size))
 
     def _accept(self, lane: int, summary: list[int]) -> None:
-        if summary[STATE] == FAILED:
-            self.failure = failure_in(self._post.ring, summary[BLOCK])
+        if summary[REMARKS]:
+            self.failure, warning = remarks_in(self._post.ring, summary[BLOCK])
+            if warning and not self._streaming.has_warned:
+                self._streaming.has_warned = True
+                warnings.warn(warning, stacklevel=2)
+        if self.failure:
             self._live.clear()
         elif summary[STATE] != MORE:
             self._live.remove(lane)
@@ -211,26 +211,40 @@ class _Windows:
             self._mean_bytes += weight * (nbytes - self._mean_bytes)
             self._forming.append(summary)
             self._forming_bytes += nbytes
-            self._lap_records += records
+            self._arrived += records
             self.waiting += records
         else:
             self._post.free(summary[BLOCK])
 
         full = self._forming_bytes >= self._plan.window_bytes or not self._plan.order.shuffle
         if self._forming and (full or len(self._forming) >= _MAX_WINDOW_BLOCKS or not self._live):
-            blocks = np.array(self._forming, np.int64)
-            key = self._plan.window_key(self._lap, self._windows)
-            self.ready.append(_Window(blocks, key, sum(row[RECORDS] for row in self._forming)))
-            self._forming, self._forming_bytes, self._windows = [], 0, self._windows + 1
+            self._form_window()
         if not (self._live or self.failure):
             self.ready.append(None)
-            starts = self._streaming.lap_starts
-            if self._streaming.steps and self._lap in starts:
-                starts[self._lap + 1] = starts[self._lap] + self._lap_records
+            starts, (_, start, stop) = self._streaming.starts, self._stretch
+            if self._streaming.steps and self.number in starts:
+                starts[self.number + 1] = starts[self.number] + min(self._arrived, stop) - start
+
+    def _form_window(self) -> None:
+        """Of its records, only those that lie in the stretch are delivered."""
+        part, start, stop = self._stretch
+        blocks, records = np.array(self._forming, np.int64), self._arrived - self._formed
+        kept = range(max(start - self._formed, 0), min(stop - self._formed, records))
+        self.waiting -= records - len(kept)
+        if kept:
+            key = self._plan.window_key(part, self._windows)
+            self.ready.append(_Window(blocks, key, kept.stop, kept.start))
+        else:
+            for block in blocks[:, BLOCK].tolist():
+                self._post.free(block)
+        self._forming, self._forming_bytes = [], 0
+        self._formed, self._windows = self._arrived, self._windows + 1
+        if self._formed >= stop:
+            self._live.clear()
 
     def is_over(self) -> bool:
         """Whether nothing will follow what is ready."""
-        return not self._live and bool(self.failure or not self._lap_records)
+        return not self._live and bool(self.failure or not self._arrived)
 
 
 class _StreamCourse(Course):
@@ -263,8 +277,8 @@ class _StreamCourse(Course):
         if self._windows is None:
             if not self._post.is_open():
                 return
-            lap, self._skip = self._streaming.lap_at(self._place)
-            self._windows = _Windows(self._streaming, self._post, lap)
+            number, self._skip = self._streaming.stretch_at(self._place)
+            self._windows = _Windows(self._streaming, self._post, number)
         while self._spent and self._spent[0][0] <= self._planned - len(self.ahead):
             for block in self._spent.popleft()[1].tolist():
                 self._post.free(block)
@@ -288,7 +302,7 @@ class _StreamCourse(Course):
             windows.pump()
             return True
         if windows.is_over() and not self.ahead:
-            if windows.failure and (streaming.steps or self._place.epoch == windows._lap):
+            if windows.failure and (streaming.steps or self._place.epoch == windows.number):
                 self.failure = windows.failure
             elif streaming.steps:
                 raise RingloadError(

@@ -16,14 +16,23 @@ _ALL = 1 << 62
 _MIN_BLOCK_BYTES, _BLOCK_BYTES = 4 << 10, 1 << 20
 
 # The columns of a block's summary. Its record i is record FIRST + i * STEP of SHARD.
-BLOCK, RECORDS, SHARD, FIRST, STEP, REPEAT, BYTES, STATE = range(8)
-MORE, ENDED, FAILED = range(3)
+# BYTES and REMARKS are sizes.
+BLOCK, RECORDS, SHARD, FIRST, STEP, REPEAT, BYTES, REMARKS, STATE = range(9)
+MORE, ENDED = range(2)
 
 
 class Piece(NamedTuple):
     shard: int
     records: range = range(_ALL)
     repeat: bool = False
+
+
+class Part(NamedTuple):
+    """What one of `world_size` ranks reads in pass `lap`."""
+
+    lap: int
+    rank: int
+    world_size: int
 
 
 @dataclass(frozen=True)
@@ -58,28 +67,45 @@ class Plan:
         """Of this rank, in a pass."""
         return -(-sum(self.counts) // self.order.world_size) if self.counts else None
 
-    def records_in(self, lap: int, counts: list[int]) -> int:
-        pieces = self._pieces(lap)
-        return sum(len(range(r.start, min(r.stop, counts[n]), r.step)) for n, r, _ in pieces)
+    def reading_seed(self) -> int:
+        """For an iterable's draws. Ranks that deal one out must all see the same samples."""
+        return self.order.seed if self.order.world_size > 1 else self.order.rank_seed()
 
-    def window_key(self, lap: int, window: int) -> int | None:
+    def records_by_rank(self, lap: int, world_size: int, counts: list[int]) -> list[int]:
+        """What `_pieces` gives each rank, under `steps_per_epoch`."""
+        if len(counts) < world_size:
+            return [
+                sum(len(range(rank, count, world_size)) for count in counts)
+                for rank in range(world_size)
+            ]
+        dealt = np.pad(np.array(counts)[self._shards(lap)], (0, -len(counts) % world_size))
+        return list(dealt.reshape(-1, world_size).sum(axis=0).tolist())
+
+    def window_key(self, part: Part, window: int) -> int | None:
         order = self.order
-        return mix(order.seed, _WINDOWS, order.rank, lap, window) if order.shuffle else None
+        return mix(order.seed, _WINDOWS, part.rank, part.lap, window) if order.shuffle else None
 
-    def lanes(self, lap: int) -> list[list[Piece]]:
-        pieces = self._pieces(lap)
+    def own_part(self, lap: int) -> Part:
+        return Part(lap, self.order.rank, self.order.world_size)
+
+    def lanes(self, part: Part) -> list[list[Piece]]:
+        pieces = self._pieces(part)
         count = min(self.stream._lanes(self.order.shuffle), len(pieces))
         return [pieces[lane::count] for lane in range(count)]
 
-    def _pieces(self, lap: int) -> list[Piece]:
-        order, total = self.order, self.stream._shards()
-        key = mix(order.seed, _SHARDS) if order.shuffle else None
-        shards: list[int] = source_rows(key, total, lap, 0, 1, total, False).tolist()
-        if order.world_size > 1 and self.counts:
+    def _shards(self, lap: int) -> Array:
+        key = mix(self.order.seed, _SHARDS) if self.order.shuffle else None
+        total = self.stream._shards()
+        return source_rows(key, total, lap, 0, 1, total, False)
+
+    def _pieces(self, part: Part) -> list[Piece]:
+        lap, rank, world_size = part
+        shards: list[int] = self._shards(lap).tolist()
+        if self.order.world_size > 1 and self.counts:
             return self._share(shards, self.counts)
-        if total >= order.world_size:
-            return [Piece(shard) for shard in shards[order.rank :: order.world_size]]
-        return [Piece(shard, range(order.rank, _ALL, order.world_size)) for shard in shards]
+        if len(shards) >= world_size:
+            return [Piece(shard) for shard in shards[rank::world_size]]
+        return [Piece(shard, range(rank, _ALL, world_size)) for shard in shards]
 
     def _share(self, shards: list[int], counts: list[int]) -> list[Piece]:
         """This rank's stretch of all shards laid end to end, and a repeat if that is one short."""

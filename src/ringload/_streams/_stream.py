@@ -9,13 +9,15 @@ from typing import Any
 from ringload._batch._leaves import Array, pickled
 from ringload._errors import Origin, RingloadError
 from ringload._native.blocks import copy_bytes
+from ringload._source import SAME_FIELDS, package_defining, refuse_columns
 
 
 class Block:
     """Memory that a shard's reader fills with about `target` bytes of whole records.
 
     `bounds` holds the start and end of each record, and `used` the end of all content. Space
-    comes from `grow(nbytes)`, which keeps the content.
+    comes from `grow(nbytes)`, which keeps the content. A record's bounds are added only once its
+    content is there, since growing may fail. `warning` says what the reader has left out.
     """
 
     def __init__(self, target: int, grow: Callable[[int], memoryview] | None = None) -> None:
@@ -23,6 +25,7 @@ class Block:
         self.memory = memoryview(b"")
         self.bounds: list[int] = []
         self.used = 0
+        self.warning: str | None = None
 
     def _grow_privately(self, nbytes: int) -> memoryview:
         memory = memoryview(bytearray(max(nbytes, 2 * len(self.memory))))
@@ -64,13 +67,18 @@ class Stream:
     """Each lane depends on the number of the worker that reads it."""
     _ragged: tuple[str, ...] = ()
     """Fields that come as lists of arrays unless they are padded."""
+    _fields_remedy = SAME_FIELDS
 
     def _shards(self) -> int:
         raise NotImplementedError
 
     def _fingerprint(self) -> str:
-        """Tells this data from other data, wherever it lies."""
+        """Tells this data from other data, wherever it lies. Saved states depend on it."""
         raise NotImplementedError
+
+    def _content(self) -> str | None:
+        """The same, from the records themselves."""
+        return None
 
     def _replays(self) -> bool:
         """Whether a new worker can read it again."""
@@ -83,6 +91,9 @@ class Stream:
     def _counts(self, needed: bool) -> list[int] | None:
         """The records of each shard, if they are known or, when `needed`, can be found out."""
         raise NotImplementedError
+
+    def _forget_count(self, shard: int) -> None:
+        """It has turned out to be wrong."""
 
     def _read(self, shard: int, lap: int) -> Any:
         """A generator that is sent a block, fills it and yields; it returns once it is done.
@@ -112,6 +123,9 @@ class _Iterable(Stream):
     def _fingerprint(self) -> str:
         return "an iterable"
 
+    def _content(self) -> str | None:
+        return self.iterable._content() if isinstance(self.iterable, Stream) else None
+
     def _replays(self) -> bool:
         return not isinstance(self.iterable, Iterator)
 
@@ -128,8 +142,6 @@ class _Iterable(Stream):
                     "Pass the function that makes it, or an iterable."
                 )
             self._started = True
-        if hasattr(source, "set_epoch"):
-            source.set_epoch(lap)
         limit = 1  # Small at first, so that a slow source soon gives a batch.
         for sample in source if hasattr(source, "__iter__") else source():
             start = block.used
@@ -148,12 +160,13 @@ class _Iterable(Stream):
 def as_stream(source: Any, sampled: bool) -> Stream | None:
     """The source as a stream, or None if it is indexed."""
     if isinstance(source, Stream):
-        own = getattr(type(source), "__iter__", as_stream).__module__.startswith("ringload.")
+        own = package_defining("__iter__", source) in ("ringload", "builtins")
         return source if own else _Iterable(source)  # A subclass may filter or change samples.
     data = sys.modules.get("torch.utils.data")
     indexed = hasattr(source, "__getitem__") and (sampled or hasattr(source, "__len__"))
     if not isinstance(source, str | bytes | type):
         if indexed and not (data and isinstance(source, data.IterableDataset)):
+            refuse_columns(source, sampled)
             return None
         if hasattr(source, "__iter__") or callable(source):
             return _Iterable(source)

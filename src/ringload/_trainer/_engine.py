@@ -1,5 +1,8 @@
 """Makes the batches of a course, on a feed that it starts when needed."""
 
+import os
+import threading
+import weakref
 from dataclasses import replace
 from time import monotonic_ns
 from typing import TYPE_CHECKING, Any
@@ -10,6 +13,7 @@ from ringload._clock import Clock
 from ringload._errors import Failure, RingloadError, WorkerError
 from ringload._native.meter import Stage
 from ringload._op import Op, name_of, returned
+from ringload._order._source_epochs import UsersEpochs
 from ringload._order._tasks import Course, Task
 from ringload._resources import shortage_behind
 from ringload._shelves import MemoryShelf
@@ -26,6 +30,17 @@ if TYPE_CHECKING:
 # The trainer may hold this many slots, and more within the bytes. Further batches are copies.
 _HELD_SLOTS, _MAX_HELD_SLOTS, _HELD_BYTES = 4, 64, 1 << 30
 
+_engines: "weakref.WeakSet[Engine]" = weakref.WeakSet()
+
+
+def _renew_locks() -> None:
+    """The thread that holds one does not exist in a forked child."""
+    for engine in list(_engines):
+        engine.lock = threading.RLock()
+
+
+os.register_at_fork(after_in_child=_renew_locks)
+
 
 class Engine:
     def __init__(
@@ -35,7 +50,12 @@ class Engine:
         output: Output,
         device_ops: tuple[Any, ...],
         clock: Clock,
+        users_epochs: UsersEpochs | None,
     ) -> None:
+        self.users_epochs = users_epochs
+        self.lock = threading.RLock()
+        """Held by whichever thread moves the loader on."""
+        _engines.add(self)
         self.job, self.staffing, self._output, self.clock = job, staffing, output, clock
         self._device_ops = device_ops
         self._finishers = [op._on_batch() if isinstance(op, Op) else op for op in device_ops]
@@ -49,11 +69,22 @@ class Engine:
         self._shelves: dict[int, MemoryShelf] | None = None
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Engine, (self.job, self.staffing, self._output, self._device_ops, self.clock)
+        parts = self.job, self.staffing, self._output, self._device_ops
+        return Engine, (*parts, self.clock, self.users_epochs)
 
     @property
     def started(self) -> bool:
         return self._feed is not None
+
+    def begin_epoch(self) -> None:
+        """If the user has set the source's epoch, new workers see the source as it now is."""
+        if (user := self.users_epochs) is None:
+            return
+        if user.has_called() or user.in_charge == self.job.tells_source:
+            self.job = replace(self.job, tells_source=not user.in_charge)
+            self.restaff()
+        if user.in_charge:
+            self.job.check_size()
 
     def _start(self) -> Feed:
         if self.closed:

@@ -85,18 +85,20 @@ class Traversal:
         return len(self._progress.cutting)
 
     def __next__(self) -> Any:
-        if self._ended:
-            raise StopIteration
-        asked_ns, self._rows = monotonic_ns(), 0
-        try:
-            return self._advance()
-        finally:
-            self._left_ns = self._engine.clock.book(self._left_ns, asked_ns, self._rows)
+        with self._engine.lock:
+            if self._ended:
+                raise StopIteration
+            asked_ns, self._rows = monotonic_ns(), 0
+            try:
+                return self._advance()
+            finally:
+                self._left_ns = self._engine.clock.book(self._left_ns, asked_ns, self._rows)
 
     def _advance(self) -> Any:
         progress = self._progress
         while True:
             if self._rewinds != progress.rewinds:
+                self._engine.begin_epoch()
                 self._course, self._epoch = progress.course(), progress.start.epoch
                 self._rewinds, self._begun = progress.rewinds, False
             spent = progress.restored and progress.ended
@@ -112,8 +114,10 @@ class Traversal:
             task, batch, mended = made
             if not self._begun:
                 self._begun = True
+                # A state leads back to a batch that fails. It may be taken by a signal handler or
+                # another thread, and so between these two lines.
+                progress.reached = Place(*task[:3])
                 progress.begin(task.epoch)
-                progress.reached = Place(*task[:3])  # A state leads back to a batch that fails.
             if mended:
                 self._ledger.enter(mended, self._engine.clock.samples + task.rows)
             if type(batch) is Failure:

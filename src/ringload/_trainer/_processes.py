@@ -18,6 +18,7 @@ from ringload._errors import Failure, WorkerError
 from ringload._native.memory import Ring
 from ringload._native.meter import Now
 from ringload._native.runs import mix
+from ringload._resources import shortage_behind
 from ringload._seeding import reseed
 from ringload._worker._counters import map_counters
 from ringload._worker._job import Job
@@ -27,6 +28,9 @@ from ringload._worker._threads import use_one_thread
 # An idle worker looks up this often, in case the one that was woken has been paused.
 _IDLE_NS = 1_000_000_000
 _STACK_SIGNAL = signal.SIGRTMIN + 5
+_OUT_OF_MEMORY_STATUS = 112
+
+OUT_OF_MEMORY = "ran out of memory"
 
 
 @dataclass(frozen=True)
@@ -71,7 +75,14 @@ def _main(job: Job, descriptors: _Descriptors, number: int, staffing: Staffing) 
     faulthandler.enable(descriptors.dumps, all_threads=False)
     faulthandler.register(_STACK_SIGNAL, descriptors.dumps)
 
-    ring = Ring(descriptors.ring)
+    try:
+        _work(job, Ring(descriptors.ring), number, staffing)
+    except MemoryError as error:  # There was not even room to report it in the ring.
+        os.write(descriptors.dumps, f"{error} {shortage_behind(error)}".strip().encode())
+        sys.exit(_OUT_OF_MEMORY_STATUS)
+
+
+def _work(job: Job, ring: Ring, number: int, staffing: Staffing) -> None:
     ring.become_worker()
     counters = staffing.counters(ring, job)[number]
     counters["now"][Now.SINCE] = time.monotonic_ns()  # From now on it may be asked for its stack.
@@ -81,7 +92,7 @@ def _main(job: Job, descriptors: _Descriptors, number: int, staffing: Staffing) 
         with contextlib.suppress(Exception):  # A killed worker would lose what is buffered.
             sys.stdout.reconfigure(line_buffering=True)  # type: ignore[union-attr]
     if job.worker_init_fn:
-        reseed(mix(job.order.seed, number))
+        reseed(mix(job.reading_seed(), number))
         try:
             job.worker_init_fn(number)
         except Exception as error:
@@ -127,7 +138,9 @@ class Processes:
         for number, process in enumerate(self._all):
             if (code := process.exitcode) is not None:
                 how = f"exited with status {code}"
-                if code < 0:
+                if code == _OUT_OF_MEMORY_STATUS:
+                    how = OUT_OF_MEMORY
+                elif code < 0:
                     how = f"was killed by signal {-code} ({signal.strsignal(-code)})"
                 return number, process.pid, how
         return None

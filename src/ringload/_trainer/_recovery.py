@@ -13,7 +13,7 @@ from dataclasses import dataclass, replace
 from ringload._errors import WorkerError
 from ringload._order._tasks import Task
 from ringload._resources import memory_report
-from ringload._trainer._processes import Staffing
+from ringload._trainer._processes import OUT_OF_MEMORY, Staffing
 from ringload._worker._job import Job
 
 _STRIKES = 2
@@ -28,7 +28,7 @@ class Death(Exception):
     worker: str
     how: str
     activity: str
-    suspect: str | None
+    suspect: str | bytes | None
     where: tuple[int, int]
     stage: str
     stack: str
@@ -42,8 +42,8 @@ class Recovery:
     def __init__(self) -> None:
         self.fruitless = 0
         self.alone_until: tuple[int, int] | None = None
-        self._strikes: Counter[tuple[tuple[int, int], str]] = Counter()
-        self._condemned: dict[str, str] = {}
+        self._strikes: Counter[tuple[tuple[int, int], str | bytes]] = Counter()
+        self._condemned: dict[str | bytes, str] = {}
 
     def prepare(self, job: Job, staffing: Staffing) -> tuple[Job, Staffing]:
         """What the next workers get."""
@@ -64,6 +64,8 @@ class Recovery:
     def survive(self, death: Death, job: Job) -> None:
         """Raises WorkerError if new workers cannot help."""
         stack = f"\n\nIn the worker:\n{death.stack}" if death.stack else ""
+        if death.how == OUT_OF_MEMORY:  # That is no sample's fault, so none may be blamed.
+            raise WorkerError(f"{death}. {death.stack}")
         if job.plan and not job.plan.stream._replays():
             raise WorkerError(
                 f"{death}. The source is an iterator, which cannot be read again from the start. "
@@ -88,7 +90,7 @@ class Recovery:
         message = f"{death}. New workers take over; no sample is lost{proviso}."
         warnings.warn(message, RuntimeWarning, stacklevel=5)
 
-    def _blame(self, death: Death, suspect: str) -> None:
+    def _blame(self, death: Death, suspect: str | bytes) -> None:
         for old in [key for key in self._strikes if key[0][0] != death.where[0]]:
             del self._strikes[old]
         self._strikes[death.where, suspect] += 1

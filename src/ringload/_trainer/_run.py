@@ -4,7 +4,9 @@ They are looked up again until the workers start, because a loader is often made
 group is, or is pickled and sent to each rank.
 """
 
+import contextlib
 import logging
+from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
@@ -35,6 +37,7 @@ class Run:
         self._sampler, self._cutting, self._given = sampler, cutting, (rank, world_size)
         self._setup: dict[str, Any] | None = None
         self._announced: Ranks | None = None
+        self._restored = False
         self._fit(resolve_ranks(rank, world_size, sampler))
 
     def _fit(self, ranks: Ranks) -> None:
@@ -58,13 +61,24 @@ class Run:
         engine.job = replace(job, order=order, plan=plan, may_lose_steps=free)
         self._ranks, self._progress = ranks, Progress(cutting)
 
+    @contextlib.contextmanager
+    def keeping_place(self) -> Iterator[None]:
+        """For a block that fits the loader anew."""
+        before = self._progress
+        # An epoch that was only chosen owes nothing to the old ranks.
+        state = self._capture() if self._restored or before.last else None
+        yield
+        if state:
+            self._restore(state)
+        else:
+            self._progress.restore(before.start, False)
+        self._progress.chosen = before.chosen
+
     def progress(self, announce: bool = False) -> Progress:
         if not self._engine.started:
             if (ranks := resolve_ranks(*self._given, self._sampler)) != self._ranks:
-                state, chosen = self._capture(), self._progress.chosen
-                self._fit(ranks)
-                self._restore(state)
-                self._progress.chosen = chosen
+                with self.keeping_place():
+                    self._fit(ranks)
             if announce and ranks.world_size > 1 and ranks != self._announced:
                 self._announced = ranks
                 logging.getLogger("ringload").log(
@@ -93,6 +107,7 @@ class Run:
 
     def _restore(self, state: Any) -> None:
         _state.restore(state, *self._context())
+        self._restored = True
 
     def state(self) -> dict[str, Any]:
         self.progress()

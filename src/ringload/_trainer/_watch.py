@@ -65,7 +65,7 @@ class Watch:
                 parts.append(f"Worker {number} is{activity}:\n{self._processes.stack_of(number)}")
         return "\n".join(parts) or "No worker is at work."
 
-    def _activity(self, number: int, course: Course) -> tuple[str, str, str | None]:
+    def _activity(self, number: int, course: Course) -> tuple[str, str, str | bytes | None]:
         """A worker's stage, the same in words, and the sample or batch that it has in hand."""
         job, now = self._job, self._now[number].tolist()
         if now[Now.STAGE] == Stage.OFF:
@@ -74,11 +74,11 @@ class Watch:
         if kind == "idle" or now[Now.POSITION] < 0:
             return name, f" in {name}" * (kind != "idle"), None
         if kind == "batch":
-            suspect = batch_name(now[Now.EPOCH], now[Now.POSITION])
-        else:
-            key = now[Now.KEY] if now[Now.KEY] >= 0 else self._key_at(now, course)
-            suspect = str(job.reader(self._ring).origin_of(key))
-        return name, f" in {name} of {suspect}", suspect
+            batch = batch_name(now[Now.EPOCH], now[Now.POSITION])
+            return name, f" in {name} of {batch}", batch
+        key = now[Now.KEY] if now[Now.KEY] >= 0 else self._key_at(now, course)
+        origin = job.reader(self._ring).origin_of(key)
+        return name, f" in {name} of {origin}", origin.identity
 
     def _key_at(self, now: list[int], course: Course) -> Any:
         for task in course.ahead:

@@ -7,7 +7,7 @@ from typing import Any
 from ringload._batch._description import VerbatimCollate, describe_batch, describe_failure
 from ringload._batch._mending import Mender, Unmendable
 from ringload._batch._settle import Notes, settle
-from ringload._errors import Condemned, Failure, Misfit, Origin
+from ringload._errors import Condemned, Failure, Misfit, Origin, OtherFields
 from ringload._native.claims import FAILURE, Claim
 from ringload._native.meter import Now, Stage, enter
 from ringload._native.runs import mix
@@ -38,7 +38,9 @@ class Finisher:
         except Unmendable as unmendable:
             return describe_failure(unmendable.failure)
         except Exception as error:
-            subject = f"the batch that starts with {self._origin(0)}"
+            subject = "an empty batch"
+            if self._job.keys(self._task()):
+                subject = f"the batch that starts with {self._origin(0)}"
             stage = self._job.stages()[self._now[Now.STAGE]].name
             return describe_failure(Failure.of(error, subject, stage))
 
@@ -82,10 +84,11 @@ class Finisher:
             mender.mend(row, failure, notes)
         while rows:
             self._enter(Stage.COLLATE, 0)
+            kept = [samples[row] for row in rows] if samples else []
             if isinstance(job.collate_fn, VerbatimCollate):
-                return job.collate_fn([samples[row] for row in rows], claim.allocate)
+                return job.collate_fn(kept, claim.allocate)
             if job.collate_fn:
-                return job.collate_fn([samples[row] for row in rows])
+                return job.collate_fn(kept)
             if claim.layout is None:
                 claim.adopt_layout()
             try:
@@ -93,5 +96,7 @@ class Finisher:
             except Misfit as misfit:
                 origin = self._origin(rows[misfit.row])
                 message = misfit.template.replace("{}", str(origin), 1)
+                if isinstance(misfit, OtherFields):
+                    message += f" {self._reader.fields_remedy}"
                 mender.mend(rows[misfit.row], Failure(message, "collate", origin), notes)
         return None

@@ -38,12 +38,25 @@ class Job:
     on_error: str = "raise"
     may_lose_steps: bool = False
     """A batch of nothing but bad samples, with no substitute at hand, is dropped."""
-    condemned: Mapping[str, str] = field(default_factory=dict)
-    """The samples and batches that kill a worker, by name, and what to say instead."""
+    condemned: Mapping[str | bytes, str] = field(default_factory=dict)
+    """The samples and batches that kill a worker, by identity or name, and what to say instead."""
     shelves: Mapping[int, MemoryShelf] = field(default_factory=dict)
     """By the place of the op that asked for one."""
     careful: bool = False
     """Rows are filled one by one, so that a crash can be traced to its own."""
+    tells_source: bool = False
+    """Workers call the source's `set_epoch`."""
+
+    def reading_seed(self) -> int:
+        return self.plan.reading_seed() if self.plan else self.order.rank_seed()
+
+    def check_size(self) -> None:
+        """After `set_epoch`, which may have changed it."""
+        if not self.order.sampled and len(self.source) != self.order.size:
+            raise ValueError(
+                f"The source now has {len(self.source):,} samples, and had {self.order.size:,} "
+                "when the loader was made. Make a new loader after each change of length."
+            )
 
     def reader(self, ring: Ring) -> Reader:
         return BlockReader(self.plan, ring).reader() if self.plan else reader_of(self.source)

@@ -9,12 +9,13 @@ from typing import Any
 from ringload._batch._description import VerbatimCollate
 from ringload._batch._layout import Layouts
 from ringload._batch._settle import Notes
-from ringload._errors import Condemned, Failure
+from ringload._errors import Condemned, Failure, WorkerError
 from ringload._native.claims import FAILURE, Claim
 from ringload._native.meter import Column, Event, Now, Stage, count, enter
-from ringload._native.runs import Steps
+from ringload._native.runs import Steps, mix
 from ringload._native.samples import realize
 from ringload._op import Op, compile_ops, runs_user_code
+from ringload._order._source_epochs import parts_with_epochs, tell_epoch
 from ringload._seeding import reseed
 from ringload._streams import Lanes
 from ringload._worker._counters import READY_MARK, meter_of, note_slow
@@ -28,7 +29,9 @@ _CLAIM_NS = 4_000_000
 class Worker:
     def __init__(self, job: Job, ring: Any, counters: Any, number: int) -> None:
         self._job, self._reader = job, job.reader(ring)
-        self._number, self._lanes = number, job.plan and Lanes(job.plan, ring)
+        told = parts_with_epochs(job.source) if job.tells_source else []
+        self._number, self._lanes = number, job.plan and Lanes(job.plan, ring, told)
+        self._told, self._told_epoch = [] if job.plan else told, -1
         self._claim = Claim(ring, Layouts(job.padding))
         self._counters, self._now, self.meter = counters, counters["now"].data, meter_of(counters)
         ops = [self._opened(number, op) for number, op in enumerate(job.ops)]
@@ -49,11 +52,16 @@ class Worker:
         self._realizes = any(isinstance(op, Op) for op in job.ops) or not (
             job.ops or isinstance(job.collate_fn, VerbatimCollate)
         )
+        # As in PyTorch, a collate_fn gets a dataset's own arrays. It may pass them on to batch ops.
+        still_shared = self._reader.shared and all(isinstance(op, Op) for op in job.ops)
+        self._copies_for_collate = still_shared and (
+            bool(job.batch_ops) or not self._reader.runs_user_code
+        )
         self._reseeds = job.order.reseeds and bool(
             self._reader.runs_user_code or job.collate_fn or any(map(runs_user_code, job.ops))
         )
         self.runs_user_code = bool(
-            self._reseeds or job.batch_ops or (job.plan and job.plan.stream._runs_user_code)
+            self._reseeds or told or job.batch_ops or (job.plan and job.plan.stream._runs_user_code)
         )
         self._gather = None if steps or job.collate_fn or job.careful else self._reader.gather
         self._runs = 1
@@ -66,11 +74,7 @@ class Worker:
         shelf = self._job.shelves.get(number)
         if not isinstance(op, Op):
             return op
-        return op._in_worker(shelf.open() if shelf else None, self._name_key)
-
-    def _name_key(self, key: Any) -> bytes:
-        # A stream's keys are places in blocks, which other records take later.
-        return pickle.dumps(str(self._reader.origin(key)) if self._job.plan else key)
+        return op._in_worker(shelf.open() if shelf else None, self._reader.identify)
 
     def work(self, timeout_ns: int) -> int:
         """Do one errand or claim. Returns 1, 0 if none came in time, or -1 on a stop."""
@@ -108,8 +112,8 @@ class Worker:
 
     def _fill(self) -> None:
         claim = self._claim
-        if self.broken:
-            claim.note(claim.first, FAILURE, self.broken)
+        if failure := self.broken or (self._told and self._tell(claim.epoch)):
+            claim.note(claim.first, FAILURE, failure)
             return
         keys, first = self._keys(claim.first, claim.count), claim.first
         if self._reader.read_ahead and not self._steps.recall:
@@ -127,6 +131,22 @@ class Worker:
                     return
         self._run(keys if isinstance(keys, list) else keys.tolist(), first)
 
+    def _tell(self, epoch: int) -> Failure | None:
+        """Set the source's epoch. Its draws are the same in every worker and rank."""
+        if epoch == self._told_epoch:
+            return None
+        job, self._told_epoch = self._job, -1
+        self._now[Now.POSITION] = -1
+        enter(Stage.READ, 0)
+        reseed(mix(job.order.seed, epoch))
+        try:
+            tell_epoch(self._told, epoch)
+            job.check_size()
+        except Exception as error:
+            return Failure.of(error, f"epoch {epoch}", "set_epoch", kind=WorkerError)
+        self._told_epoch = epoch
+        return None
+
     def _read_ahead(self, keys: Any, read_ahead: Callable[[Any], None]) -> None:
         """If the last claim waited for the disk, have this one's files fetched side by side."""
         before, self._blocked_ns = self._blocked_ns, self._times[Stage.READ, Column.BLOCKED]
@@ -137,7 +157,7 @@ class Worker:
                     read_ahead(key)
 
     def _fetch(self, key: Any) -> Any:
-        if verdict := self._job.condemned.get(str(self._reader.origin_of(key))):
+        if verdict := self._job.condemned.get(self._reader.origin_of(key).identity):
             raise Condemned(verdict)
         return self._reader.fetch(key)
 
@@ -156,7 +176,7 @@ class Worker:
 
     def _keep(self, row: int, sample: Any) -> None:
         if self._realizes:
-            sample = realize(sample, self._reader.shared and not self._reader.runs_user_code)
+            sample = realize(sample, self._copies_for_collate)
         self._samples[row] = sample
 
     def _fail(self, row: int, key: Any, stage: int, error: Exception) -> None:

@@ -6,9 +6,9 @@ import math
 from dataclasses import asdict
 from pathlib import Path
 
-from ringload._shell import exit_status
+from ringload._shell import add_source_options, exit_status, pop_source_options
 from ringload.bench._measure import Duration
-from ringload.bench._pipeline import Settings
+from ringload.bench._pipeline import Settings, names_function
 from ringload.bench._report import print_report
 from ringload.bench._rounds import Extras, run
 
@@ -43,7 +43,12 @@ def _parse_arguments() -> argparse.Namespace:
     add("--json", action="store_true", help="print the report as JSON")
     add("--trace", type=Path, metavar="FILE", help="write a timeline for ui.perfetto.dev")
     add("--html", type=Path, metavar="FILE", help="write the report as one page, with samples")
+    add_source_options(parser)
     args = parser.parse_args()
+    args.options = pop_source_options(vars(args))
+    args.own = bool(args.path) and names_function(args.path)
+    if args.options and (args.own or not args.path):
+        parser.error("the options for a list or an image folder need one as PATH")
     for name in ("batch_size", "size", "seconds", "steps", "log_interval"):
         if getattr(args, name) is not None and not 0 < getattr(args, name) < math.inf:
             parser.error(f"--{name.replace('_', '-')} must be a positive number")
@@ -61,6 +66,7 @@ def _run(args: argparse.Namespace) -> int:
     workers = (args.workers or [None])[-1]
     report = run(
         args.path,
+        args.options,
         Settings(args.batch_size, workers, args.size, args.device, args.step_ms),
         Duration(args.seconds, args.steps, args.log_interval),
         Extras(args.workers or [], args.compare, args.trace, args.html),
@@ -74,4 +80,4 @@ def _run(args: argparse.Namespace) -> int:
 
 def main() -> int:
     args = _parse_arguments()
-    return exit_status(lambda: _run(args))
+    return exit_status(lambda: _run(args), offers_flags=not args.own)

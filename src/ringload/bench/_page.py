@@ -11,7 +11,7 @@ import numpy as np
 import ringload as rl
 from ringload import ops
 from ringload._batch._leaves import Array
-from ringload._stats import printable
+from ringload._errors import printable
 from ringload.bench._report import Report, heading, table
 
 _PICTURES, _POINTS = 24, 60

@@ -63,9 +63,9 @@ def users_factory(target: str) -> Factory:
     return make
 
 
-def standard_factory(path: str, settings: Settings) -> Factory:
+def standard_factory(path: str, options: dict[str, Any], settings: Settings) -> Factory:
     """The ImageNet training pipeline if there are images, and otherwise no ops."""
-    source, has_images = open_path(path)
+    source, has_images = open_path(path, options)
     steps = [
         ops.Decode(),
         ops.RandomResizedCrop(settings.size),

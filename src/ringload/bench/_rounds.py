@@ -6,6 +6,7 @@ import tempfile
 from collections.abc import Callable, Generator
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 import ringload as rl
 from ringload._shell import progress_bar
@@ -41,7 +42,13 @@ def _rival(loader: rl.Loader, own: bool, settings: Settings) -> _Contender:
     return functools.partial(_dataloader.batch_sizes, loader.source, settings)
 
 
-def run(path: str | None, settings: Settings, duration: Duration, extras: Extras) -> Report:
+def run(
+    path: str | None,
+    options: dict[str, Any],
+    settings: Settings,
+    duration: Duration,
+    extras: Extras,
+) -> Report:
     """Measure each loader for `duration` in all, on `path` or else on synthetic images."""
     with contextlib.ExitStack() as stack:
         progress = stack.enter_context(progress_bar())
@@ -58,7 +65,9 @@ def run(path: str | None, settings: Settings, duration: Duration, extras: Extras
         announce("Opening the data")
         own = _pipeline.names_function(root)
         make: Factory = (
-            _pipeline.users_factory(root) if own else _pipeline.standard_factory(root, settings)
+            _pipeline.users_factory(root)
+            if own
+            else _pipeline.standard_factory(root, options, settings)
         )
         probe = stack.enter_context(make(settings.workers))
         settings = replace(settings, workers=probe.num_workers, batch_size=probe.batch_size or 0)

@@ -88,19 +88,18 @@ def deal_in_blocks(loader: Loader, rank: int, world_size: int, seed: int) -> Non
         return
     if engine.started:
         raise RingloadError("This loader is already in use. Prepare it before its first batch.")
-    state = run.state()
-    order = _BlockOrder(**vars(engine.job.order), batch_size=loader.batch_size or 1)
-    engine.job = replace(engine.job, order=order)
-    run._given = rank, world_size
-    run._fit(resolve_ranks(rank, world_size, run._sampler))
-    if isinstance(cutting := run._progress.cutting, Sampling):
-        shards_itself = cutting.order.world_size != world_size
-        sampler = _SeededSampler(cutting.sampler, None if shards_itself else seed)
-        run._progress = Progress(
-            _BlockSampling(sampler, engine.clock, cutting.order, *run._cutting)
-        )
-    if state["position"] or state["epoch"]:
-        run.restore(state)
+    run.progress()
+    with run.keeping_place():
+        order = _BlockOrder(**vars(engine.job.order), batch_size=loader.batch_size or 1)
+        engine.job = replace(engine.job, order=order)
+        run._given = rank, world_size
+        run._fit(resolve_ranks(rank, world_size, run._sampler))
+        if isinstance(cutting := run._progress.cutting, Sampling):
+            shards_itself = cutting.order.world_size != world_size
+            sampler = _SeededSampler(cutting.sampler, None if shards_itself else seed)
+            run._progress = Progress(
+                _BlockSampling(sampler, engine.clock, cutting.order, *run._cutting)
+            )
 
 
 def sampler_seed(loader: Loader, default: int) -> int:

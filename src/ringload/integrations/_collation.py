@@ -10,6 +10,7 @@ from torch.utils.data import Subset, default_collate
 from torch.utils.data._utils import collate as stock
 
 from ringload._batch._description import Allocate, VerbatimCollate
+from ringload._batch._leaves import is_number_type
 from ringload._native.claims import stack_rows
 from ringload._native.meter import Stage, enter
 
@@ -37,7 +38,7 @@ def _as_array(row: Any) -> Any:
 
 def _stack_in_slot(allocate: Allocate, fallback: Any, rows: Any, *, collate_fn_map: Any) -> Any:
     first = _as_array(rows[0])
-    if type(first) is np.ndarray and first.dtype.kind in "biufc" and first.dtype.isnative:
+    if type(first) is np.ndarray and is_number_type(first.dtype) and first.dtype.isnative:
         alike = type(rows[0]) is np.ndarray or first.nbytes >= _LARGE_ROW_BYTES
         arrays = [*map(_as_array, rows)] if alike else [None]
         wanted = np.ndarray, first.shape, first.dtype

@@ -1,26 +1,31 @@
 """PyTorch's DataLoader on the ring."""
 
-import contextlib
 import copy
+import inspect
 import warnings
 import weakref
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager
-from typing import Any
+from typing import Any, Generic, TypeVar
 
 import torch
 from torch.utils import data
 
-from ringload._errors import RingloadError, StateError
+from ringload._errors import Failure, RingloadError, StateError
 from ringload._loader import Loader
+from ringload._native.runs import mix
 from ringload._order._user_sampler import watch_epochs
 from ringload._stats import Stats
 from ringload.integrations._collation import Collation, Handover, fetches_batches
-from ringload.integrations._replicas import InProcess, Replica, Replicas
+from ringload.integrations._replicas import Fetched, InProcess, Replica, Replicas
+from ringload.integrations._reraising import as_raised
 from ringload.integrations._torchvision import natively
 from ringload.ops import Map
 
 _STATE_VERSION = 1
+_STOCK_ARGUMENTS = inspect.signature(data.DataLoader).parameters
+
+_Sample_co = TypeVar("_Sample_co", covariant=True)
 
 
 class _Singly:
@@ -55,7 +60,7 @@ def _unchanged(batch: Any) -> Any:
     return batch
 
 
-class DataLoader(data.DataLoader):  # type: ignore[misc]
+class DataLoader(data.DataLoader[_Sample_co], Generic[_Sample_co]):  # type: ignore[misc]
     """`torch.utils.data.DataLoader`, with `stats()`, resume, and recovery from dead workers.
 
     With `native=True`, a torchvision `ImageFolder` and its transforms run on ringload's ops.
@@ -83,17 +88,19 @@ class DataLoader(data.DataLoader):  # type: ignore[misc]
         in_order: bool = True,
         native: bool = False,
     ) -> None:
-        given = {name: value for name, value in locals().items() if not name.startswith("_")}
-        del given["self"], given["native"]
-        super().__init__(**given)
-        self.native = native
+        given = dict(locals())
+        # An older torch lacks some of them.
+        super().__init__(**{name: given[name] for name in _STOCK_ARGUMENTS if name in given})
+        self.native, self.in_order = native, in_order
+        self._pipe_group: Any = None
         watch_epochs(self.sampler if self.batch_sampler is None else self.batch_sampler)
         self._built: tuple[Any, Loader] | None = None
         self._seeded = self._resuming = False
         self._latest: Callable[[], _Iterator | None] | None = None
 
     def __getstate__(self) -> dict[str, Any]:
-        return {**vars(self), "_built": None, "_seeded": False, "_resuming": False, "_latest": None}
+        unbuilt = {"_built": None, "_seeded": False, "_resuming": False, "_latest": None}
+        return {**vars(self), **unbuilt, "_pipe_group": None}
 
     @property
     def _loader(self) -> Loader:
@@ -147,7 +154,7 @@ class DataLoader(data.DataLoader):  # type: ignore[misc]
         pins = self.pin_memory and torch.cuda.is_available()
         if self.pin_memory and not pins:
             warnings.warn("pin_memory=True has no effect without a CUDA GPU.", stacklevel=4)
-        self._pins_itself = pins and self._handover is not None
+        self._pins, self._pins_itself = pins, pins and self._handover is not None
         loader = _Inner(
             source,
             steps or (),
@@ -164,21 +171,43 @@ class DataLoader(data.DataLoader):  # type: ignore[misc]
         loader._restaff(depth=max(1, (self.prefetch_factor or 0) * workers) if workers else None)
         return loader
 
-    def _seed(self, seed: int, epoch: int) -> None:
+    def _seed(self, seed: int, epoch: int, pipe_seed: int | None) -> None:
         """New workers come with it, which see the dataset as it is then."""
+        self._replica.pipe_seed = pipe_seed
+        self._replica.world_size, self._replica.rank = data.dataloader._get_distributed_settings()
+        if not self.num_workers:
+            self._replica.shard_pipe(0)
         self._replica.seed, self._replica.epoch, self._seeded = seed, epoch, True
         # Where PyTorch's own draws can be repeated exactly, they are left alone.
         reseeds = self.num_workers > 0 and not isinstance(self.dataset, data.IterableDataset)
         self._loader._run.redraw(seed, epoch, reseeds)
+
+    def _draw_seeds(self, epoch: int) -> None:
+        """In PyTorch's order, so that the generator ends up in the same state."""
+        pipe_seed = self._draw_pipe_seed()
+        if not (self._seeded and self.persistent_workers):
+            seed = torch.empty((), dtype=torch.int64).random_(generator=self.generator)
+            self._seed(int(seed), epoch, pipe_seed)
+            if self.num_workers:
+                self._draw_pipe_seed()
+        elif pipe_seed is not None:
+            self._seed(mix(self._replica.seed, epoch) >> 1, epoch, pipe_seed)
+
+    def _draw_pipe_seed(self) -> int | None:
+        """The same on all ranks."""
+        if not isinstance(self.dataset, data.IterDataPipe):
+            return None
+        if self._pipe_group is None and data.dataloader._get_distributed_settings()[0] > 1:
+            self._pipe_group = torch.distributed.new_group(backend="gloo")
+        return int(data.dataloader._share_dist_seed(self.generator, self._pipe_group))
 
     def __iter__(self) -> Iterator[Any]:
         if self._latest and (earlier := self._latest()) is not None:
             earlier.step_aside()
         loader = self._current()
         progress = loader._run.progress()
-        if not self._resuming and not (self._seeded and self.persistent_workers):
-            seed = torch.empty((), dtype=torch.int64).random_(generator=self.generator)
-            self._seed(int(seed), progress.start.epoch + (progress.restored and progress.ended))
+        if not self._resuming:
+            self._draw_seeds(progress.start.epoch + (progress.restored and progress.ended))
         iterator = _Iterator(self, loader)
         self._latest = weakref.ref(iterator)
         return iterator
@@ -200,7 +229,8 @@ class DataLoader(data.DataLoader):  # type: ignore[misc]
         """The place behind the last delivered batch."""
         state = self._loader.state_dict()
         seed = [self._replica.seed, self._replica.epoch] if self._seeded else None
-        return {"version": _STATE_VERSION, "base_seed": seed, "loader": state}
+        pipe = {} if self._replica.pipe_seed is None else {"pipe_seed": self._replica.pipe_seed}
+        return {"version": _STATE_VERSION, "base_seed": seed, **pipe, "loader": state}
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """The next iterator goes on from there, or with the next epoch if that one had ended."""
@@ -211,7 +241,8 @@ class DataLoader(data.DataLoader):  # type: ignore[misc]
         inner = state["loader"]
         self._current().load_state_dict(inner)
         if state["base_seed"]:
-            self._seed(*state["base_seed"])
+            seed, epoch = state["base_seed"]
+            self._seed(seed, epoch, state.get("pipe_seed"))
         self._resuming = bool(state["base_seed"] and inner["position"] and not inner["ended"])
 
     def close(self) -> None:
@@ -222,10 +253,10 @@ class DataLoader(data.DataLoader):  # type: ignore[misc]
 
 
 class _Iterator:
-    def __init__(self, owner: DataLoader, loader: Loader) -> None:
+    def __init__(self, owner: DataLoader[Any], loader: Loader) -> None:
         self._owner, self._loader, self._batches = owner, loader, iter(loader)
         self._handover, self._as_list = owner._handover, owner._as_list
-        self._started = False
+        self._engine, self._started, self._rows = loader._engine, False, 0
         self._aside: dict[str, Any] | None = None
 
     def step_aside(self) -> None:
@@ -240,55 +271,63 @@ class _Iterator:
         return len(self._owner)
 
     def __next__(self) -> Any:
+        with self._engine.lock:
+            try:
+                batch = self._advance()
+            except RingloadError as error:
+                raise as_raised(error) from None
+            if isinstance(self._owner.dataset, data.IterableDataset):
+                batch = self._unpack(batch)
+        owner = self._owner
+        if owner._pins_itself or (owner._pins and _pins_in_its_own_way(batch)):
+            return data._utils.pin_memory.pin_memory(batch)
+        return list(batch) if self._as_list else batch
+
+    def _advance(self) -> Any:
         if state := self._aside:
             self._aside, self._owner = None, copy.copy(self._owner)
             self._owner.load_state_dict(state)
             self._loader = self._owner._loader
             self._loader.set_epoch(state["loader"]["epoch"])
             self._batches = iter(self._loader)
-        owner = self._owner
-        self._started, owner._resuming = True, False
+        self._started, self._owner._resuming = True, False
         try:
             batch = next(self._batches)
         except StopIteration:
             self._end()
             raise
-        except RingloadError as error:
-            raise _as_raised(error) from None
         if handover := self._handover:
             batch, handover.batch = handover.batch, None
-            return data._utils.pin_memory.pin_memory(batch) if owner._pins_itself else batch
-        return list(batch) if self._as_list else batch
+        return batch
+
+    def _unpack(self, fetched: Fetched | Failure | Exception) -> Any:
+        """What a replica of an iterable has sent."""
+        owner, rows = self._owner, fetched.rows if isinstance(fetched, Fetched) else 0
+        self._loader._clock.recount((owner.batch_size or 1) if self._handover else 1, rows)
+        if not isinstance(fetched, Fetched):
+            raise as_raised(fetched.exception()) if isinstance(fetched, Failure) else fetched
+        self._rows += rows
+        if (length := owner._IterableDataset_len_called) is not None and self._rows > length:
+            warnings.warn(
+                f"Length of IterableDataset {type(owner.dataset).__name__} is {length:,}, but more "
+                "samples than that have come. Each worker runs its own copy of the dataset, so "
+                "divide the samples by torch.utils.data.get_worker_info(), or correct __len__.",
+                stacklevel=3,
+            )
+        return fetched.batch
 
     def _end(self) -> None:
         if self._started and self._loader.num_workers and not self._owner.persistent_workers:
             self._started = False
-            self._loader._restaff()
+            # If another thread has the lock, its iterator is using the workers.
+            if (lock := self._loader._engine.lock).acquire(blocking=False):
+                try:
+                    self._loader._restaff()
+                finally:
+                    lock.release()
 
     __del__ = _end
 
 
-class _Text(str):
-    """`KeyError` shows the `repr` of its message."""
-
-    def __repr__(self) -> str:
-        return str(self)
-
-
-def _as_raised(error: RingloadError) -> BaseException:
-    """An exception of the type that the user's code raised, with our message."""
-    classes, waiting = [], [BaseException]
-    while error._lineage and waiting:
-        classes.append(waiting.pop())
-        waiting += type.__subclasses__(classes[-1])
-    # A forked worker's classes have our addresses, which tell those of one name apart.
-    known: dict[Any, Any] = {(cls.__module__, cls.__qualname__): cls for cls in classes}
-    known |= {(cls.__module__, cls.__qualname__, id(cls)): cls for cls in classes}
-    keys = (key for full in error._lineage for key in (full, full[:2]))
-    original = next((known[key] for key in keys if key in known), None)
-    if original is None or issubclass(original, StopIteration):
-        return error
-    with contextlib.suppress(Exception):
-        raised: BaseException = original(_Text(error))
-        return raised
-    return error.__cause__ or RuntimeError(str(error))
+def _pins_in_its_own_way(batch: Any) -> bool:
+    return hasattr(type(batch), "pin_memory") and not isinstance(batch, torch.Tensor)

@@ -5,18 +5,26 @@ import pickle
 import random
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
+from torch.utils.data import IterDataPipe, MapDataPipe
 from torch.utils.data._utils import worker as stock
+from torch.utils.data.graph_settings import apply_random_seed, apply_sharding
 
 from ringload._batch._leaves import pickled
-from ringload._errors import Origin
+from ringload._errors import Failure, Origin
+from ringload._native.meter import Event, count
 from ringload._native.runs import mix
 from ringload._seeding import reseed
 from ringload._streams import Parse, Stream
 from ringload.integrations._collation import Handover, avoid_dev_shm
+
+
+class Fetched(NamedTuple):
+    rows: int
+    batch: Any
 
 
 @dataclass
@@ -31,6 +39,15 @@ class Replica:
     drop_last: bool
     seed: int = 0
     epoch: int = 0
+    pipe_seed: int | None = None
+    """All replicas of an `IterDataPipe` shuffle with it, so that they can then share the items."""
+    rank: int = 0
+    world_size: int = 1
+
+    def shard_pipe(self, number: int) -> None:
+        if isinstance(self.dataset, IterDataPipe | MapDataPipe):
+            readers = max(self.workers, 1) * self.world_size
+            apply_sharding(self.dataset, readers, number * self.world_size + self.rank)
 
     def seed_worker(self, number: int) -> None:
         """As PyTorch does."""
@@ -46,19 +63,26 @@ class Replica:
             id=number, num_workers=self.workers, seed=self.seed + number, dataset=self.dataset
         )
         avoid_dev_shm()
+        self.shard_pipe(number)
         if self.worker_init_fn:
             self.worker_init_fn(number)
 
-    def batches(self) -> Iterator[Any]:
+    def batches(self) -> Iterator[Fetched | Exception]:
+        """As in PyTorch, an exception costs its batch, and the dataset is asked for more."""
+        if self.pipe_seed is not None:
+            apply_random_seed(self.dataset, torch.Generator().manual_seed(self.pipe_seed))
         samples, size = iter(self.dataset), self.batch_size
-        if size is None:
-            yield from map(self.collate_fn, samples)
-            return
-        while batch := list(itertools.islice(samples, size)):
-            if len(batch) == size or not self.drop_last:
-                yield self.collate_fn(batch)
-            if len(batch) < size:
-                return
+        rows = full = size or 1
+        while rows == full:
+            result: Fetched | Exception
+            try:
+                batch = list(itertools.islice(samples, full))
+                if not (rows := len(batch)) or (rows < full and self.drop_last):
+                    return
+                result = Fetched(rows, self.collate_fn(batch if size else batch[0]))
+            except Exception as error:
+                result = error
+            yield result
 
 
 class Replicas(Stream):
@@ -90,8 +114,13 @@ class Replicas(Stream):
         elif self._begun:  # Ctrl-C has made the trainer start over.
             replica.seed_worker(shard)
         self._begun = True
-        for batch in self._replica.batches():
-            block.append(pickled(batch))
+        for record, fetched in enumerate(replica.batches()):
+            if isinstance(fetched, Exception):
+                block.append(pickled(Failure.of(fetched, str(self._origin(shard, record)), "read")))
+            else:
+                block.append(pickled(fetched))
+                for event in (Event.RECORDS, Event.SAMPLES):  # The loader counts the record too.
+                    count(event, fetched.rows - 1)
             block.bounds += 0, block.used
             block = yield
 
@@ -109,6 +138,6 @@ class InProcess:
         self._replica, self._handover = replica, handover
 
     def __iter__(self) -> Iterator[list[int]]:
-        for batch in self._replica.batches():
-            self._handover.batch = batch
+        for fetched in self._replica.batches():
+            self._handover.batch = fetched
             yield [0] * (self._replica.batch_size or 1)

@@ -14,6 +14,7 @@ from torch.utils.data import Subset, default_collate
 
 from ringload import ops
 from ringload._errors import Origin
+from ringload._fingerprints import content_of
 from ringload._native.files import read_ahead, read_file
 from ringload._op import name_of
 from ringload._source import Reader, Source
@@ -182,6 +183,9 @@ class _Files(Source):
 
     def _identity(self) -> Any:
         yield str(len(self._folder.samples)).encode()
+
+    def _content(self) -> Any:
+        return content_of(self._folder)
 
     def _reader(self) -> Reader:
         return Reader(

@@ -8,11 +8,12 @@ from dataclasses import KW_ONLY, dataclass
 from typing import Any
 
 from ringload._batch._leaves import pickled
+from ringload._launchers import local_ranks
 from ringload._native.meter import Event, count
 from ringload._native.samples import realize
 from ringload._native.shelves import Shelf
 from ringload._op import Op, Step, name_of, runs_user_code
-from ringload._resources import available_memory, local_ranks
+from ringload._resources import available_memory
 
 
 @dataclass(frozen=True)
@@ -61,10 +62,10 @@ class Cache(Op):
             )
 
     def _prepare(self) -> int:
-        return min(self.max_bytes, available_memory() * 3 // (4 * local_ranks()))
+        return min(self.max_bytes, available_memory() * 3 // (4 * local_ranks().size))
 
-    def _in_worker(self, shelf: Shelf | None, name_key: Callable[[Any], bytes]) -> Op:
-        return _OpenCache(shelf, name_key) if shelf else self
+    def _in_worker(self, shelf: Shelf | None, identify: Callable[[Any], bytes]) -> Op:
+        return _OpenCache(shelf, identify) if shelf else self
 
     def _step(self, shared: bool) -> Step:
         return lambda sample, _: realize(sample, False)
@@ -73,13 +74,13 @@ class Cache(Op):
 class _OpenCache(Op):
     """An entry is a sample's arrays, the pickle of the rest with their sizes, and its length."""
 
-    def __init__(self, shelf: Shelf, name_key: Callable[[Any], bytes]) -> None:
-        self._shelf, self._name_key, self._recall = shelf, name_key, self._find
+    def __init__(self, shelf: Shelf, identify: Callable[[Any], bytes]) -> None:
+        self._shelf, self._identify, self._recall = shelf, identify, self._find
         self._key = b""
         self._refused_bytes = 1 << 62
 
     def _find(self, key: Any) -> Any:
-        self._key = hashlib.blake2b(self._name_key(key), digest_size=16).digest()
+        self._key = hashlib.blake2b(self._identify(key), digest_size=16).digest()
         if (content := self._shelf.get(self._key)) is None:
             return None
         memory, start, buffers = memoryview(content), 0, []

@@ -3,8 +3,9 @@
 import contextlib
 import copy
 import functools
-import io
+import multiprocessing.context
 import os
+import sys
 import warnings
 from dataclasses import KW_ONLY, dataclass
 from pathlib import Path
@@ -14,17 +15,22 @@ import numpy as np
 
 from ringload._batch._leaves import Array
 from ringload._disk_cache import cache_folder
-from ringload._errors import DecodeError, RingloadError
+from ringload._errors import TRUNCATED, DecodeError, RingloadError
+from ringload._launchers import local_ranks
 from ringload._native import image as native
 from ringload._native import meter
 from ringload._native.shelves import Shelf
-from ringload._resources import available_memory, local_ranks
+from ringload._resources import available_memory
 from ringload._shelves import disk_shelf
+from ringload.ops._endings import with_proper_end
 from ringload.ops._field import Edit, FieldOp
 
-_ORIENTATION = 0x0112
 _INDEX_FILE = "jpeg-index-v1"
 _MEMORY_SHARE = 8  # The indexes of a node's ranks take at most this part of what is available.
+
+
+class _Default(str):
+    """A mode that the user has not asked for."""
 
 
 @dataclass(frozen=True)
@@ -35,7 +41,7 @@ class Decode(FieldOp):
 
     Args:
         mode: "RGB" or "BGR" for uint8 HWC, "L" for uint8 HW, or None for the stored values:
-            16-bit grey, palette indices, alpha.
+            16 bits, palette indices, alpha.
         reduce: Let a JPEG that is about to shrink to half or less be decoded at 1/2, 1/4 or 1/8
             scale. Faster on large photos, but no longer within 2 grey levels of Pillow.
         exif: Turn the image as its EXIF orientation says. torchvision does not.
@@ -45,7 +51,7 @@ class Decode(FieldOp):
             there, for all ranks and later runs.
     """
 
-    mode: str | None = "RGB"
+    mode: str | None = _Default("RGB")
     _: KW_ONLY
     reduce: bool = False
     exif: bool = False
@@ -59,6 +65,11 @@ class Decode(FieldOp):
             raise ValueError(f'mode must be "RGB", "BGR", "L" or None, not {self.mode!r}.')
         _warn_of_missing_codecs()
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        # A spawned worker has not run the line that set Pillow's flag.
+        spawning = multiprocessing.context.get_spawning_popen() is not None
+        return _blank, (type(self), spawning and _takes_truncated()), vars(self)
+
     def _index_file(self) -> Path:
         folder = cache_folder() if isinstance(self.index, bool) else Path(self.index).expanduser()
         return folder / _INDEX_FILE
@@ -67,17 +78,17 @@ class Decode(FieldOp):
         if not (self.index and native.CAN_INDEX):
             return 0
         if self.index is True:
-            return available_memory() // (_MEMORY_SHARE * local_ranks())
+            return available_memory() // (_MEMORY_SHARE * local_ranks().size)
         try:
             disk_shelf(self._index_file())
         except (OSError, ValueError) as error:
             raise RingloadError(
                 f"Cannot keep the JPEG index in {self._index_file().parent}: {error}. "
-                "Pass a folder that can be written, or index=True."
+                "Choose a folder that can be written."
             ) from error
         return 0
 
-    def _in_worker(self, shelf: Shelf | None, name_key: Any) -> "Decode":
+    def _in_worker(self, shelf: Shelf | None, identify: Any) -> "Decode":
         shelves = []
         if self.index and native.CAN_INDEX:
             with contextlib.suppress(OSError, ValueError):
@@ -89,19 +100,61 @@ class Decode(FieldOp):
 
     def _editor(self, shared: bool) -> Edit:
         mode, reduce, exif, shelves = self.mode, self.reduce, self.exif, self._shelves
+        is_default = isinstance(mode, _Default)
+
+        def rescue(data: bytes) -> Array | None:
+            from ringload.ops._pillow import rescued
+
+            return rescued(data, mode)
 
         def decode(data: Any, _: Any) -> native.Image:
             if type(data) is not bytes:
                 data = _as_bytes(data)
-            image = native.open_encoded(data, mode, reduce, shelves)
+            try:
+                image = native.open_encoded(data, mode, reduce, shelves, rescue)
+            except DecodeError as error:
+                if str(error) != TRUNCATED:
+                    raise
+                if (proper := with_proper_end(data)) is not None:
+                    data = proper
+                    image = native.open_encoded(data, mode, reduce, shelves, rescue)
+                elif _takes_truncated() or not native.HAS_JPEG:
+                    image = None
+                else:
+                    raise
             if image is None or (exif and _is_turned(data)):
                 meter.count(meter.Event.PILLOW)
                 caller = meter.enter(meter.Stage.DECODE)
-                image = native.open_array(_with_pillow(data, mode, exif))
+                image = native.open_array(_with_pillow(data, mode, exif, is_default))
                 meter.enter(caller, 0)
             return image
 
         return decode
+
+
+# Importing Pillow takes as long as many images do, and most jobs never need it.
+def _is_turned(data: bytes) -> bool:
+    from ringload.ops._pillow import is_turned
+
+    return is_turned(data)
+
+
+def _with_pillow(data: bytes, mode: str | None, exif: bool, warns_of_depth: bool) -> Array:
+    from ringload.ops._pillow import decoded
+
+    return decoded(data, mode, exif, warns_of_depth)
+
+
+def _blank(cls: type[Decode], takes_truncated: bool) -> Decode:
+    if takes_truncated:
+        from PIL import ImageFile
+
+        ImageFile.LOAD_TRUNCATED_IMAGES = True
+    return object.__new__(cls)
+
+
+def _takes_truncated() -> bool:
+    return bool(getattr(sys.modules.get("PIL.ImageFile"), "LOAD_TRUNCATED_IMAGES", False))
 
 
 @functools.cache
@@ -124,49 +177,3 @@ def _as_bytes(data: Any) -> bytes:
         f"Decode needs encoded bytes, and the field is of type {type(data).__name__}. "
         "Read the file first or, if the image is already decoded, leave Decode out."
     )
-
-
-def _is_turned(data: bytes) -> bool:
-    from PIL import Image
-
-    with Image.open(io.BytesIO(data)) as image:
-        return bool(image.getexif().get(_ORIENTATION, 1) != 1)
-
-
-def _with_pillow(data: bytes, mode: str | None, exif: bool) -> Array:
-    from PIL import Image, ImageOps, UnidentifiedImageError
-
-    if not data:
-        raise DecodeError("The file is empty. Fetch it again, or remove it.")
-    try:
-        image: Image.Image = Image.open(io.BytesIO(data))
-        native.check_pixels(*image.size)
-        if image.format == "PNG":  # Loading skips the checksums of the pixel data.
-            Image.open(io.BytesIO(data)).verify()
-        image.load()
-    except UnidentifiedImageError:
-        raise DecodeError(
-            f"The bytes are not an image that Pillow can read; they start with {data[:16]!r}. "
-            "Convert the file, or remove it."
-        ) from None
-    except Image.DecompressionBombError as error:
-        raise DecodeError(f"{error} Shrink or remove the file.") from None
-    except (DecodeError, MemoryError):
-        raise
-    except Exception as error:  # Pillow's plugins raise many types.
-        raise DecodeError(
-            f"The image is damaged: {error}. Fetch the file again, or remove it."
-        ) from error
-    if exif:
-        image = ImageOps.exif_transpose(image) or image
-    if mode is None:
-        return np.asarray(image.convert("L")) // 255 if image.mode == "1" else np.asarray(image)
-    if image.mode[0] in "IF":
-        raise DecodeError(
-            f"The image has more than 8 bits a pixel (mode {image.mode}), and {mode} would clip "
-            "them. Use Decode(mode=None), and scale with Normalize or MinMax."
-        )
-    image.info.pop("transparency", None)  # It changes no colour, but makes `convert` warn.
-    wanted = "L" if mode == "L" else "RGB"
-    pixels = np.asarray(image if image.mode == wanted else image.convert(wanted))
-    return pixels[..., ::-1] if mode == "BGR" else pixels

@@ -10,7 +10,7 @@ import numpy as np
 
 from ringload._batch._leaves import Array, bfloat16, is_bfloat16
 from ringload._native.effects import UnitRange
-from ringload._native.image import Image, as_array, as_image
+from ringload._native.image import Image, as_array, as_image, open_array
 from ringload._native.runs import Draw
 from ringload._op import Step
 from ringload.ops._field import Edit, FieldOp
@@ -79,7 +79,9 @@ class Normalize(FieldOp):
                 value = as_array(value)
                 if value.ndim < 2:  # A row of features is one pixel with many channels.
                     return normalize(value.reshape(1, 1, -1), _).render().reshape(value.shape)
-                value = as_image(value)
+                # One mean suits any layout, such as a clip's.
+                uniform = value.ndim > 3 and len(self.mean) == len(self.std) == 1
+                value = open_array(value) if uniform else as_image(value)
             value.rescale_values(affine(value.dtype, value.channels), dtype)
             return value
 

@@ -3,10 +3,8 @@
 from collections.abc import Callable
 from typing import Any
 
-import numpy as np
-
 from ringload._batch._description import Description
-from ringload._batch._leaves import RAW_BFLOAT16, Array, is_bfloat16
+from ringload._batch._leaves import Array, extra_type_name, to_tensor
 from ringload._extras import require
 from ringload._native.pool import Lease, Pool
 
@@ -51,21 +49,20 @@ class Output:
 
 
 def to_numpy(array: Array) -> Array:
-    if array.dtype.names and array.dtype == RAW_BFLOAT16:
-        require("ml_dtypes", "bfloat16 outside torch")
+    if array.dtype.names and (name := extra_type_name(array.dtype)):
+        if "float" in name:
+            require("ml_dtypes", f"{name} outside torch")
+        raise TypeError(
+            f'NumPy has no type for {name}. Pass output="torch", or convert the field in an op.'
+        )
     return array
 
 
 class ToTorch:
     def __init__(self) -> None:
-        self._torch = require("torch", 'output="torch"')
+        require("torch", 'output="torch"')
 
     def __reduce__(self) -> tuple[Any, ...]:
         return ToTorch, ()
 
-    def __call__(self, array: Array) -> Any:
-        if array.dtype.kind in "biufc":
-            return self._torch.from_numpy(array)
-        if is_bfloat16(array.dtype):
-            return self._torch.from_numpy(array.view(np.int16)).view(self._torch.bfloat16)
-        return array  # Dates and records have no tensor type.
+    __call__ = staticmethod(to_tensor)

@@ -8,9 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from ringload._batch._leaves import Array, is_bfloat16
+from ringload._batch._leaves import Array, extra_type_name
 from ringload._errors import RingloadError
 from ringload._extras import require
+from ringload.outputs._host import to_numpy
 
 
 class ToJax:
@@ -33,7 +34,7 @@ class ToJax:
 
     def __call__(self, array: Array) -> Any:
         jax, device = self._jax, self._device
-        if array.dtype.kind not in "biufc" and not is_bfloat16(array.dtype):
+        if array.dtype.kind not in "biufc" and not extra_type_name(to_numpy(array).dtype):
             return array
         if array.dtype.kind in "iu" and array.itemsize == 8 and not jax.config.jax_enable_x64:
             narrow = array.astype(f"{array.dtype.kind}4")

@@ -9,8 +9,9 @@ import numpy as np
 
 from ringload._batch._leaves import Array, Kind, classify, from_tensor
 from ringload._errors import Origin
+from ringload._fingerprints import described, some_rows
 from ringload._native.samples import realize
-from ringload._source import Reader, Source, some_rows
+from ringload._source import Reader, Source
 
 
 class Arrays(Source):
@@ -54,6 +55,9 @@ class Arrays(Source):
             if isinstance(column, np.ndarray | list | tuple):
                 yield from some_rows(column)
 
+    def _content(self) -> Any:
+        return [described(column) for column in self._columns.values()]
+
     def _reader(self) -> Reader:
         numeric = all(
             isinstance(column, np.ndarray) and column.dtype.kind in "biufc"
@@ -62,10 +66,8 @@ class Arrays(Source):
         return Reader(self._views, Origin, shared=True, gather=self._gather if numeric else None)
 
     def __getstate__(self) -> dict[Any, Any]:
-        return {name: _by_reference(column) for name, column in self._columns.items()}
-
-    def __setstate__(self, columns: dict[Any, Any]) -> None:
-        self._columns = columns
+        columns = {name: _by_reference(column) for name, column in self._columns.items()}
+        return {**vars(self), "_columns": columns}
 
 
 def _column(name: Any, value: Any) -> Any:

@@ -1,11 +1,11 @@
 """The bytes of a shard, from a file or a URL, inflated if need be."""
 
-import bz2
 import functools
-import lzma
+import importlib
 from collections.abc import Callable, Iterator
 from typing import Any
 
+from ringload._extras import require
 from ringload._native.meter import Stage, enter
 from ringload._streams import Block
 from ringload.sources import _remote
@@ -15,31 +15,62 @@ MAX_RECORD_BYTES = 1 << 30
 _STEP = 256 << 10  # What is inflated at once stays in the processor's cache.
 _PLAIN_STEP = 32 << 10  # Anything larger is read straight into its block.
 
+# ISA-L fails on a gzip header that comes in parts. Its extra field alone may have 64 KiB.
+_HEADER_BYTES = 80 << 10
+
+_NOT_READ = {b"\x28\xb5\x2f\xfd": "zstd", b"\x04\x22\x4d\x18": "lz4"}
+
 
 class Damage(Exception):
     """What is wrong with a shard. The reader adds where."""
 
+    def __init__(
+        self, problem: str, remedy: str = "Fetch or write the file again, or leave it out."
+    ) -> None:
+        super().__init__(problem)
+        self.remedy = remedy
+
+
+def _standard_codec(module: str, program: str) -> Any:
+    try:
+        return importlib.import_module(module)
+    except ImportError:
+        raise Damage(
+            f"it is compressed with {program}, and this Python was built without {module}",
+            f"Unpack it with `{program} -d`, or use another Python.",
+        ) from None
+
 
 def _inflater(head: bytes) -> Callable[[], Any] | None:
-    from isal import igzip_lib
-
-    if head[:3] == b"\x1f\x8b\x08":
-        return functools.partial(igzip_lib.IgzipDecompressor, flag=igzip_lib.DECOMP_GZIP)
-    if len(head) > 1 and head[0] & 0x8F == 8 and (head[0] << 8 | head[1]) % 31 == 0:
-        return functools.partial(igzip_lib.IgzipDecompressor, flag=igzip_lib.DECOMP_ZLIB)
+    gzip = head[:3] == b"\x1f\x8b\x08"
+    if gzip or (len(head) > 1 and head[0] & 0x8F == 8 and (head[0] << 8 | head[1]) % 31 == 0):
+        isal = require("isal.igzip_lib", "A compressed shard")
+        flag = isal.DECOMP_GZIP if gzip else isal.DECOMP_ZLIB
+        return functools.partial(isal.IgzipDecompressor, flag=flag)
     if head[:3] == b"BZh":
-        return bz2.BZ2Decompressor
-    return lzma.LZMADecompressor if head[:6] == b"\xfd7zXZ\0" else None
+        return lambda: _standard_codec("bz2", "bzip2").BZ2Decompressor()
+    if head[:6] == b"\xfd7zXZ\0":
+        return lambda: _standard_codec("lzma", "xz").LZMADecompressor()
+    program = _NOT_READ.get(head[:4])
+    return functools.partial(_refuse, program) if program else None
+
+
+def _refuse(program: str) -> None:
+    raise Damage(f"it is compressed with {program}", f"Unpack it with `{program} -d`.")
 
 
 def _inflated(chunks: Iterator[bytes], data: bytes, make: Callable[[], Any]) -> Iterator[bytes]:
     while data:  # One member each time round.
         inflater = make()
+        while len(data) < _HEADER_BYTES and (more := next(chunks, b"")):
+            data += more
         while not inflater.eof:
             ended = not data and inflater.needs_input and not (data := next(chunks, b""))
             caller = enter(Stage.INFLATE)
             try:
                 out, data = inflater.decompress(data, _STEP), b""
+            except MemoryError:
+                raise
             except Exception as error:
                 raise Damage(f"its compressed data is invalid ({error})") from None
             finally:
@@ -57,6 +88,8 @@ class ShardBytes:
     """A shard's content, front to back. `is_plain(head)` says that it needs no inflating."""
 
     def __init__(self, path: str, options: Any, is_plain: Callable[[bytes], bool]) -> None:
+        self.path = path
+        self.reopened = functools.partial(ShardBytes, path, options, is_plain)
         self._file = None if _remote.is_url(path) else open(path, "rb", buffering=0)  # noqa: SIM115
         chunks = (
             iter(functools.partial(self._file.read, _STEP), b"")

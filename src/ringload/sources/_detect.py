@@ -1,13 +1,17 @@
 """The source for a path on the command line."""
 
 import contextlib
+import inspect
 import os
+import re
+import warnings
 from typing import Any
 
 from ringload._errors import FormatError
 from ringload.sources._features import Feature
 from ringload.sources._folder import EXTENSIONS, ImageFolder
 from ringload.sources._list import ListFile
+from ringload.sources._locations import local_path
 from ringload.sources._tar import TarShards
 from ringload.sources._tfrecords import TFRecords
 
@@ -16,37 +20,52 @@ _SHARD_MARKS = (".tar", ".tgz", ".tfrec", ".record", "part-", "-of-")
 _IMAGE_STARTS = (b"\xff\xd8\xff", b"\x89PNG")
 
 
-def open_path(path: str) -> tuple[Any, bool]:
+def open_path(path: str, options: dict[str, Any]) -> tuple[Any, bool]:
     """The source, and whether its samples have encoded bytes under "image".
 
-    Shards with images keep only the image, and a label if there is an obvious one.
+    Shards with images keep only the image, and a label if there is an obvious one. `options` are
+    for an image folder or a list, and so settle that it is one.
     """
-    if os.path.isdir(path):
-        with os.scandir(path) as entries:
-            names = [entry.name.lower() for entry in entries if entry.is_file()]
-        others = [name for name in names if not name.endswith(EXTENSIONS)]
-        # A folder of shards may have a preview, and one of images the archive that they came in.
-        if 2 * sum(any(mark in name for mark in _SHARD_MARKS) for name in others) > len(names) and (
-            len(os.listdir(path)) < 2 * len(names)
-        ):
+    if path.startswith("file://") and os.path.isdir(local := local_path(path, "")):
+        path = local
+    if options or (not os.path.isdir(path) and path.lower().endswith(_LIST_ENDINGS)):
+        cls = ImageFolder if os.path.isdir(path) else ListFile
+        if unknown := options.keys() - inspect.signature(cls).parameters.keys():
+            flag = min(unknown).replace("_", "-")
+            raise ValueError(f"--{flag} is no option of {cls.__name__}. Leave it out.")
+        return cls(path, **options), True
+    if not os.path.isdir(path):
+        return _shards(path)
+    with os.scandir(path) as entries:
+        kinds = [_kind_of(entry) for entry in entries]
+    # A folder of shards may have a preview, and one of images the archive that they came in.
+    if kinds.count("shard") > max(kinds.count("image"), kinds.count("folder")):
+        return _shards(path)
+    try:
+        return ImageFolder(path), True
+    except FormatError:
+        with contextlib.suppress(FormatError):
             return _shards(path)
-        try:
-            return ImageFolder(path), True
-        except FormatError:
-            with contextlib.suppress(FormatError):
-                return _shards(path)
-            if not any(mark in name for name in others for mark in _SHARD_MARKS):
-                raise
-    elif path.lower().endswith(_LIST_ENDINGS):
-        return ListFile(path), True
+        if "shard" not in kinds:
+            raise
     return _shards(path)
+
+
+def _kind_of(entry: os.DirEntry[str]) -> str:
+    if entry.is_dir():
+        return "folder"
+    if entry.name.lower().endswith(EXTENSIONS):
+        return "image"
+    return "shard" if any(mark in entry.name.lower() for mark in _SHARD_MARKS) else "other"
 
 
 def _shards(path: str) -> tuple[Any, bool]:
     try:
-        first: dict[str, Any] = next(iter(TarShards(path)), {})
-    except FormatError:
-        if path.endswith((".tar", ".tar.gz", ".tgz")):
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")  # They may be no tar shards.
+            first: dict[str, Any] = next(iter(TarShards(path)), {})
+    except FormatError as error:
+        if re.search(r"\.(?:tar|tgz)\b(?!/)", str(error)):
             raise
         first = {}
     if first:
@@ -56,9 +75,7 @@ def _shards(path: str) -> tuple[Any, bool]:
         return TarShards(path, {"image": f"{image};jpg;jpeg;png;webp", **label}), True
 
     records = TFRecords(path)
-    if not (first := next(iter(records), {})):
-        raise FormatError(f"There are no records in {path}.")
-    if not (image := _image_field(first)):
+    if not (image := _image_field(next(iter(records)))):
         return records, False
     features = {"image": Feature((), bytes, name=image)}
     for name, feature in records.features.items():

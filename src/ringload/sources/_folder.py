@@ -3,19 +3,22 @@
 import operator
 import os
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import numpy as np
 
 from ringload._batch._leaves import Array
-from ringload._errors import FormatError, Origin
+from ringload._errors import FormatError, Origin, printable
 from ringload._native.files import read_file
 from ringload._source import Reader, Source
+from ringload.sources._classes import class_names, unicode_remedy
+from ringload.sources._locations import local_path, refuse_loop, require_existing
 from ringload.sources._paths import Paths
+from ringload.sources._side_files import tally
 
-# torchvision's list, so that both find the same files.
-EXTENSIONS = (".jpg", ".jpeg", ".png", ".ppm", ".bmp", ".pgm", ".tif", ".tiff", ".webp")
+_TORCHVISIONS = (".jpg", ".jpeg", ".png", ".ppm", ".bmp", ".pgm", ".tif", ".tiff", ".webp")
+EXTENSIONS = (*_TORCHVISIONS, ".apng", ".avif", ".gif", ".jfif", ".jp2", ".jpe", ".pbm", ".pnm")
 
 
 class ImageFolder(Source):
@@ -23,6 +26,13 @@ class ImageFolder(Source):
 
     Each subfolder is a class, and classes and files are in torchvision's order. Without
     subfolders there are no labels. Names that start with a dot are skipped, and links followed.
+    One warning tells of any other files that are left out.
+
+    Args:
+        classes: The names in the order of their labels, such as the training set's `classes`.
+            Their folders may be empty or missing.
+        allow_empty: Count a folder without images as a class.
+        extensions: Take only the files that end in one of these, in any case.
 
     Attributes:
         paths: The file of each sample.
@@ -30,23 +40,47 @@ class ImageFolder(Source):
         classes: The name of each label.
     """
 
-    def __init__(self, root: str | os.PathLike[str]) -> None:
-        root = os.path.abspath(os.path.expanduser(root))
-        self.classes, loose = _list(root)
-        groups = [_walk(root, folder) for folder in self.classes]
+    def __init__(
+        self,
+        root: str | os.PathLike[str],
+        *,
+        classes: Iterable[Any] | None = None,
+        allow_empty: bool = False,
+        extensions: str | Iterable[str] | None = None,
+    ) -> None:
+        given, root = class_names(classes), local_path(root, "ImageFolder")
+        require_existing(root)
+        walker = _Walker(root, _endings(extensions))
+        folders, loose = walker.entries("")
+        groups = {folder: walker.images_below(folder) for folder in folders}
         self.labels: Array | None = None
-        if any(groups):
-            _check_classes(root, self.classes, groups, loose)
-            self.labels = np.repeat(np.arange(len(groups)), [len(group) for group in groups])
-            names = [name for group in groups for name in group]
-        elif loose:
-            self.classes, names = [], loose
-        else:
+        self.classes: list[str] = []
+        if any(groups.values()):
+            self.classes = given or folders
+            _check_classes(root, groups, given, allow_empty)
+            members = [groups.get(name, []) for name in self.classes]
+            self.labels = np.repeat(np.arange(len(members)), [len(group) for group in members])
+            names = [name for group in members for name in group]
+        elif not loose:
+            others = f", only {tally(walker.others)}" if walker.others else ""
             raise FormatError(
-                f"There are no images in {root} or below it. Point ImageFolder at the folder that "
-                f"holds them; it takes the extensions {' '.join(EXTENSIONS)} in any case."
+                f"There are no images in {root} or below it{others}. Point ImageFolder at the "
+                f"folder that holds them, or pass extensions=. It took {' '.join(walker.endings)}."
             )
+        elif given:
+            raise FormatError(
+                f"The images are directly in {root}, so they have no classes. "
+                "Move them into a folder for each, or leave out classes=."
+            )
+        else:
+            names, loose = loose, []
+        _report_left_out(root, loose, walker.others if extensions is None else [])
         self.paths = Paths(root, os.fsencode("\0".join([*names, ""])), len(names))
+        if walker.has_further_formats:
+            self._state_remedy = (
+                "If the ringload that saved it took only torchvision's formats, pass "
+                f"extensions={_TORCHVISIONS} to ImageFolder. "
+            )
 
     def __len__(self) -> int:
         return len(self.paths)
@@ -61,6 +95,12 @@ class ImageFolder(Source):
     def _identity(self) -> Iterator[Any]:
         return self.paths.identity()
 
+    def _content(self) -> Any:
+        return self.paths.content(self.labels)
+
+    def _some_files(self) -> list[str]:
+        return self.paths.some()
+
     def _reader(self) -> Reader:
         return Reader(
             self.__getitem__,
@@ -69,48 +109,78 @@ class ImageFolder(Source):
         )
 
 
-def _list(folder: str) -> tuple[list[str], list[str]]:
-    """The sorted names of the visible subfolders and images."""
-    folders, images = [], []
-    with os.scandir(folder) as entries:
-        for entry in entries:
-            if entry.name[0] == "." or entry.name == "__MACOSX":
-                continue
-            if entry.is_dir():
-                folders.append(entry.name)
-            elif entry.name.lower().endswith(EXTENSIONS):
-                images.append(entry.name)
-    return sorted(folders), sorted(images)
+def _endings(extensions: str | Iterable[str] | None) -> tuple[str, ...]:
+    if extensions is None:
+        return EXTENSIONS
+    given = [extensions] if isinstance(extensions, str) else list(extensions)
+    # As in torchvision, "_left.png" is an ending too.
+    return tuple((name if "." in name or not name else f".{name}").lower() for name in given)
 
 
-def _walk(root: str, top: str) -> list[str]:
-    found: list[tuple[str, list[str]]] = []
-    waiting: list[tuple[str, tuple[str, ...]]] = [(top, (os.path.realpath(root),))]
-    while waiting:
-        folder, above = waiting.pop()
-        real = os.path.realpath(os.path.join(root, folder))
-        if real in above:
-            raise FormatError(
-                f"{os.path.join(root, folder)} links back to {real}, which holds it. "
-                "Remove the link."
-            )
-        folders, images = _list(real)
-        found.append((folder, images))
-        waiting += [(f"{folder}/{name}", (*above, real)) for name in folders]
-    return [f"{folder}/{name}" for folder, images in sorted(found) for name in images]
+class _Walker:
+    """All names are relative to `root`."""
+
+    def __init__(self, root: str, endings: tuple[str, ...]) -> None:
+        self._root, self.endings = root, endings
+        self._usual = tuple(ending for ending in endings if ending in _TORCHVISIONS)
+        self.others: list[str] = []
+        self.has_further_formats = False
+
+    def entries(self, folder: str) -> tuple[list[str], list[str]]:
+        """The sorted names of the visible subfolders and images."""
+        folders, images, others = [], [], []
+        with os.scandir(os.path.join(self._root, folder)) as entries:
+            for entry in entries:
+                if (name := entry.name)[0] == "." or name == "__MACOSX":
+                    continue
+                if entry.is_dir():
+                    folders.append(name)
+                elif name.lower().endswith(self._usual):
+                    images.append(name)
+                elif name.lower().endswith(self.endings):
+                    images.append(name)
+                    self.has_further_formats = True
+                else:
+                    others.append(os.path.join(folder, name))
+        self.others += sorted(others)
+        return sorted(folders), sorted(images)
+
+    def images_below(self, top: str) -> list[str]:
+        found = []
+        waiting: list[tuple[str, tuple[str, ...]]] = [(top, (os.path.realpath(self._root),))]
+        while waiting:
+            folder, above = waiting.pop()
+            real = refuse_loop(os.path.join(self._root, folder), above)
+            folders, images = self.entries(folder)
+            found.append((folder, images))
+            waiting += [(f"{folder}/{name}", (*above, real)) for name in folders]
+        return [f"{folder}/{name}" for folder, images in sorted(found) for name in images]
 
 
 def _check_classes(
-    root: str, classes: list[str], groups: list[list[str]], loose: list[str]
+    root: str, groups: dict[str, list[str]], given: list[str], allow_empty: bool
 ) -> None:
-    if empty := [name for name, group in zip(classes, groups, strict=True) if not group]:
-        raise FormatError(
-            f"The folder {os.path.join(root, empty[0])} has no images. As a class it would shift "
-            "the labels after it: remove it, or add its images."
-        )
+    known = set(given)
+    for name, images in groups.items():
+        folder = os.path.join(root, name)
+        if given and images and name not in known:
+            raise FormatError(
+                f"The folder {folder} is not among classes=. "
+                + (unicode_remedy(name, given) or "Add it at their end, or move it away.")
+            )
+        if not (images or given or allow_empty):
+            raise FormatError(
+                f"The folder {folder} has no images. If it is a class, pass allow_empty=True, or "
+                "the training set's classes=. If it is none, remove it: it would shift the labels."
+            )
+
+
+def _report_left_out(root: str, loose: list[str], others: list[str]) -> None:
+    parts = []
     if loose:
-        warnings.warn(
-            f"{len(loose):,} images directly in {root}, such as {loose[0]}, belong to no class "
-            "and are left out. Move them into a class folder.",
-            stacklevel=3,
-        )
+        parts.append(f"{tally(loose)}, for lack of a class: move them into a class's folder")
+    if others:
+        parts.append(f"{tally(others)}, for their extension: choose others with extensions=")
+    if parts:
+        message = f"In {printable(root)}, ImageFolder has left out {'. Also '.join(parts)}."
+        warnings.warn(message, stacklevel=3)

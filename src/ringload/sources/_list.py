@@ -5,14 +5,16 @@ import os
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, Literal
 
-from ringload._errors import Origin
+from ringload._errors import Origin, printable
 from ringload._native.files import read_file
 from ringload._source import Reader, Source
+from ringload.sources._classes import class_names
 from ringload.sources._list_columns import choose
 from ringload.sources._list_labels import labels_of
 from ringload.sources._list_layout import read_table
 from ringload.sources._list_memory import from_columns
-from ringload.sources._list_paths import paths_of
+from ringload.sources._list_paths import Naming, paths_of, why_missing
+from ringload.sources._locations import local_path, require_existing
 
 
 class ListFile(Source):
@@ -30,6 +32,10 @@ class ListFile(Source):
         label_as: "number", "class" for a name, or "tags" for several names in one cell.
         classes: The names in the order of their labels, such as the training set's `classes`.
         extension: Added to names that have none.
+        strip_prefix: Taken off the start of every path, so that `root` takes its place. It is for
+            a list with another machine's absolute paths.
+        unicode_form: "NFC" or "NFD", if the files' accented names are stored in another form than
+            the list's.
         delimiter: One character. A space means any run of blanks, and a line feed no splitting.
         header: Whether a line names the columns.
         skip_lines: How many lines come before the header, or before the first row.
@@ -53,15 +59,17 @@ class ListFile(Source):
         label_as: Literal["number", "class", "tags"] | None = None,
         classes: Iterable[Any] | None = None,
         extension: str | None = None,
+        strip_prefix: str | os.PathLike[str] | None = None,
+        unicode_form: Literal["NFC", "NFD"] | None = None,
         delimiter: str | None = None,
         header: bool | None = None,
         skip_lines: int | None = None,
         comments: bool | None = None,
         encoding: str | None = None,
     ) -> None:
-        names = [] if classes is None else [str(name) for name in classes]
-        if isinstance(classes, str | set | frozenset | Mapping) or len(set(names)) < len(names):
-            raise ValueError("classes= takes a list of distinct names, in the order of the labels.")
+        names = class_names(classes)
+        if unicode_form not in (None, "NFC", "NFD"):
+            raise ValueError(f'unicode_form= takes "NFC" or "NFD", not {unicode_form!r}.')
         if label_as not in (None, "number", "class", "tags"):
             raise ValueError(f'label_as= takes "number", "class" or "tags", not {label_as!r}.')
         if delimiter is not None and (len(delimiter) != 1 or delimiter in '"\0\r'):
@@ -76,7 +84,7 @@ class ListFile(Source):
             label = [label]
 
         if isinstance(path, str | bytes | os.PathLike):
-            file = os.path.abspath(os.path.expanduser(os.fsdecode(path)))
+            require_existing(file := local_path(path, "ListFile"))
             images = list(image.values()) if isinstance(image, Mapping) else [image]
             keys = [*images, *(label or ())]
             if header is None and any(isinstance(key, str) for key in keys):
@@ -105,11 +113,11 @@ class ListFile(Source):
         else:
             table, folder = from_columns(path), "."
 
-        root = os.path.abspath(folder if root is None else os.path.expanduser(root))
+        self._root = local_path(folder if root is None else root, "ListFile")
+        naming = Naming(self._root, extension, strip_prefix, unicode_form)
         fields, labels = choose(table, image, label)
         (self._field, self.paths), *self._further = (
-            (field, paths_of(table, table.columns[at], root, extension))
-            for field, at in fields.items()
+            (field, paths_of(table, table.columns[at], naming)) for field, at in fields.items()
         )
         self.labels, self.classes = labels_of(table, labels, label_as, names)
         self._places = table.places
@@ -121,14 +129,18 @@ class ListFile(Source):
         try:
             return self._fetch(index)
         except OSError as error:
-            place = self._places.of(index % len(self))
+            place = printable(self._places.of(index % len(self)))
             raise OSError(error.errno, f"{error.strerror} ({place})", error.filename) from None
 
     def _fetch(self, index: int) -> dict[str, Any]:
         index = operator.index(index)
-        sample: dict[str, Any] = {self._field: read_file(self.paths.encoded(index))}
-        for field, paths in self._further:
-            sample[field] = read_file(paths.encoded(index))
+        try:
+            sample: dict[str, Any] = {self._field: read_file(self.paths.encoded(index))}
+            for field, paths in self._further:
+                sample[field] = read_file(paths.encoded(index))
+        except FileNotFoundError as error:
+            reason = why_missing(error.filename, self._root) or error.strerror
+            raise FileNotFoundError(error.errno, reason, error.filename) from None
         labels = self.labels
         if labels is None:
             return sample
@@ -145,6 +157,12 @@ class ListFile(Source):
 
     def _identity(self) -> Iterator[Any]:
         return self.paths.identity()
+
+    def _content(self) -> Any:
+        return self.paths.content(self.labels), [paths.content(None) for _, paths in self._further]
+
+    def _some_files(self) -> list[str]:
+        return self.paths.some()
 
     def _reader(self) -> Reader:
         return Reader(self._fetch, self._origin, read_ahead=self.paths.read_ahead)

@@ -9,8 +9,10 @@ from collections.abc import Container
 import numpy as np
 
 from ringload._batch._leaves import Array
+from ringload.sources._classes import unicode_remedy
 from ringload.sources._list_memory import as_text
 from ringload.sources._list_table import FLAGS, Column, Table, is_number, shown
+from ringload.sources._unicode_forms import look_alike
 
 MAX_MULTI_HOT_BYTES = 1 << 30
 _MISSING = {"nan", "na", "n/a", "#n/a", "null", "?", "-"}
@@ -164,9 +166,8 @@ def _ordered(names: set[str]) -> list[str]:
 
 def _class_of(table: Table, codes: Array, code: int, name: str, index: dict[str, int]) -> int:
     if name not in index:
-        raise table.places.error(
-            _first(codes, code), f"{shown(name)} is not in classes=. Add it, or correct the row."
-        )
+        remedy = unicode_remedy(name, index) or "Add it, or correct the row."
+        raise table.places.error(_first(codes, code), f"{shown(name)} is not in classes=. {remedy}")
     return index[name]
 
 
@@ -222,9 +223,10 @@ def _require_plain_names(table: Table, codes: Array, names: list[str]) -> None:
     for code, name in enumerate(names):
         plain = " ".join(unicodedata.normalize("NFKC", name).casefold().rstrip(".").split())
         if (other := spellings.setdefault(plain, code)) != code:
+            form = " in another Unicode form (NFC or NFD)" * look_alike(name, names[other])
             raise refuse(
                 code,
-                f"looks like {shown(names[other])}. Spell them alike, or pass "
+                f"looks like {shown(names[other])}{form}. Spell them alike, or pass "
                 'label_as="class" if they are two classes.',
             )
     owner: dict[str, int] = {}

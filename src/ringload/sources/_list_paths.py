@@ -1,18 +1,36 @@
-"""A column of text as paths, with the extension that its names may lack."""
+"""A column of text as paths, with what it takes to find their files here."""
 
 import os
 import re
+import unicodedata
+from typing import Any, NamedTuple
 
 from ringload.sources._list_table import SUFFIX, Column, Table, shown
 from ringload.sources._paths import Paths
+from ringload.sources._unicode_forms import other_form_on_disk
 
 _EXTENSION = rb"\.(?!\d+\0)\w{1,5}\0"
 _USUAL = (".jpg", ".jpeg", ".png", ".tif", ".tiff", ".bmp", ".webp", ".JPG", ".JPEG", ".PNG")
 
 
-def paths_of(table: Table, column: Column, root: str, extension: str | None) -> Paths:
+class Naming(NamedTuple):
+    """The arguments of `ListFile` that say how a cell names a file."""
+
+    root: str
+    extension: str | None
+    strip_prefix: Any
+    unicode_form: Any
+
+
+def paths_of(table: Table, column: Column, naming: Naming) -> Paths:
+    root, extension = naming.root, naming.extension
     table.require_filled(column, "path", "Fill it in, remove the row, or pass another image=.")
     names = column.cells.replace(b"\\", b"/")
+    rerooted = bool(naming.strip_prefix) and names[:1] == b"/"
+    if naming.strip_prefix:
+        names = _without_prefix(table, names, os.fsencode(naming.strip_prefix))
+    if naming.unicode_form:
+        names = os.fsencode(unicodedata.normalize(naming.unicode_form, os.fsdecode(names)))
     if extension is None:
         extension = _missing_extension(table, Column(None, names), root)
     if extension:
@@ -25,7 +43,38 @@ def paths_of(table: Table, column: Column, root: str, extension: str | None) -> 
             else (chunk + b"\0").replace(b"\0", suffix + b"\0")
             for chunk in Column(None, names).chunks()
         )
-    return Paths(root, names, table.rows)
+    return Paths(root, names, table.rows, rerooted)
+
+
+def _without_prefix(table: Table, names: bytes, prefix: bytes) -> bytes:
+    prefix = prefix.replace(b"\\", b"/").rstrip(b"/") + b"/"
+    if other := re.search(rb"\0(?!%s)([^\0]+)" % re.escape(prefix), b"\0" + names):
+        raise table.places.error(
+            names.count(0, 0, other.start()),
+            f"{shown(other[1])} does not start with {shown(prefix)}. "
+            "Pass the folder that all paths share as strip_prefix=.",
+        )
+    return re.sub(rb"\0%s/*" % re.escape(prefix), b"\0", b"\0" + names)[1:]
+
+
+def why_missing(path: str, root: str) -> str | None:
+    """With the remedy, if the file seems to be here under another name."""
+    name = path.removeprefix(os.path.join(root, ""))
+    if found := other_form_on_disk(path):
+        for form in ("NFC", "NFD"):
+            if os.path.join(root, unicodedata.normalize(form, name)) == found.path:
+                return f'{found}. Pass unicode_form="{form}" to ListFile'
+        return f"{found}. Write {found.path!a} in the list"
+    if not re.match(r"/|[A-Za-z]:/", name) or os.path.isdir(os.path.dirname(path)):
+        return None
+    for slash in re.finditer("(?<=.)/", name):
+        if os.path.isfile(os.path.join(root, name[slash.end() :])):
+            prefix = name[: slash.start()]
+            return f"No such file, but there is one below root. Pass strip_prefix={prefix!r}"
+    return (
+        "No such folder. If the list is from another machine, pass the data's folder there as "
+        "strip_prefix=, and its folder here as root="
+    )
 
 
 def _missing_extension(table: Table, column: Column, root: str) -> str:

@@ -10,15 +10,21 @@ from typing import Any, overload
 
 import numpy as np
 
+from ringload._batch._leaves import Array
+from ringload._fingerprints import digest_of, spread
 from ringload._native.files import read_ahead
 
 _STEP_BYTES = 1 << 16
 
 
 class Paths(Sequence[str]):
-    """`count` names, each ended by a NUL, below `root`. An absolute name stands alone."""
+    """`count` names, each ended by a NUL, below `root`. An absolute name stands alone.
 
-    def __init__(self, root: str, names: bytes, count: int) -> None:
+    With `rerooted`, the names were absolute until a prefix was taken off them.
+    """
+
+    def __init__(self, root: str, names: bytes, count: int, rerooted: bool = False) -> None:
+        self._rerooted = rerooted
         self._root, self._names = os.path.join(os.fsencode(root), b""), names
         bounds = np.zeros(count + 1, np.min_scalar_type(len(names)))
         data, row = np.frombuffer(names, np.uint8), 1
@@ -39,7 +45,18 @@ class Paths(Sequence[str]):
         """The names of evenly spaced rows, without the folders that a move would change."""
         for row in range(0, len(self), len(self) // 10_000 + 1):
             name = self._names[self._starts.item(row) : self._stops.item(row) - 1]
-            yield (os.path.basename(name) if name[:1] == b"/" else name) + b"\0"
+            yield (os.path.basename(name) if self._rerooted or name[:1] == b"/" else name) + b"\0"
+
+    def content(self, labels: Array | None) -> str:
+        """A digest of all names, without the folder that they share, and of their labels."""
+        shared = self._names[: self._names.rfind(b"/", 0, self._stops.item(0)) + 1]
+        while shared and self._names.count(b"\0" + shared) < len(self) - 1:
+            shared = shared[: shared.rfind(b"/", 0, -1) + 1]
+        names = self._names[len(shared) :].replace(b"\0" + shared, b"\0") if shared else self._names
+        return digest_of([names, b"" if labels is None else np.ascontiguousarray(labels)])
+
+    def some(self) -> list[str]:
+        return [self[row] for row in spread(len(self))]
 
     def __len__(self) -> int:
         return len(self._starts)

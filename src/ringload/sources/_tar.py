@@ -1,5 +1,6 @@
 """Tar shards, by WebDataset's conventions."""
 
+import contextlib
 import io
 import json
 import marshal
@@ -8,12 +9,18 @@ from typing import Any
 
 import numpy as np
 
+from ringload._errors import printable
 from ringload._streams import Block, Parse
 from ringload.sources import _tar_format
 from ringload.sources._bytes import MAX_RECORD_BYTES, Damage, ShardBytes
 from ringload.sources._shards import Filler, Shards
+from ringload.sources._tar_files import SampleFiles
 
 _MARSHAL_VERSION = 2  # A record's size shapes the order, so it must not depend on the Python.
+_NOT_ADJACENT = (
+    "If the files of a sample are in the archive but not next to each other, unpack it into a "
+    "FOLDER and run `tar --sort=name -cf NEW.tar -C FOLDER .`."
+)
 _DECODERS: dict[str, Callable[[bytes], Any]] = {
     "cls": int,
     "txt": bytes.decode,
@@ -27,6 +34,7 @@ class TarShards(Shards):
 
     Adjacent members whose paths agree up to the first dot of the name form a sample. Members that
     end in .cls, .txt, .json or .npy are decoded, and all others stay bytes. Nothing is unpickled.
+    A link has the content of its target, if that is in the same archive.
 
     Args:
         paths: A file, folder, glob, brace pattern or fsspec URL, or a list of them.
@@ -36,7 +44,9 @@ class TarShards(Shards):
         storage_options: For fsspec.
     """
 
-    _endings = (".tar", ".tar.gz", ".tgz", ".tar.bz2", ".tar.xz")
+    _name_pattern = r"\.(?:tar(?:\.(?:gz|bz2|xz))?|t[gx]z|tbz2?)$"
+    _only_named_in_folders = True
+    _fields_remedy = f"{_NOT_ADJACENT} Otherwise, pass fields= or a collate_fn."
 
     def __init__(
         self,
@@ -62,30 +72,31 @@ class TarShards(Shards):
             block.append(packed + len(packed).to_bytes(4, "little"))
             block.bounds += start, block.used
 
-        for path, size in _tar_format.members(content):
-            folder, slash, name = path.rpartition("/")
-            stem, dot, extension = name.partition(".")
-            top = path.partition("/")[0]
-            if not (stem and dot) or (top.startswith("__") and top.endswith("__")):
-                _tar_format.skip(content, size)
-                continue
-            if folder + slash + stem != key:
-                if table:
-                    finish()
-                if block.used >= block.target:
-                    block = yield
-                key, table, start = folder + slash + stem, {}, block.used
-            if extension.lower() == "__key__":
-                raise Damage(f"{path} would replace the sample's key")
-            if extension.lower() in table:
-                raise Damage(f"{path} is there twice")
-            if block.used - start + size > MAX_RECORD_BYTES:
-                raise Damage(f"the files of {key} exceed the limit of {MAX_RECORD_BYTES:,} bytes")
-            table[extension.lower()] = block.used - start, size
-            if not content.append_to(block, size):
-                raise Damage(f"the archive is cut off inside {path}")
+        with contextlib.closing(SampleFiles(content)) as files:
+            for sample, extension, size, held in files:
+                if sample != key:
+                    if table:
+                        finish()
+                    if block.used >= block.target:
+                        block = yield
+                    key, table, start = sample, {}, block.used
+                field = extension.lower()
+                if field == "__key__":
+                    raise Damage(f"{key}.{extension} would replace the sample's key")
+                if field in table:
+                    raise Damage(f"{key}.{extension} is there twice")
+                if block.used - start + size > MAX_RECORD_BYTES:
+                    raise Damage(
+                        f"the files of {key} exceed the limit of {MAX_RECORD_BYTES:,} bytes"
+                    )
+                table[field] = block.used - start, size
+                if held is not None:
+                    block.append(held)
+                elif not content.append_to(block, size):
+                    raise Damage(f"the archive is cut off inside {key}.{extension}")
         if table:
             finish()
+        block.warning = files.warning()
 
     def _parser(self) -> Parse:
         return Parse(self._sample)
@@ -98,17 +109,21 @@ class TarShards(Shards):
             content = bytes(record[start : start + size])
             try:
                 return _DECODERS.get(extension.rpartition(".")[2], bytes)(content)
+            except MemoryError:
+                raise
             except Exception as error:
-                raise ValueError(f"Cannot decode {key}.{extension}: {error}. Replace it.") from None
+                message = f"Cannot decode {key}.{extension}: {error}. Replace it."
+                raise ValueError(printable(message)) from None
 
         if not self._fields:
             return {"__key__": key, **{extension: member(extension) for extension in table}}
         sample = {"__key__": key}
         for name, extensions in self._fields.items():
             if (found := next((e for e in extensions if e in table), None)) is None:
-                raise LookupError(
+                message = (
                     f"{key} has no {' or '.join(extensions)} for the field {name!r}, only "
-                    f"{', '.join(table)}. Add the extension to fields=."
+                    f"{', '.join(table)}. {_NOT_ADJACENT} Otherwise, add the extension to fields=."
                 )
+                raise LookupError(printable(message))
             sample[name] = member(found)
         return sample

@@ -12,7 +12,10 @@ BLOCK = 512
 
 _ZEROS = bytes(BLOCK)
 _MAX_EXTENSION_BYTES = 1 << 20
-_REGULAR, _WITHOUT_CONTENT = b"0\x007", b"123456"
+_WITHOUT_CONTENT = b"123456"
+_IRREGULAR = b"12346S"  # Links, devices, pipes and sparse files.
+_NO_FILE = b"5DVNgK"  # Folders, labels, and what belongs to other headers.
+_SPARSE_MAP_GOES_ON, _SPARSE_EXTENSION_GOES_ON = 482, 504
 
 
 def is_header(header: bytes) -> bool:
@@ -30,9 +33,12 @@ def skip(content: ShardBytes, count: int) -> None:
         _exactly(content, min(count - done, 1 << 20))
 
 
-def members(content: ShardBytes) -> Iterator[tuple[str, int]]:
-    """The name and size of each regular file. The caller reads or skips exactly its content."""
-    ended = False
+def members(content: ShardBytes) -> Iterator[tuple[str, int, int | None]]:
+    """The name and size of each file. The caller reads or skips exactly its content.
+
+    An irregular one has the size 0 here, and its number among those comes third.
+    """
+    ended, irregulars = False, 0
     extended: dict[bytes, bytes] = {}
     while (header := content.read(BLOCK)) or not ended:
         if ended := header == _ZEROS or (ended and not header.strip(b"\0")):
@@ -51,20 +57,30 @@ def members(content: ShardBytes) -> Iterator[tuple[str, int]]:
                 raise Damage("an extended header is invalid")
             extended |= found
             continue
-        if kind not in b"gK":
+        sparse = False
+        if extended and kind not in b"gK":
             name = extended.get(b"path", name)
             if (digits := extended.get(b"size")) is not None:
                 if not digits.isdigit() or len(digits) > 30:
                     raise Damage("an extended header is invalid")
                 size = int(digits)
-            if kind == ord("S") or b"GNU.sparse" in b" ".join(extended):
-                raise Damage(f"{name!r} is a sparse file, which is not supported")
+            if sparse := b"GNU.sparse" in b" ".join(extended):
+                name = extended.get(b"GNU.sparse.name", name)
             extended = {}
         size = 0 if kind in _WITHOUT_CONTENT else size
         if size > MAX_RECORD_BYTES:
             raise Damage(f"{name!r} has {size:,} bytes, and the limit is {MAX_RECORD_BYTES:,}")
-        if kind in _REGULAR and not name.endswith(b"/"):
-            yield name.decode("utf-8", "surrogateescape"), size
-        else:
+        if sparse or kind in _IRREGULAR:
+            goes_on = kind == ord("S") and header[_SPARSE_MAP_GOES_ON]
+            while goes_on:
+                goes_on = _exactly(content, BLOCK)[_SPARSE_EXTENSION_GOES_ON]
             skip(content, size)
+            yield name.decode("utf-8", "surrogateescape"), 0, irregulars
+            irregulars += 1
+        elif kind in _NO_FILE or name.endswith(b"/"):
+            skip(content, size)
+        elif kind == ord("M"):
+            raise Damage(f"{name!r} began in another volume", "Pack the files without `tar -M`.")
+        else:  # POSIX says to take an unknown kind for a regular file.
+            yield name.decode("utf-8", "surrogateescape"), size, None
         _exactly(content, -size % BLOCK)

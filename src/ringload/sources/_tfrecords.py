@@ -24,14 +24,16 @@ class TFRecords(Shards):
     length come as lists of arrays, unless the loader's `pad_value` covers them.
 
     Args:
-        paths: A file, folder, glob, brace pattern or fsspec URL, or a list of them. Names that
-            start with `_`, `.` or `~` are skipped in folders and globs.
+        paths: A file, folder, glob, brace pattern or fsspec URL, or a list of them. Side files,
+            and names that start with `_`, `.` or `~`, are skipped in folders and globs.
         features: The `Feature` for each field; others are skipped. By default they are inferred
             from the first records, and `.features` shows the result.
         raw: Give each record as bytes.
         interleave: How many shards are read side by side. 1 keeps the order of the files.
         storage_options: For fsspec.
     """
+
+    _name_pattern = r"\.tfrec|\.record|^part-|-of-\d"
 
     def __init__(
         self,
@@ -64,8 +66,10 @@ class TFRecords(Shards):
             if block.used >= block.target:
                 block = yield
             # Checked before the copy, while they are still in the processor's cache.
-            whole = records.scan(buffered, block.used, block.target, block.bounds)[0]
+            bounds: list[int] = []
+            whole = records.scan(buffered, block.used, block.target, bounds)[0]
             block.append(content.take(whole))
+            block.bounds += bounds
             if not whole:
                 _read_record(content, block)
 
