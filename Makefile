@@ -4,7 +4,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 NATIVE := setup.py pyproject.toml $(wildcard ext/*/*)
 
-.PHONY: bench test test-frameworks sanitize lint pillow-simd
+.PHONY: bench test test-floors test-frameworks sanitize lint pillow-simd
 
 bench: $(VENV)/.installed-core
 	$(BIN)/python -m ringload.bench $(ARGS)
@@ -14,6 +14,9 @@ test: $(VENV)/.installed-dev
 
 test-frameworks: $(VENV)/.installed-frameworks
 	$(BIN)/python -m pytest -n auto --maxprocesses 4 -m frameworks $(ARGS)
+
+test-floors: $(VENV)/.installed-dev
+	PYTHON=$(BIN)/python tools/test-floors.sh $(ARGS)
 
 sanitize: $(VENV)/.installed-dev
 	PYTHON=$(BIN)/python tools/sanitize.sh

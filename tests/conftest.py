@@ -7,6 +7,8 @@ import psutil
 import pytest
 from support import jpeg, photo, ring_descriptors, ring_mappings
 
+from ringload.ops import Decode  # noqa: F401  Before an old torchvision brings its own libjpeg.
+
 # A background job ignores SIGINT, and so would the programs that the tests interrupt.
 signal.signal(signal.SIGINT, signal.default_int_handler)
 

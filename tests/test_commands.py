@@ -1,6 +1,7 @@
 """Options, exit statuses and messages of the commands."""
 
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -9,7 +10,7 @@ from pathlib import Path
 
 import pytest
 from records import tar
-from support import jpeg, photo
+from support import jpeg, output_of, photo
 
 import ringload as rl
 from ringload import ops
@@ -113,10 +114,34 @@ def test_errors_warnings_and_logs_escape_file_names(evil, caplog):
         assert_harmless(text)
 
 
+def linked(name):
+    """The shared library of this name that the image extension needs."""
+    listed = subprocess.run(["ldd", image.__file__], capture_output=True, text=True).stdout
+    return Path(re.search(rf"{name}\.so\S* => (\S+)", listed)[1])
+
+
+@pytest.mark.skipif(not image.HAS_JPEG, reason="needs a build with libjpeg-turbo")
+def test_another_packages_old_libjpeg_costs_only_speed_and_has_a_remedy(tmp_path):
+    old = linked("libjpeg").read_bytes().replace(b"jpeg_skip_scanlines", b"jpeg_lost_scanlines")
+    (tmp_path / "old.so").write_bytes(old)
+    code = """
+        import ctypes, sys, warnings
+        ctypes.CDLL(sys.argv[1], 1)
+        import numpy as np
+        from ringload.ops import Decode
+        from support import jpeg, photo, pillow
+        with warnings.catch_warnings(record=True) as warned:
+            content = jpeg(photo(30, 20))
+            assert np.array_equal(Decode()(content), pillow(content))
+        print(*(each.message for each in warned))
+    """
+    remedy = re.search(r"Put `(.*)` above", output_of(tmp_path, code, tmp_path / "old.so"))[1]
+    assert output_of(tmp_path, f"        {remedy}{code}", tmp_path / "old.so") == "\n"
+
+
 @pytest.mark.skipif(not image.HAS_PNG, reason="needs a build with libdeflate")
 def test_a_missing_codec_library_is_explained_with_a_remedy_that_works(tmp_path):
-    maps = Path("/proc/self/maps").read_text().split()
-    library = next(Path(word) for word in maps if "/libdeflate.so" in word)
+    library = linked("libdeflate")
     copy = shutil.copytree(Path(rl.__file__).parent, tmp_path / "ringload")
     (extension,) = copy.glob("_native/" + Path(image.__file__).name)
     extension.write_bytes(extension.read_bytes().replace(b"libdeflate.so.0", b"libdeflate.so.9"))

@@ -216,7 +216,7 @@ def test_iteration_goes_on_after_an_exception_and_a_timeout_is_a_runtime_error()
     with pytest.raises(ZeroDivisionError, match="Sample 0"):
         next(batches)
     assert [int(batch) for batch in batches] == [2, 1]
-    with pytest.raises(RuntimeError, match="timeout"):
+    with pytest.raises(RuntimeError, match=r"DataLoader timed out after 0\.3 seconds"):
         list(DataLoader(Calls(1, lambda _: time.sleep(99)), num_workers=1, timeout=0.3))
 
 

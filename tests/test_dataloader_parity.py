@@ -95,7 +95,7 @@ def test_ranks_share_a_pipe(tmp_path):
         from torch.utils.data.datapipes.iter import IterableWrapper
         from ringload.torch import DataLoader
         rank = int(os.fork() == 0)
-        torch.distributed.init_process_group("gloo", f"file://{sys.argv[1]}", world_size=2, rank=rank)
+        torch.distributed.init_process_group("gloo", sys.argv[1], world_size=2, rank=rank)
         torch.manual_seed(rank)
         for workers in (0, 2):
             pipe = IterableWrapper(range(20)).shuffle().sharding_filter()
@@ -104,7 +104,7 @@ def test_ranks_share_a_pipe(tmp_path):
         torch.distributed.barrier()
         os._exit(0 if rank else os.wait()[1])
     """
-    found = output_of(tmp_path, code, tmp_path / "store", GLOO_SOCKET_IFNAME="lo").split()
+    found = output_of(tmp_path, code, f"file://{tmp_path}/store", GLOO_SOCKET_IFNAME="lo").split()
     assert sorted(map(int, found)) == sorted([*range(20)] * 2)
 
 

@@ -30,6 +30,7 @@ PNGS = {
 TRAILERS = [
     b"",
     b"\xff",
+    b"<html>Gateway timeout</html>",
     bytes(60) + b"SEFT",
     bytes(50_000),
     b"\xff" * 99,
@@ -81,12 +82,13 @@ def test_an_interlaced_png_needs_no_end(data):
 
 
 @pytest.mark.parametrize("content", [*JPEGS.values(), *PNGS.values()], ids=[*JPEGS, *PNGS])
-def test_missing_pixels_are_an_error_also_behind_zeros(content):
+def test_missing_pixels_are_an_error_also_behind_zeros_or_text(content):
     rng, last = random.Random(0), len(content) - (30 if content in PNGS.values() else 6)
     scans = [at for at in range(len(content)) if content.startswith(b"\xff\xda", at)]
     for cut in [last, *scans, *(rng.randrange(200, last) for _ in range(25))]:
         trailer = b"SEFT" * (cut < last - 20)  # It could stand in for the very last bytes.
-        for filling in (b"", trailer, bytes(len(content) - cut), bytes(1 << 20)):
+        page = b"<html>Gateway timeout</html>\r\n" * 3000 * (cut < last - 100)
+        for filling in (b"", trailer, page, bytes(len(content) - cut), bytes(1 << 20)):
             with pytest.raises(ValueError, match=r"truncated|damaged"):
                 ops.Compose([ops.Decode(), ops.CenterCrop(2)])(content[:cut] + filling)
 

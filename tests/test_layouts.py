@@ -1,4 +1,4 @@
-"""Folders and lists as people have them: other formats, missing classes, another machine's names."""
+"""Folders and lists as people have them: other formats, missing classes, foreign names."""
 
 import re
 import unicodedata

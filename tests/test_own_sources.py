@@ -3,6 +3,7 @@
 import collections
 import dataclasses
 import functools
+import multiprocessing
 import pickle
 import random
 import threading
@@ -53,6 +54,7 @@ def bump_pixel(image):
         (Holder, bump_attribute),
         (lambda: types.SimpleNamespace(x=0), bump_attribute),
         (lambda: collections.OrderedDict({0: 0}), bump_item),
+        (lambda: types.SimpleNamespace(x=[np.zeros(1)]), lambda sample: bump_item(sample.x)),
         (lambda: bytearray(1), bump_item),
         (lambda: Image.new("L", (1, 1)), bump_pixel),
     ],
@@ -89,6 +91,14 @@ def test_a_batch_op_never_changes_what_a_collate_fn_passes_on():
         assert [next(iter(loader)).item() for _ in range(3)] == [1, 1, 1]
 
 
+def test_an_object_that_is_more_than_data_is_not_copied(tmp_path):
+    with open(tmp_path / "file", "w") as file:
+        reader = Holder()
+        reader.file = file
+        with rl.Loader([reader], [lambda sample: sample is reader], num_workers=0) as loader:
+            assert next(iter(loader)).all()
+
+
 class Scaled(rl.Arrays):
     factor = 1
 
@@ -115,6 +125,18 @@ def test_an_iterable_that_shards_itself_draws_differently_on_each_rank(monkeypat
     assert len({*first, *second}) == 24
     assert drawn_on(monkeypatch, 1, draws, world_size=1, num_workers=2) == second
     assert drawn_on(monkeypatch, 1, draws, rank=0, world_size=1) == first
+
+
+def test_a_run_from_before_ranks_drew_differently_keeps_its_draws(monkeypatch):
+    expected = drawn_on(monkeypatch, 0, draws, world_size=1)
+    state = rl.Loader(draws, world_size=1).state_dict() | {"position": 1}
+    del state["processes"], state["own_draws"]
+    monkeypatch.setenv("RANK", "1")
+    for done in (1, 2):
+        with rl.Loader(draws, collate_fn=list, world_size=1, num_workers=0) as loader:
+            loader.load_state_dict(state)
+            assert list(next(iter(loader))[0]) == expected[3 * done : 3 * done + 3]
+            state = loader.state_dict()
 
 
 def test_an_iterable_that_the_loader_deals_out_is_the_same_on_each_rank(monkeypatch):
@@ -161,11 +183,31 @@ def seen(loader):
     return epoch
 
 
+class Slotted:
+    __slots__ = ("epoch",)
+    set_epoch, __len__ = Curriculum.set_epoch, Curriculum.__len__
+    __getitem__ = Curriculum.__getitem__
+
+
+class Forwarding:
+    def __init__(self, inner):
+        self.inner = inner
+
+    def set_epoch(self, epoch):
+        self.inner.set_epoch(epoch)
+
+    def __len__(self):
+        return 5
+
+    def __getitem__(self, index):
+        return self.inner[index]
+
+
 WRAPPED = {
-    "indexed": lambda: (part := Curriculum(), part),
+    "bare": lambda: (part := Curriculum(), part),
+    "slots": lambda: (part := Slotted(), part),
+    "forwarding": lambda: (part := Curriculum(), Forwarding(part)),
     "in wrappers": lambda: (part := Curriculum(), data.Subset(data.ConcatDataset([part]), [1, 2])),
-    "iterable": lambda: (part := Lessons(), part),
-    "chained": lambda: (part := Lessons(), data.ChainDataset([part])),
 }
 
 
@@ -173,8 +215,11 @@ WRAPPED = {
 @pytest.mark.parametrize("kind", WRAPPED)
 def test_a_dataset_is_told_the_epoch_unless_the_user_is_doing_that(kind, workers):
     part, source = WRAPPED[kind]()
+    for _ in range(2):
+        with rl.Loader(source, batch_size=2, num_workers=workers) as loader:
+            assert [seen(loader) for _ in range(3)] == [0, 1, 2]
     with rl.Loader(source, batch_size=2, num_workers=workers) as loader:
-        assert [seen(loader) for _ in range(3)] == [0, 1, 2]
+        assert seen(loader) == 0
         part.set_epoch(40)
         assert [seen(loader), seen(loader)] == [40, 40]
         part.set_epoch(41)
@@ -182,6 +227,37 @@ def test_a_dataset_is_told_the_epoch_unless_the_user_is_doing_that(kind, workers
         assert seen(loader) == 41
         loader.set_epoch(9)
         assert [seen(loader), seen(loader)] == [9, 10]
+    part.set_epoch(30)
+    with rl.Loader(source, num_workers=workers) as loader:
+        assert seen(loader) == 30
+
+
+def test_two_loaders_in_one_process_each_tell_their_own_epoch():
+    source = Curriculum()
+    first, second = (rl.Loader(source, num_workers=0) for _ in range(2))
+    first.set_epoch(7)
+    for expected in ((7, 0), (8, 1)):
+        assert {(a.item(), b.item()) for a, b in zip(first, second, strict=True)} == {expected}
+    assert vars(source).keys() == {"epoch"}
+
+
+def test_an_epoch_in_shared_memory_is_the_users_alone():
+    class Shared(Curriculum):
+        epoch = multiprocessing.Value("i", 4)
+
+        def set_epoch(self, epoch):
+            self.epoch.value = epoch
+
+        def __getitem__(self, index):
+            return self.epoch.value
+
+    with rl.Loader(Shared(), num_workers=2) as loader:
+        assert [seen(loader), seen(loader)] == [4, 4]
+
+
+def test_iterables_in_a_chain_are_told_the_epoch():
+    with rl.Loader(data.ChainDataset([Lessons(), Lessons()]), num_workers=1) as loader:
+        assert [seen(loader) for _ in range(3)] == [0, 1, 2]
 
 
 def test_spawned_workers_and_a_resumed_loader_tell_the_epoch_too():
@@ -204,7 +280,6 @@ def test_a_dataset_whose_length_changes_with_the_epoch_needs_a_new_loader():
             seen(loader)
     source.set_epoch(1)
     with rl.Loader(source, num_workers=1) as loader:
-        loader.set_epoch(1)
         assert len(list(loader)) == 6
 
 
@@ -269,6 +344,11 @@ def test_other_things_that_are_not_indexed_by_rows_are_refused():
 def test_a_clip_is_not_taken_for_an_image(op, shape):
     with pytest.raises(ValueError, match="seems to be a clip"):
         op(np.zeros(shape, np.uint8))
+
+
+def test_an_image_may_have_several_short_axes_of_channels():
+    fields = np.random.default_rng(0).random((32, 32, 9, 2))
+    assert np.array_equal(ops.RandomHorizontalFlip(1)(fields), fields[:, ::-1])
 
 
 def test_a_clip_can_be_joined_as_channels_or_normalised_with_one_mean():

@@ -30,6 +30,7 @@ def shards(tmp_path, monkeypatch):
     for name in NAMES:
         (path := tmp_path / "data" / f"{name}.tar").parent.mkdir(parents=True, exist_ok=True)
         path.write_bytes(tar([(f"{name}.bin", os.urandom(300_000))]))
+    shutil.copytree("data/yfcc", "data/_temporary")
     shutil.make_archive("all", "zip", "data")
     for part in ("cc.v1", "yfcc"):
         shutil.make_archive(f"part-{part}", "zip", "data", part)
@@ -137,6 +138,12 @@ def test_empty_records_files_are_an_error_only_if_all_are(tmp_path):
         rl.TFRecords(tmp_path / "part-000")
 
 
+def test_odd_folders_count_if_they_are_named(shards):
+    assert keys("data/_temporary/*.tar") == keys("data/_t*/*.tar") == NAMES[2:]
+    (shards / "data/yfcc").rename("run::1")
+    assert keys("run::1/*.tar") == keys("run::1/{0,1}.tar") == NAMES[2:]
+
+
 def test_a_loop_of_links_is_an_error_and_not_forty_copies(shards):
     (shards / "data/yfcc/up").symlink_to(shards / "data")
     with pytest.raises(rl.FormatError, match="links back"):
@@ -154,6 +161,11 @@ SIDE_FILES = {
     "00000_stats.json.gz": gzip.compress(b"{}"),
     "README": b"Read me.",
     "LICENSE": b"MIT",
+    "SHA256SUMS": b"0123 part-000",
+    "train.tfrecord.dvc": b"outs:",
+    "train.tfrecord_index": b"0 40\n",
+    "idx_files/train-00000-of-00001": b"0 40\n",
+    "events.out.tfevents.17.host": framed([b"an event"]),
     "job.log": b"",
     "_SUCCESS": b"",
 }
@@ -164,6 +176,7 @@ SIDE_FILES = {
 def test_side_files_are_not_shards(tmp_path, name, ending):
     cls = rl.TarShards if name.endswith(".tar") else rl.TFRecords
     shard = tar([("0.cls", b"1")]) if cls is rl.TarShards else framed([example(cls=1)])
+    (tmp_path / "idx_files").mkdir()
     for file, content in {**SIDE_FILES, name: shard}.items():
         (tmp_path / file).write_bytes(content)
     with warnings.catch_warnings():

@@ -38,6 +38,7 @@ def files(tmp_path):
         ["--format=posix", "--sparse-version=0.0"],
         ["--format=posix", "--sparse-version=0.1"],
         ["--format=gnu", "--label=a.volume"],
+        ["--format=gnu", "--incremental"],
     ],
     ids=" ".join,
 )
@@ -68,10 +69,19 @@ def test_links_in_joined_archives_stay_within_their_own(files):
     for content in (b"first", b"second"):
         (files / "0.bin").write_bytes(content)
         if not parts:
-            os.link(files / "0.bin", files / "1.bin")
+            for number in range(1, 5):
+                os.link(files / "0.bin", files / f"{number}.bin")
+            (files / "9.bin").symlink_to("0.bin")
         parts.append(pack(files).read_bytes())
     (joined := files / "joined.tar").write_bytes(b"".join(parts))
-    assert [sample["bin"] for sample in rl.TarShards(joined)] == [b"first"] * 2 + [b"second"] * 2
+    assert [sample["bin"] for sample in rl.TarShards(joined)] == [b"first"] * 6 + [b"second"] * 6
+
+
+def test_a_file_that_tar_was_given_twice_is_one_sample(files):
+    for name in ("0.bin", "1.bin"):
+        (files / name).write_bytes(b"x")
+    subprocess.run("find . | tar -cf ../all.tar -T -", shell=True, cwd=files, check=True)
+    assert len(list(rl.TarShards(files.parent / "all.tar"))) == 2
 
 
 @pytest.mark.parametrize("workers", [0, 2])

@@ -68,7 +68,7 @@ check_sdist() {
     need_wheel
     git -C clone ls-files src ext tests | while read -r file; do ls "unpacked/$file" >/dev/null; done
     fresh sdist "$OLDEST"
-    # The lowest versions that pyproject.toml admits.
+    # The lowest versions that pyproject.toml admits, without the extras.
     sed -n '/^dependencies/p' unpacked/pyproject.toml | grep -oE '[a-z_-]+>=[0-9.]+' |
         sed 's/>=/==/' >lowest.txt
     grep numpy== lowest.txt

@@ -61,6 +61,7 @@ cdef extern from "codec.h" nogil:
         char message[200]
 
     const int codec_has_jpeg, codec_has_png
+    int jpeg_is_usable()
     int jpeg_can_index()
     codec_status jpeg_survey(const uint8_t *data, size_t nbytes, codec_header *header)
     codec_status jpeg_pixels_end(const uint8_t *data, size_t nbytes, int max_scans, size_t *end)

@@ -36,6 +36,8 @@ typedef struct {
 
 extern const int codec_has_jpeg, codec_has_png;
 
+/* False also if another package has loaded an older libjpeg under the name of ours. */
+int jpeg_is_usable(void);
 /* Whether this build and processor can use an index. */
 int jpeg_can_index(void);
 /* Walks all markers up to the end of the image, so that truncation shows whatever is decoded. */

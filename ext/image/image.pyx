@@ -24,7 +24,8 @@ from ringload._native.effects import Effect, Warp
 
 cnp.import_array()
 
-HAS_JPEG, HAS_PNG = bool(codec_has_jpeg), bool(codec_has_png)
+HAS_JPEG, HAS_PNG = bool(jpeg_is_usable()), bool(codec_has_png)
+JPEG_DISPLACED = bool(codec_has_jpeg) and not HAS_JPEG
 MAX_PIXELS = 178_956_970  # Where Pillow refuses, too.
 MAX_SCANS = 500
 
@@ -138,6 +139,13 @@ cpdef bint seems_planar(tuple shape) except -1:
     return len(shape) == 3 and shape[0] in (1, 3) and min(shape[1], shape[2]) > 4
 
 
+cdef bint seems_a_clip(tuple shape) except -1:
+    """Further axes count as channels, if the third is too short to be the width of a frame."""
+    if shape[3] in (1, 3, 4):
+        return 4 * shape[2] > min(shape[:2])
+    return shape[2] >= min(shape[:2])
+
+
 def as_image(value):
     if type(value) is Image:
         return value
@@ -145,8 +153,7 @@ def as_image(value):
     if seems_planar(pixels.shape):
         raise ValueError(f"An image of shape {pixels.shape} seems to be CHW, and built-in ops take "
                          "HWC. Put them before the step that moves the channels.")
-    # Further axes count as channels, if they are too short to be the width of a frame.
-    if len(pixels.shape) > 3 and 4 * pixels.shape[2] > min(pixels.shape[:2]):
+    if len(pixels.shape) > 3 and seems_a_clip(pixels.shape):
         raise ValueError(f"An array of shape {pixels.shape} seems to be a clip or a stack of "
                          "images, and built-in ops take one HWC image. To treat all frames alike, "
                          "join them as channels first: np.concatenate(clip, axis=-1).")

@@ -12,7 +12,7 @@ static int read_frame(const uint8_t *frame, size_t bytes, int marker, codec_head
     header->height = frame[1] << 8 | frame[2];
     header->width = frame[3] << 8 | frame[4];
     header->channels = frame[5];
-    header->native = codec_has_jpeg && marker <= SOF2 && frame[0] == 8 && header->width &&
+    header->native = jpeg_is_usable() && marker <= SOF2 && frame[0] == 8 && header->width &&
                      header->height && (frame[5] == 1 || frame[5] == 3);
     /* libjpeg-turbo before 3.0 reads stale memory when it crops rarer sampling factors. */
     header->croppable = 1;
@@ -48,7 +48,8 @@ codec_status jpeg_survey(const uint8_t *data, size_t bytes, codec_header *header
 
 int jpeg_can_index(void) {
 #ifdef RINGLOAD_SCAN
-    return __builtin_cpu_supports("avx2") && __builtin_cpu_supports("bmi2") && __builtin_cpu_supports("aes");
+    return jpeg_is_usable() && __builtin_cpu_supports("avx2") && __builtin_cpu_supports("bmi2") &&
+           __builtin_cpu_supports("aes");
 #else
     return 0;
 #endif
@@ -56,6 +57,8 @@ int jpeg_can_index(void) {
 
 #ifndef RINGLOAD_JPEG
 const int codec_has_jpeg = 0;
+
+int jpeg_is_usable(void) { return 0; }
 
 codec_status jpeg_pixels_end(const uint8_t *data, size_t bytes, int max_scans, size_t *end) {
     (void)data, (void)bytes, (void)max_scans, (void)end;
@@ -76,6 +79,13 @@ const int codec_has_jpeg = 1;
 #include <jpeglib.h>
 
 #include <jerror.h> /* It needs the configuration from jpeglib.h. */
+
+/* torchvision before 0.21 brings a libjpeg.so.62 without these. The module must still load. */
+#pragma weak jpeg_crop_scanline
+#pragma weak jpeg_mem_src
+#pragma weak jpeg_skip_scanlines
+
+int jpeg_is_usable(void) { return jpeg_crop_scanline && jpeg_mem_src && jpeg_skip_scanlines; }
 
 typedef struct {
     struct jpeg_error_mgr manager;
@@ -224,6 +234,7 @@ static codec_status read_scans(j_decompress_ptr decoder, const uint8_t *data, si
 codec_status jpeg_pixels_end(const uint8_t *data, size_t bytes, int max_scans, size_t *end) {
     struct jpeg_decompress_struct decoder = {0};
     error_trap trap;
+    if (!jpeg_is_usable()) return CODEC_TRUNCATED;
     decoder.err = jpeg_std_error(&trap.manager);
     trap.manager.error_exit = escape;
     trap.manager.emit_message = escape_at_gap;

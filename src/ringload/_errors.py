@@ -8,6 +8,7 @@ from typing import Any
 
 from ringload._resources import shortage_behind
 
+TIMED_OUT = "No batch came within the timeout"
 TRUNCATED = (
     "The image is truncated. Fetch the file again, remove it, or take the part that is there by "
     "setting PIL.ImageFile.LOAD_TRUNCATED_IMAGES = True."

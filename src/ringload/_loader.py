@@ -157,8 +157,6 @@ class Loader:
             on_error=on_error,
             tells_source=self._tells_epochs,
         )
-        # An iterable that epochs carry on through is told the pass, and must keep it to its end.
-        watches = self._tells_epochs and not (stream and steps_per_epoch)
         _warn_of_own_generators(job)
         self._clock, self._ledger = Clock(), Ledger(error_budget)
         self._engine = Engine(
@@ -167,7 +165,7 @@ class Loader:
             output_for(output, device, pin_memory),
             flat_ops("device_ops", device_ops),
             self._clock,
-            UsersEpochs(source) if watches else None,
+            UsersEpochs(source) if self._tells_epochs and not stream else None,
         )
         self._run = Run(
             self._engine,
@@ -203,8 +201,8 @@ class Loader:
         """
         with self._engine.lock:
             self._run.progress().set_epoch(_at_least(0, "epoch", epoch))
-            if self._engine.users_epochs:  # Unless they have set the source's for this epoch too.
-                self._engine.users_epochs.in_charge = False
+            if self._engine.users_epochs:
+                self._engine.users_epochs.give_way()
 
     def state_dict(self) -> dict[str, Any]:
         """The place behind the last delivered batch, as JSON. Its "epoch" is that batch's."""

@@ -9,6 +9,7 @@ from ringload._native.effects import Effect, Patch
 CAN_INDEX: bool
 HAS_JPEG: bool
 HAS_PNG: bool
+JPEG_DISPLACED: bool
 KERNELS: str
 MAX_PIXELS: int
 MAX_SCANS: int

@@ -90,6 +90,8 @@ class Order:
     """Draws count their epochs from here."""
     reseeds: bool = True
     """Whether the global generators are seeded for user code."""
+    own_draws: bool = True
+    """False for a run whose state does not say so: its iterable must repeat the draws it made."""
 
     def draw_key(self, epoch: int) -> int:
         return mix(
@@ -102,7 +104,7 @@ class Order:
     def rank_seed(self) -> int:
         """A seed that no other rank has, unless they all load the same batches."""
         rank = self.draw_rank if self.sampled else self.rank
-        return mix(self.seed, _RANKS, rank) if rank else self.seed
+        return mix(self.seed, _RANKS, rank) if rank and self.own_draws else self.seed
 
     def positions(self, position: int) -> tuple[int, int]:
         """The position of this rank's first row in a batch, and the step to its next."""

@@ -3,7 +3,6 @@
 import base64
 import contextlib
 import copy
-import inspect
 import sys
 import zlib
 from typing import Any
@@ -17,42 +16,24 @@ def part_with(given: Any, attribute: str) -> Any:
     return next((part for part in parts if hasattr(part, attribute)), None)
 
 
-class EpochWatch:
-    """Stands in for an object's `set_epoch`, to learn whether the user calls it."""
+class _EpochWatch:
+    """Stands in for a sampler's `set_epoch`, to learn whether the user calls it."""
 
-    def __init__(self, target: Any) -> None:
-        self.target = target
-        self.original = vars(target).get("set_epoch")
-        self.epoch = getattr(target, "epoch", None) or None
+    def __init__(self, sampler: Any) -> None:
+        self.sampler = sampler
+        self.original = vars(sampler).get("set_epoch")
+        self.epoch = getattr(sampler, "epoch", None) or None
         """What the user has set. It is `fresh` until a pass has begun with it."""
         self.fresh = self.epoch is not None
-        self.calls = 0
 
     def tell(self, *args: Any, **kwargs: Any) -> Any:
         if self.original:
             return self.original(*args, **kwargs)
-        return type(self.target).set_epoch(self.target, *args, **kwargs)
+        return type(self.sampler).set_epoch(self.sampler, *args, **kwargs)
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         self.epoch, self.fresh = [*args, *kwargs.values(), 0][0], True
-        self.calls += 1
         return self.tell(*args, **kwargs)
-
-
-def watch_of(target: Any) -> EpochWatch | None:
-    """It is put in place if need be. None if the object has slots, or is frozen."""
-    watch = getattr(target, "__dict__", {}).get("set_epoch")
-    if isinstance(watch, EpochWatch):
-        if watch.target is not target:  # A shallow copy has its original's.
-            watch = vars(target)["set_epoch"] = copy.copy(watch)
-            watch.target = target
-        return watch
-    # `tell` could not call a static or class method.
-    if inspect.isfunction(inspect.getattr_static(type(target), "set_epoch", None)):
-        with contextlib.suppress(AttributeError, TypeError):
-            watch = vars(target)["set_epoch"] = EpochWatch(target)
-            return watch
-    return None
 
 
 class _EpochSetter:
@@ -60,7 +41,16 @@ class _EpochSetter:
 
     def __init__(self, sampler: Any) -> None:
         self._sampler, self._told = sampler, 0
-        self.watch = watch_of(sampler)
+        self.watch = getattr(sampler, "__dict__", {}).get("set_epoch")
+        if isinstance(self.watch, _EpochWatch):
+            if self.watch.sampler is not sampler:  # A shallow copy has its original's.
+                self.watch = vars(sampler)["set_epoch"] = copy.copy(self.watch)
+                self.watch.sampler = sampler
+        else:
+            self.watch = None
+            if hasattr(type(sampler), "set_epoch"):
+                with contextlib.suppress(AttributeError, TypeError):  # It has slots, or is frozen.
+                    self.watch = vars(sampler)["set_epoch"] = _EpochWatch(sampler)
 
     def tell(self, epoch: int) -> None:
         if self.watch:
@@ -74,7 +64,7 @@ class _EpochSetter:
 
 def _without_watch(state: Any) -> Any:
     """A state made from `vars(self)` has it, and would restore one that tells another sampler."""
-    if isinstance(state, dict) and isinstance(state.get("set_epoch"), EpochWatch):
+    if isinstance(state, dict) and isinstance(state.get("set_epoch"), _EpochWatch):
         return {name: value for name, value in state.items() if name != "set_epoch"}
     return state
 

@@ -80,7 +80,7 @@ class Engine:
         """If the user has set the source's epoch, new workers see the source as it now is."""
         if (user := self.users_epochs) is None:
             return
-        if user.has_called() or user.in_charge == self.job.tells_source:
+        if user.has_changed() or user.in_charge == self.job.tells_source:
             self.job = replace(self.job, tells_source=not user.in_charge)
             self.restaff()
         if user.in_charge:

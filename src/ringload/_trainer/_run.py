@@ -91,9 +91,12 @@ class Run:
 
     def redraw(self, seed: int, first_epoch: int, reseeds: bool) -> None:
         """New workers, with other draws. A state does not record these."""
-        engine = self._engine
         self._setup = None  # The new workers may see other data.
-        order = replace(engine.job.order, seed=seed, first_epoch=first_epoch, reseeds=reseeds)
+        self._change_draws(seed=seed, first_epoch=first_epoch, reseeds=reseeds)
+
+    def _change_draws(self, **changes: Any) -> None:
+        engine = self._engine
+        order = replace(engine.job.order, **changes)
         plan = engine.job.plan and replace(engine.job.plan, order=order)
         engine.job = replace(engine.job, order=order, plan=plan)
         engine.restaff()
@@ -108,6 +111,8 @@ class Run:
     def _restore(self, state: Any) -> None:
         _state.restore(state, *self._context())
         self._restored = True
+        if (own_draws := bool(state.get("own_draws"))) != self._engine.job.order.own_draws:
+            self._change_draws(own_draws=own_draws)
 
     def state(self) -> dict[str, Any]:
         self.progress()

@@ -7,6 +7,7 @@ Version 1 has these keys. Anything that a release has written must go on loading
     world_size  of the job that saved it
     dealt       the loader dealt one sampler out to those ranks; may be absent
     processes   over which an iterable may have sharded itself; may be absent
+    own_draws   see `Order`; false if absent
     setup       what decides the order; it must match, but "content" and "files" may be absent
     bookmark    how a sampler or a stream finds the place again
 """
@@ -64,6 +65,7 @@ def capture(progress: Progress, job: Job, ranks: Ranks, setup: dict[str, Any]) -
         "world_size": _sharing(ranks, job),
         "dealt": job.order.sampled and not job.plan and ranks.world_size > 1,
         "processes": _processes(ranks, job),
+        "own_draws": job.order.own_draws,
         "setup": dict(setup),
         "bookmark": cutting.bookmark(place, progress.last, ended),
     }

@@ -6,7 +6,7 @@ import time
 from typing import Any
 
 from ringload._batch._leaves import Array
-from ringload._errors import WorkerError
+from ringload._errors import TIMED_OUT, WorkerError
 from ringload._native.memory import Ring
 from ringload._native.meter import Now, Stage
 from ringload._order._tasks import Course
@@ -46,8 +46,8 @@ class Watch:
             return
         if self._timeout:
             raise WorkerError(
-                f"No batch came within the timeout of {self._timeout:g} s. Fix what blocks it, or "
-                f"raise timeout=. {self._stall(course)}"
+                f"{TIMED_OUT} of {self._timeout:g} s. Fix what blocks it, or raise timeout=. "
+                f"{self._stall(course)}"
             )
         if self._logged != waiting_since:
             self._logged = waiting_since

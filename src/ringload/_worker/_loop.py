@@ -15,7 +15,7 @@ from ringload._native.meter import Column, Event, Now, Stage, count, enter
 from ringload._native.runs import Steps, mix
 from ringload._native.samples import realize
 from ringload._op import Op, compile_ops, runs_user_code
-from ringload._order._source_epochs import parts_with_epochs, tell_epoch
+from ringload._order._source_epochs import parts_with_epochs, tell_epoch, untold
 from ringload._seeding import reseed
 from ringload._streams import Lanes
 from ringload._worker._counters import READY_MARK, meter_of, note_slow
@@ -31,7 +31,7 @@ class Worker:
         self._job, self._reader = job, job.reader(ring)
         told = parts_with_epochs(job.source) if job.tells_source else []
         self._number, self._lanes = number, job.plan and Lanes(job.plan, ring, told)
-        self._told, self._told_epoch = [] if job.plan else told, -1
+        self._told = [] if job.plan else told
         self._claim = Claim(ring, Layouts(job.padding))
         self._counters, self._now, self.meter = counters, counters["now"].data, meter_of(counters)
         ops = [self._opened(number, op) for number, op in enumerate(job.ops)]
@@ -133,18 +133,15 @@ class Worker:
 
     def _tell(self, epoch: int) -> Failure | None:
         """Set the source's epoch. Its draws are the same in every worker and rank."""
-        if epoch == self._told_epoch:
-            return None
-        job, self._told_epoch = self._job, -1
         self._now[Now.POSITION] = -1
         enter(Stage.READ, 0)
-        reseed(mix(job.order.seed, epoch))
         try:
-            tell_epoch(self._told, epoch)
-            job.check_size()
+            if parts := untold(self._told, epoch):
+                reseed(mix(self._job.order.seed, epoch))
+                tell_epoch(parts, epoch)
+            self._job.check_size()
         except Exception as error:
             return Failure.of(error, f"epoch {epoch}", "set_epoch", kind=WorkerError)
-        self._told_epoch = epoch
         return None
 
     def _read_ahead(self, keys: Any, read_ahead: Callable[[Any], None]) -> None:

@@ -1,9 +1,10 @@
 """Raising a worker's exception with its own type, as PyTorch does."""
 
 import contextlib
+import re
 from typing import Any
 
-from ringload._errors import RingloadError
+from ringload._errors import TIMED_OUT, RingloadError, WorkerError
 
 
 class _Text(str):
@@ -15,6 +16,9 @@ class _Text(str):
 
 def as_raised(error: RingloadError) -> BaseException:
     """An exception of the type that the user's code raised, with our message."""
+    if timeout := re.match(rf"(?s){TIMED_OUT} of (\S+) s(.*)", str(error)):
+        # Training scripts look for PyTorch's words.
+        return WorkerError(f"DataLoader timed out after {timeout[1]} seconds{timeout[2]}")
     classes, waiting = [], [BaseException]
     while error._lineage and waiting:
         classes.append(waiting.pop())

@@ -159,7 +159,17 @@ def _takes_truncated() -> bool:
 
 @functools.cache
 def _warn_of_missing_codecs() -> None:
-    built = {"libjpeg-turbo": native.HAS_JPEG, "libdeflate": native.HAS_PNG}
+    if native.JPEG_DISPLACED:
+        warnings.warn(
+            "Another package has loaded an old libjpeg, as torchvision before 0.21 does, so "
+            "ringload decodes JPEG more slowly through Pillow. Put `from ringload.ops import "
+            "Decode` above the other imports.",
+            stacklevel=4,
+        )
+    built = {
+        "libjpeg-turbo": native.HAS_JPEG or native.JPEG_DISPLACED,
+        "libdeflate": native.HAS_PNG,
+    }
     if missing := " and ".join(name for name, found in built.items() if not found):
         warnings.warn(
             f"ringload was built without {missing}, and decodes more slowly through Pillow. Run "

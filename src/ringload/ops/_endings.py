@@ -1,5 +1,6 @@
 """JPEG and PNG files that have all their pixels, and something wrong after them."""
 
+import re
 import struct
 import zlib
 from collections.abc import Iterator
@@ -23,6 +24,8 @@ _PASSES = [
 # Two checksums and the end of the compressed data. Junk after an earlier cut could pass for pixels.
 _MAX_MISSING_BYTES = 12
 
+_is_text = re.compile(rb"[ -~\t\r\n]+").fullmatch
+
 
 def with_proper_end(data: bytes) -> bytes | None:
     """A file with the same pixels and nothing wrong. None if pixels are missing or damaged."""
@@ -37,7 +40,10 @@ def _proper_jpeg(data: bytes) -> bytes | None:
     if end is not None and data.endswith(b"\0\0", 0, end):
         kept = data[:end].rstrip(b"\0")
         end = native.end_of_jpeg_pixels(kept + b"\0" * kept.endswith(b"\xff"))
-    return None if end is None else data[:end] + b"\xff\xd9"
+    # So is text, such as a server's error page. libjpeg reads up to 8 bytes more than it uses.
+    if end is None or _is_text(data, max(end - 20, 0), end - 8):
+        return None
+    return data[:end] + b"\xff\xd9"
 
 
 def _chunks(data: bytes) -> Iterator[tuple[bytes, int, int, bool]]:

@@ -69,6 +69,9 @@ class Arrays(Source):
         columns = {name: _by_reference(column) for name, column in self._columns.items()}
         return {**vars(self), "_columns": columns}
 
+    def __setstate__(self, state: dict[Any, Any]) -> None:
+        vars(self).update(state if "_columns" in state else {"_columns": state})
+
 
 def _column(name: Any, value: Any) -> Any:
     if classify(type(value)) is Kind.TENSOR:

@@ -1,6 +1,7 @@
 """What a path means, for every source: a file, folder, glob, brace pattern, list or URL."""
 
 import errno
+import fnmatch
 import glob
 import os
 import re
@@ -61,6 +62,8 @@ def _names(paths: Any) -> Iterator[str]:
     for path in map(os.fsdecode, paths):
         if os.path.exists(path):
             yield path
+        elif (folder := re.match(r"(?s).*::[^/]*/", path)) and os.path.isdir(folder[0]):
+            yield from _expand_braces(os.path.abspath(path))
         else:
             for pattern in _split_list(path):
                 yield from [pattern] if os.path.exists(pattern) else _expand_braces(pattern)
@@ -113,6 +116,18 @@ def _is_hidden(name: str) -> bool:
     return name.startswith(("_", ".", "~")) or name in ("", "lost+found")
 
 
+def _hidden_by_wildcard(match: str, pattern: str) -> bool:
+    """A hidden folder counts only if the pattern starts its name."""
+    steps = pattern.split("/")
+    *folders, name = match.rstrip("/").split("/")
+    named = [step for step in steps if step and _is_hidden(step)]
+    return _is_hidden(name) or any(
+        _is_hidden(folder) and not any(fnmatch.fnmatchcase(folder, step) for step in named)
+        for folder in folders
+        if folder and folder not in steps
+    )
+
+
 def _on_disk(name: str) -> Listing:
     name = os.path.abspath(os.path.expanduser(name))
     if os.path.isdir(name):
@@ -122,7 +137,7 @@ def _on_disk(name: str) -> Listing:
         return Listing(name, "file", [name])
     found: set[str] = set()
     for match in map(os.path.normpath, glob.glob(name, recursive=True)):
-        if not _is_hidden(os.path.basename(match)):
+        if not _hidden_by_wildcard(match, name):
             found.update(_files_below(match, ()) if os.path.isdir(match) else [match])
     return Listing(name, "glob", sorted(found))
 
@@ -182,7 +197,7 @@ class _Urls:
             found: set[str] = set()
             matches = _remote.ask(url, system, lambda: system.glob(path, detail=True))
             for name, info in matches.items():
-                if not _is_hidden(name.rstrip("/").rpartition("/")[2]):
+                if not _hidden_by_wildcard(name, path):
                     found |= files_below(name) if info["type"] == "directory" else {name}
             return Listing(url, "glob", urls(found))
         if links[at].endswith("/") or not bare or self._is_folder(url, system, path):

@@ -23,6 +23,8 @@ class Paths(Sequence[str]):
     With `rerooted`, the names were absolute until a prefix was taken off them.
     """
 
+    _rerooted = False
+
     def __init__(self, root: str, names: bytes, count: int, rerooted: bool = False) -> None:
         self._rerooted = rerooted
         self._root, self._names = os.path.join(os.fsencode(root), b""), names

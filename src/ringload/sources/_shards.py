@@ -41,6 +41,7 @@ class Shards(Stream):
     _name_pattern = ""
     """Matches the names that mark a file as a shard."""
     _only_named_in_folders = False
+    _first = ""
 
     def __init__(self, paths: Any, interleave: int | None, storage_options: Any) -> None:
         if interleave is not None and interleave < 1:

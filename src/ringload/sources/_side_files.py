@@ -8,8 +8,9 @@ from typing import NamedTuple
 from ringload._errors import printable
 
 _SIDE_ENDINGS = frozenset(
-    """crc csv done html idx index jpeg jpg json jsonl license lock log md npy npz parquet pbtxt pdf
-    pkl png py readme sh sha tsv txt xml yaml yml""".split()  # noqa: SIM905
+    """count crc csv done dvc html idx index jpeg jpg json jsonl license lock log md mdsum mdsums
+    meta npy npz parquet pbtxt pdf pkl png py readme sh sha shasum shasums tfindex tsv txt xml yaml
+    yml""".split()  # noqa: SIM905
 )
 # These may start like a shard, and are still none.
 _is_leftover = re.compile(
@@ -27,9 +28,11 @@ class Sorted(NamedTuple):
 def _ending(path: str) -> str:
     """Files with the same one are taken to be of a kind. "part-7" has none, "vocab" its name."""
     name = re.sub(r"\.(?:gz|bz2|xz)$", "", _file_name(path).lower())
-    if "." not in name and re.search(r"\d", name):
-        return ""
-    return re.sub(r"\d", "", name.rpartition(".")[2])
+    if re.search(r"(?i)(?:/(?:idx|index)(?:es|_files)?/[^/.]+|[-_](?:idx|index))$", path):
+        return "idx"
+    ending = re.sub(r"\d", "", name.rpartition(".")[2])
+    numbered = "." not in name and ending != name and ending not in _SIDE_ENDINGS
+    return "" if numbered else ending
 
 
 def _file_name(path: str) -> str:
@@ -47,6 +50,8 @@ def sort_out(
 
     `starts_well` gives None for an empty file. With `only_named`, that is a last resort.
     """
+    # TensorBoard's logs are TFRecord files too.
+    files = [path for path in files if not _file_name(path).startswith("events.out.tfevents.")]
     kinds = defaultdict(list)
     for path in files:
         if not _is_leftover(_file_name(path)):

@@ -38,17 +38,19 @@ class SampleFiles:
                 _tar_format.skip(self._content, size)
             elif number is None:
                 yield folder + slash + stem, extension, size, None
-            elif (held := self._read_irregular(number, path)) is None:
+            elif (irregular := self._irregular_members(path)).repeats(number, path):
+                continue
+            elif (held := irregular.read(number, path)) is None:
                 self._leave_out(_NO_CONTENT, path)
             else:
                 yield folder + slash + stem, extension, len(held), held
 
-    def _read_irregular(self, number: int, path: str) -> bytes | None:
+    def _irregular_members(self, example: str) -> "IrregularMembers":
         if self._irregular is None:
             from ringload.sources._tar_links import IrregularMembers
 
-            self._irregular = IrregularMembers(self._content, _has_extension)
-        return self._irregular.read(number, path)
+            self._irregular = IrregularMembers(self._content, _has_extension, example)
+        return self._irregular
 
     def _leave_out(self, reason: str, path: str) -> None:
         count, first = self._left_out.get(reason, (0, path))

@@ -33,7 +33,7 @@ class TFRecords(Shards):
         storage_options: For fsspec.
     """
 
-    _name_pattern = r"\.tfrec|\.record|^part-|-of-\d"
+    _name_pattern = r"(?:\.(?:tfrec|tfrecords?|records?)|^part-[^.]*|-of-)[-\dof]*(?:\.\w*z\w*)?$"
 
     def __init__(
         self,
