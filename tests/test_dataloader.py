@@ -142,7 +142,9 @@ def test_the_signature_is_pytorchs():
     def described(cls):
         return [(p.name, p.kind, p.default) for p in inspect.signature(cls).parameters.values()]
 
-    assert described(DataLoader)[:-1] == described(data.DataLoader)
+    stock = described(data.DataLoader)
+    assert described(DataLoader)[: len(stock)] == stock
+    assert described(DataLoader)[-1][0] == "native" and not DataLoader([], in_order=False).in_order
 
 
 def test_unusual_batches_arrive_whole():
