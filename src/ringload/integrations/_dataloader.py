@@ -302,9 +302,10 @@ class _Iterator:
 
     def _unpack(self, fetched: Fetched | Failure | Exception) -> Any:
         """What a replica of an iterable has sent."""
-        owner, rows = self._owner, fetched.rows if isinstance(fetched, Fetched) else 0
+        owner = self._owner
+        rows, batch = fetched if isinstance(fetched, tuple) else (0, None)
         self._loader._clock.recount((owner.batch_size or 1) if self._handover else 1, rows)
-        if not isinstance(fetched, Fetched):
+        if not isinstance(fetched, tuple):
             raise as_raised(fetched.exception()) if isinstance(fetched, Failure) else fetched
         self._rows += rows
         if (length := owner._IterableDataset_len_called) is not None and self._rows > length:
@@ -314,7 +315,7 @@ class _Iterator:
                 "divide the samples by torch.utils.data.get_worker_info(), or correct __len__.",
                 stacklevel=3,
             )
-        return fetched.batch
+        return batch
 
     def _end(self) -> None:
         if self._started and self._loader.num_workers and not self._owner.persistent_workers:

@@ -5,7 +5,7 @@ import pickle
 import random
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import torch
@@ -21,10 +21,8 @@ from ringload._seeding import reseed
 from ringload._streams import Parse, Stream
 from ringload.integrations._collation import Handover, avoid_dev_shm
 
-
-class Fetched(NamedTuple):
-    rows: int
-    batch: Any
+Fetched = tuple[int, Any]
+"""A batch's rows, and the batch. It is pickled twice, and a named tuple would be slower."""
 
 
 @dataclass
@@ -79,7 +77,7 @@ class Replica:
                 batch = list(itertools.islice(samples, full))
                 if not (rows := len(batch)) or (rows < full and self.drop_last):
                     return
-                result = Fetched(rows, self.collate_fn(batch if size else batch[0]))
+                result = rows, self.collate_fn(batch if size else batch[0])
             except Exception as error:
                 result = error
             yield result
@@ -120,7 +118,7 @@ class Replicas(Stream):
             else:
                 block.append(pickled(fetched))
                 for event in (Event.RECORDS, Event.SAMPLES):  # The loader counts the record too.
-                    count(event, fetched.rows - 1)
+                    count(event, fetched[0] - 1)
             block.bounds += 0, block.used
             block = yield
 

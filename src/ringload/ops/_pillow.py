@@ -15,6 +15,7 @@ from ringload.ops._bit_depth import full_depth, joined, lost_bits
 from ringload.ops._endings import PNG_START, with_proper_end
 
 _ORIENTATION = 0x0112
+_UNWRITTEN = 171  # Any level that few pixels have.
 
 # What a file has from its fifth byte on, the format, and how Pillow gets its codec.
 _CODECS = {
@@ -80,11 +81,13 @@ def _loaded(data: bytes, mode: str | None, warns_of_depth: bool) -> list[Any]:
         if strict:  # Loading skips the checksums of the pixel data.
             Image.open(io.BytesIO(data)).verify()
         if (bits := lost_bits(image, data)) and mode is None:
-            images = full_depth(image, data, bits)
+            images, is_whole = full_depth(image, data, bits), not strict
+        elif strict:
+            images, is_whole = [image], _load_to_the_end(image)
         else:
             image.load()
-            images = [image]
-        if strict and _ends_in_black(images[0]) and with_proper_end(data) is None:
+            images, is_whole = [image], True
+        if not is_whole and with_proper_end(data) is None:
             raise DecodeError(TRUNCATED)
     except UnidentifiedImageError:
         raise DecodeError(_unidentified(data)) from None
@@ -109,10 +112,17 @@ def _loaded(data: bytes, mode: str | None, warns_of_depth: bool) -> list[Any]:
     return images
 
 
-def _ends_in_black(image: Any) -> bool:
-    """As a PNG does whose compressed data ends properly, but early. Pillow takes those."""
-    rows = np.asarray(image.crop((0, max(image.height - 2, 0), *image.size)))
-    return not rows.reshape(len(rows), -1).any(axis=1).all()
+def _load_to_the_end(png: Any) -> bool:
+    """False if its last pixels may be missing. Pillow takes data that ends properly, but early."""
+    right, bottom = png.width - 1, png.height - 1
+    # Which of these comes last depends on the interlacing.
+    corner = (right, bottom), (max(right - 1, 0), bottom), (right, max(bottom - 1, 0))
+    png.im = pixels = Image.new(png.mode, png.size, None).im
+    for place in corner:
+        pixels.putpixel(place, _UNWRITTEN)
+    unwritten = pixels.getpixel(corner[0])
+    png.load()
+    return unwritten not in map(png.im.getpixel, corner)
 
 
 def _unidentified(data: bytes) -> str:
