@@ -203,3 +203,14 @@ def test_numpy_output_has_the_types_of_ml_dtypes_and_refuses_others():
         pytest.raises(TypeError, match='output="torch"'),
     ):
         list(loader)
+
+
+def test_a_type_that_numpy_lacks_gets_a_remedy_that_works():
+    rows = [torch.tensor([1 + 2j, 3j]).to(torch.complex32)] * 2
+    with (
+        rl.Loader(rows, batch_size=2, num_workers=0) as loader,
+        pytest.raises(TypeError, match=r'no type for complex32\. Pass output="torch"'),
+    ):
+        next(iter(loader))
+    with rl.Loader(rows, batch_size=2, num_workers=0, output="torch") as loader:
+        assert next(iter(loader)).to(torch.complex64).tolist() == [[1 + 2j, 3j]] * 2

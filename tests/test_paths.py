@@ -241,3 +241,27 @@ def test_a_python_without_a_codec_reads_other_shards_and_names_a_remedy(tmp_path
     remedy = re.search(r"Unpack it with `(.*)`", output_of(tmp_path, code, folder, module))[1]
     subprocess.run([*remedy.split(), path], check=True)
     assert output_of(tmp_path, code, folder, module) == "1\n"
+
+
+@pytest.mark.parametrize(("program", "ending"), [("zstd", "zst"), ("lz4", "lz4")])
+def test_a_compression_that_is_not_read_gets_a_remedy_that_works(tmp_path, program, ending):
+    if not shutil.which(program):
+        pytest.skip(f"needs {program}")
+    content = tar([("0.cls", b"1")])
+    packed = subprocess.run([program, "-c"], input=content, capture_output=True, check=True).stdout
+    (path := tmp_path / f"0.tar.{ending}").write_bytes(packed)
+    with pytest.raises(rl.FormatError, match=f"compressed with {program}") as error:
+        keys(path)
+    remedy = re.search(r"Unpack it with `(.*)`", str(error.value))[1]
+    subprocess.run([*remedy.split(), path], check=True, stdout=subprocess.PIPE)
+    assert keys(tmp_path / "0.tar") == ["0"]
+
+
+def test_counts_that_cannot_be_kept_get_a_remedy_that_works(tmp_path, monkeypatch):
+    (shard := tmp_path / "0.tar").write_bytes(tar([("0.cls", b"1")]))
+    monkeypatch.setenv("RINGLOAD_CACHE", str(shard))
+    with pytest.warns(UserWarning, match="Set RINGLOAD_CACHE to a folder"):
+        assert rl.TarShards(shard).count() == 1
+    monkeypatch.setenv("RINGLOAD_CACHE", str(tmp_path / "cache"))
+    assert rl.TarShards(shard).count() == 1
+    assert len(list(tmp_path.glob("cache/counts/*.json"))) == 1

@@ -122,3 +122,12 @@ def test_files_that_are_not_adjacent_get_a_remedy_that_works(files, tmp_path, fi
     subprocess.run(["tar", "-xf", tmp_path / "old.tar", "-C", files], check=True)
     subprocess.run(command.split(), cwd=tmp_path, check=True)
     assert batch("NEW.tar")["label" if fields else "cls"].tolist() == [5, 6]
+
+
+def test_a_later_volume_gets_a_remedy_that_works(files, tmp_path):
+    (files / "0.bin").write_bytes(content := os.urandom(30_000))
+    volumes = [f"--file={tmp_path}/{number}.tar" for number in range(2)]
+    subprocess.run(["tar", "-cM", "-L20", *volumes, "-C", files, "."], check=True)
+    with pytest.raises(rl.FormatError, match=r"another volume.*without `tar -M`"):
+        samples(tmp_path / "1.tar")
+    assert samples(pack(files)) == {"./0": {"bin": content}}

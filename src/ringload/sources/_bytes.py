@@ -18,7 +18,8 @@ _PLAIN_STEP = 32 << 10  # Anything larger is read straight into its block.
 # ISA-L fails on a gzip header that comes in parts. Its extra field alone may have 64 KiB.
 _HEADER_BYTES = 80 << 10
 
-_NOT_READ = {b"\x28\xb5\x2f\xfd": "zstd", b"\x04\x22\x4d\x18": "lz4"}
+# The commands that unpack them. Without -m, lz4 makes a file only when run from a terminal.
+_NOT_READ = {b"\x28\xb5\x2f\xfd": "zstd -d", b"\x04\x22\x4d\x18": "lz4 -d -m"}
 
 
 class Damage(Exception):
@@ -51,12 +52,12 @@ def _inflater(head: bytes) -> Callable[[], Any] | None:
         return lambda: _standard_codec("bz2", "bzip2").BZ2Decompressor()
     if head[:6] == b"\xfd7zXZ\0":
         return lambda: _standard_codec("lzma", "xz").LZMADecompressor()
-    program = _NOT_READ.get(head[:4])
-    return functools.partial(_refuse, program) if program else None
+    command = _NOT_READ.get(head[:4])
+    return functools.partial(_refuse, command) if command else None
 
 
-def _refuse(program: str) -> None:
-    raise Damage(f"it is compressed with {program}", f"Unpack it with `{program} -d`.")
+def _refuse(command: str) -> None:
+    raise Damage(f"it is compressed with {command.split()[0]}", f"Unpack it with `{command}`.")
 
 
 def _inflated(chunks: Iterator[bytes], data: bytes, make: Callable[[], Any]) -> Iterator[bytes]:
