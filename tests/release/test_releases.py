@@ -1,0 +1,85 @@
+"""What users wrote against a release, and what they stored with it, works as it did."""
+
+import importlib
+import json
+import os
+import pickle
+import shutil
+from pathlib import Path
+
+import pytest
+
+import ringload as rl
+from release import jobs
+from ringload._native.image import CAN_INDEX
+
+FROZEN = Path(__file__).parents[1] / "fixtures" / "release-0.1"
+RUNS = json.loads((FROZEN / "runs.json").read_text())
+SIGNATURES = json.loads((FROZEN / "signatures.json").read_text())
+
+
+@pytest.fixture(autouse=True)
+def among_the_frozen_files(tmp_path, monkeypatch):
+    shutil.copytree(FROZEN, tmp_path, dirs_exist_ok=True)
+    monkeypatch.chdir(tmp_path)
+    for path in Path("data").rglob("*"):
+        os.utime(path, ns=(0, 0))
+
+
+def test_the_jobs_cover_every_source_and_op():
+    released = {name.partition(":")[2] for name in SIGNATURES if name.startswith("ringload.ops:")}
+    sources = {"Arrays", "ImageFolder", "ListFile", "TFRecords", "TarShards"}
+    assert sources | {name for name in released if "." not in name} <= RUNS.keys()
+
+
+@pytest.mark.parametrize(
+    "module",
+    [
+        "ringload",
+        "ringload.ops",
+        pytest.param("ringload.torch", marks=pytest.mark.torch),
+        pytest.param("ringload.huggingface", marks=pytest.mark.frameworks),
+    ],
+)
+def test_every_call_still_binds(module):
+    """A later release may add names, and parameters that have a default."""
+    now = jobs.signatures(importlib.import_module(module))
+    then = {k.partition(":")[2]: v for k, v in SIGNATURES.items() if k.startswith(f"{module}:")}
+    assert then and then.keys() <= now.keys()
+    for name, parameters in then.items():
+        parameters, found = parameters or [], now[name] or []
+        positional = [each for each in parameters if each[1] != "KEYWORD_ONLY"]
+        assert found[: len(positional)] == positional, name
+        assert all(each in found for each in parameters), name
+        assert all(each in parameters or each[2] is not None for each in found), name
+
+
+@pytest.mark.parametrize("name", RUNS)
+def test_the_batches_are_the_same(name):
+    with jobs.loader_of(jobs.JOBS[name](), num_workers=2) as loader:
+        assert jobs.digests(loader) == RUNS[name]["batches"]
+
+
+@pytest.mark.parametrize("name", RUNS)
+def test_pickled_arguments_go_on_from_a_saved_state(name):
+    arguments = pickle.loads(pickle.loads(Path("arguments.pickle").read_bytes())[name])
+    with jobs.loader_of(arguments) as loader:
+        loader.load_state_dict(RUNS[name]["state after one"])
+        rest = RUNS[name]["batches"][1:]
+        assert jobs.digests(loader)[: len(rest)] == rest
+
+
+def test_the_record_counts_serve(monkeypatch):
+    sources = rl.TFRecords(f"{jobs.DATA}/records"), rl.TarShards(f"{jobs.DATA}/tars")
+    with pytest.raises(TypeError, match="not known"):
+        len(rl.Loader(sources[0]))
+    monkeypatch.setenv("RINGLOAD_CACHE", "cache")
+    assert [len(rl.Loader(source)) for source in sources] == [11, 11]
+
+
+@pytest.mark.skipif(not CAN_INDEX, reason="this build or processor has no JPEG index")
+def test_the_jpeg_index_serves():
+    with jobs.loader_of(jobs.indexed()) as loader:
+        jobs.digests(loader)
+        index = loader.stats().index
+    assert (index["hits"], index["built"]) == (2, 0)
