@@ -2,7 +2,7 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
-NATIVE := setup.py pyproject.toml $(wildcard ext/*/*)
+NATIVE := setup.py pyproject.toml $(wildcard ext/*/* ext/*/*/*)
 
 .PHONY: bench gpu-kit test-gpu-kit test test-floors test-frameworks sanitize lint pillow-simd
 

@@ -39,8 +39,9 @@ CODECS = {
 }
 
 IMAGE_SOURCES = """
-    render.c store.c portable.c avx2.c neon.c png.c jpeg.c ../ring/shelf.c ../ring/sys.c
-    scan_open.c scan_index.c scan_decode.c scan_pixels.c scan_entries.c
+    render.c store.c portable.c avx2.c neon.c png.c ../ring/blob_store.c ../ring/sys.c
+    jpeg/libjpeg.c jpeg/scan_open.c jpeg/scan_index.c jpeg/scan_decode.c jpeg/scan_pixels.c
+    jpeg/scan_entries.c
 """
 
 
@@ -48,7 +49,7 @@ def extension(folder: str, module: str, *sources: str) -> Extension:
     return Extension(
         f"ringload._native.{module}",
         [os.path.normpath(f"ext/{folder}/{name}") for name in (f"{module}.pyx", *sources)],
-        depends=sorted(str(path) for path in Path("ext", folder).glob("*.h")),
+        depends=sorted(str(path) for path in Path("ext", folder).rglob("*.h")),
         include_dirs=[f"ext/{folder}", "ext/ring", numpy.get_include()],
         define_macros=[("NPY_NO_DEPRECATED_API", "NPY_1_7_API_VERSION")],
         # Fused multiply-adds would make pixels depend on the processor.
@@ -108,9 +109,9 @@ setup(
             extension("ring", "samples"),
             extension("ring", "blocks"),
             extension("ring", "meter", "sys.c"),
-            extension("ring", "runs"),
+            extension("ring", "rows"),
             extension("ring", "files", "sys.c"),
-            extension("ring", "shelves", "shelf.c", "sys.c"),
+            extension("ring", "blobs", "blob_store.c", "sys.c"),
             extension("image", "image", *IMAGE_SOURCES.split()),
             extension("records", "records", "example.c", "crc32c.c"),
             extension("records", "tar"),

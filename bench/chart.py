@@ -1,4 +1,4 @@
-"""Draw the README's chart from the JSON of run.py: python bench/chart.py FILE > docs/chart.svg"""
+"""Rng the README's chart from the JSON of run.py: python bench/chart.py FILE > docs/chart.svg"""
 
 from __future__ import annotations
 

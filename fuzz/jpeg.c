@@ -1,4 +1,4 @@
-/* Our JPEG decoder against libjpeg-turbo: as it builds the index, as it uses it, after the shelf
+/* Our JPEG decoder against libjpeg-turbo: as it builds the index, as it uses it, after the blob store
  * has been damaged, and with points that no checksum would have stopped. */
 #define _GNU_SOURCE
 #include <fcntl.h>
@@ -8,7 +8,7 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-#include "scan.h"
+#include "jpeg/scan.h"
 
 static uint64_t state;
 static int spoil_points;
@@ -28,15 +28,15 @@ int __wrap_scan_region(const jpeg_scan *scan, scan_reader *reader, int spacing,
     return __real_scan_region(scan, reader, spacing, points, request, result);
 }
 
-static void compare(const uint8_t *file, size_t bytes, const codec_header *header, const shelf *index) {
-    codec_request request = {.reduction = 1, .mode = below(3), .shelves = index};
+static void compare(const uint8_t *file, size_t bytes, const codec_header *header, const blob_store *index) {
+    codec_request request = {.reduction = 1, .mode = below(3), .stores = index};
     request.left = below(header->width), request.right = request.left + 1 + below(header->width - request.left);
     request.top = below(header->height), request.bottom = request.top + 1 + below(header->height - request.top);
     codec_result results[2] = {0};
-    request.shelf_count = 1;
+    request.store_count = 1;
     codec_status ours = jpeg_decode(file, bytes, header, &request, &results[0]);
     if (results[0].index != INDEX_UNUSED && !spoil_points) {
-        request.shelf_count = 0;
+        request.store_count = 0;
         if (ours != CODEC_OK || jpeg_decode(file, bytes, header, &request, &results[1]) != CODEC_OK) abort();
         for (int y = request.top; y < request.bottom; y++) {
             const uint8_t *rows[2];
@@ -51,7 +51,7 @@ static void compare(const uint8_t *file, size_t bytes, const codec_header *heade
 }
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
-    static shelf index = {-1, -1, 1 << 20};
+    static blob_store index = {-1, -1, 1 << 20};
     if (index.fd < 0) {
         char path[32];
         snprintf(path, sizeof path, "/proc/self/fd/%d", index.fd = memfd_create("index", 0));
@@ -63,9 +63,9 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
         return 0;
     state = 0;
     for (size_t i = 0; i < size; i++) state = state * 31 + data[i];
-    uint8_t empty[SHELF_HEADER];
-    shelf_format(empty, (shelf_key){1, 2});
-    if (ftruncate(index.fd, 0) || write(index.append_fd, empty, sizeof empty) < 0 || shelf_attach(&index)) abort();
+    uint8_t empty[BLOB_STORE_HEADER];
+    blob_store_format(empty, (blob_key){1, 2});
+    if (ftruncate(index.fd, 0) || write(index.append_fd, empty, sizeof empty) < 0 || blob_store_attach(&index)) abort();
 
     /* Bytes after the end marker raise the index's budget, and so vary its spacing. */
     size_t bytes = size + 4096 * below(4) + 4096 * (size < 4096);

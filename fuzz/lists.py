@@ -7,7 +7,7 @@ from unittest import mock
 
 from harness import rl, run
 
-from ringload.sources._list_text import Splitter
+from ringload.sources.listfile._text import Splitter
 
 OPTIONS = {
     "image": [0, 1, -1, "path", {"x": 0, "y": 1}],

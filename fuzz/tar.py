@@ -13,8 +13,8 @@ import warnings
 
 from harness import rl, run
 
-from ringload.sources import _tar_format
-from ringload.sources._bytes import Damage, ShardBytes
+from ringload.sources.io._bytes import Damage, ShardBytes
+from ringload.sources.tar import _format
 
 
 def mended(content):
@@ -41,11 +41,11 @@ def spelt(text):
 
 
 def ours(path):
-    with contextlib.closing(ShardBytes(str(path), None, _tar_format.is_header)) as content:
+    with contextlib.closing(ShardBytes(str(path), None, _format.is_header)) as content:
         try:
             return [
                 (name, content.read(min(size, 1 << 20)))
-                for name, size, irregular in _tar_format.members(content)
+                for name, size, irregular in _format.members(content)
                 if irregular is None
             ]
         except Damage:

@@ -81,8 +81,8 @@ def test_a_shuffled_stream_gets_its_own_records_back(tmp_path):
 def test_memory_stays_within_max_bytes():
     with rl.Loader(Numbered(200), [ops.Cache(1 << 20, deterministic=True)]) as loader:
         list(loader)
-        shelves = [fd for fd in ring_descriptors() if "shelf" in os.readlink(f"/proc/self/fd/{fd}")]
-        assert 0.8 * 2**20 < sum(512 * os.fstat(fd).st_blocks for fd in shelves) <= 2**20 + 8192
+        stores = [fd for fd in ring_descriptors() if "store" in os.readlink(f"/proc/self/fd/{fd}")]
+        assert 0.8 * 2**20 < sum(512 * os.fstat(fd).st_blocks for fd in stores) <= 2**20 + 8192
 
 
 @pytest.mark.parametrize(

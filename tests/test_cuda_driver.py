@@ -17,7 +17,7 @@ from gpus import DEVICE, PINNED, Checksums, both_modes, on_another_thread, wait_
 from support import Calls, Numbered, labels, output_of
 
 import ringload as rl
-from ringload._commands._doctor import doctor
+from ringload._cli._doctor import doctor
 from ringload.outputs import _driver, _slots
 from ringload.torch import DataLoader
 

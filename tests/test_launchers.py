@@ -6,7 +6,8 @@ import pytest
 from support import output_of
 
 import ringload as rl
-from ringload import _launchers, _resources, ops
+from ringload import ops
+from ringload._core import _launchers, _resources
 
 LIGHTNING = "LOCAL_RANK=0 NODE_RANK=0 WORLD_SIZE"
 SRUN = "SLURM_STEP_ID=0 SLURM_LOCALID=0 SLURM_STEP_TASKS_PER_NODE"
@@ -88,7 +89,7 @@ def test_the_launchers_cores_are_found_behind_a_wrapper(tmp_path):
     cores = sorted(os.sched_getaffinity(0))
     code = """
         import os, subprocess, sys
-        from ringload._launchers import launcher_cores
+        from ringload._core._launchers import launcher_cores
         if len(sys.argv) == 1:
             os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])
             subprocess.run([sys.executable, __file__, "rank"], check=True)

@@ -23,7 +23,7 @@ from support import (
 )
 
 import ringload as rl
-from ringload import _resources
+from ringload._core import _resources
 
 
 def test_importing_loads_no_framework(tmp_path):

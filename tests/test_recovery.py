@@ -154,7 +154,7 @@ def test_a_long_stall_is_logged_once(monkeypatch, caplog):
         time.sleep(2 * (index == 1))
         return index
 
-    monkeypatch.setattr("ringload._trainer._watch._STALL_S", 0.8)
+    monkeypatch.setattr("ringload._runtime._watchdog._STALL_S", 0.8)
     with rl.Loader(Calls(3, dawdle), sampler=range(3), num_workers=1) as loader:
         assert len(list(loader)) == 3
     (record,) = caplog.get_records("call")

@@ -240,7 +240,7 @@ def test_sections_report_the_devices_time_when_there_is_one(monkeypatch):
         def elapsed_time(self, end):
             return 250.0
 
-    monkeypatch.setattr("ringload._clock.device_event", Event)
+    monkeypatch.setattr("ringload._stats._clock.device_event", Event)
     with rl.Loader(Calls(8, Delay()), num_workers=1) as loader:
         for _ in loader:
             with loader.section("forward"):

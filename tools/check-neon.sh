@@ -19,7 +19,7 @@ fi
 out=$(mktemp -d)
 trap 'rm -rf "$out"' EXIT
 # As in setup.py. Without the codecs' macros, no file needs a header from outside libc.
-flags=(-O3 -ffp-contract=off -pthread -Wall -Werror -Wno-array-bounds -Iext/ring)
+flags=(-O3 -ffp-contract=off -pthread -Wall -Werror -Wno-array-bounds -Iext/ring -Iext/image)
 find ext -type d -exec mkdir -p "$out/{}" \;
 find ext -name '*.c' | xargs -P "$(nproc)" -I{} $cc "${flags[@]}" -c {} -o "$out/{}.o"
 

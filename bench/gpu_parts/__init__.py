@@ -16,7 +16,7 @@ from statistics import median
 from typing import Any
 
 from gpu_report import ROOT, save
-from ringload._resources import default_workers
+from ringload._core._resources import default_workers
 from ringload.bench._synthetic import write_images
 from workloads import copied_imagenet
 

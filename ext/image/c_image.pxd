@@ -2,7 +2,7 @@ cimport numpy as cnp
 from libc.stddef cimport ptrdiff_t
 from libc.stdint cimport int64_t, uint8_t
 
-from c_shelf cimport shelf
+from c_blob_store cimport blob_store
 
 
 cdef extern from "image.h" nogil:
@@ -48,8 +48,8 @@ cdef extern from "codec.h" nogil:
     ctypedef struct codec_request:
         int left, right, top, bottom, reduction
         codec_mode mode
-        const shelf *shelves
-        int shelf_count
+        const blob_store *stores
+        int store_count
 
     ctypedef enum codec_index:
         INDEX_UNUSED, INDEX_HIT, INDEX_BUILT, INDEX_FULL

@@ -3,7 +3,7 @@
 #define RINGLOAD_CODEC_H
 
 #include "image.h"
-#include "shelf.h"
+#include "blob_store.h"
 
 typedef enum { CODEC_RGB, CODEC_BGR, CODEC_GREY, CODEC_STORED } codec_mode;
 typedef enum { CODEC_OK, CODEC_TRUNCATED, CODEC_DAMAGED, CODEC_NO_MEMORY } codec_status;
@@ -21,8 +21,8 @@ typedef struct {
 typedef struct {
     int left, right, top, bottom, reduction;
     codec_mode mode;
-    const shelf *shelves; /* Where to look for a JPEG's index. A new one goes on the last. */
-    int shelf_count;
+    const blob_store *stores; /* Where to look for a JPEG's index. A new one goes on the last. */
+    int store_count;
 } codec_request;
 
 typedef enum { INDEX_UNUSED, INDEX_HIT, INDEX_BUILT, INDEX_FULL } codec_index;

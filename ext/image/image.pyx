@@ -10,16 +10,16 @@ from libc.stdlib cimport free
 from libc.string cimport memcmp
 
 from c_image cimport *
-from c_shelf cimport shelf
+from c_blob_store cimport blob_store
 from ringload._native.meter cimport DECODE, RESIZE, WRITE, Event, count, enter, reassign
-from ringload._native.shelves cimport Shelf
+from ringload._native.blobs cimport BlobStore
 
 import os
 
 import numpy as np
 
-from ringload._batch._leaves import Kind, classify, from_tensor
-from ringload._errors import TRUNCATED, DecodeError
+from ringload._native.leaves import Kind, classify, from_tensor
+from ringload._core._errors import TRUNCATED, DecodeError
 from ringload._native.effects import Effect, Warp
 
 cnp.import_array()
@@ -89,10 +89,10 @@ def end_of_jpeg_pixels(bytes data):
     return end
 
 
-def open_encoded(bytes data, mode, bint reduce, tuple shelves, rescue):
+def open_encoded(bytes data, mode, bint reduce, tuple stores, rescue):
     """A plan for an image that we decode ourselves, or None if it is a job for Pillow.
 
-    `shelves` has up to two for the JPEG index. If decoding fails later, `rescue(data)` may give
+    `stores` has up to two for the JPEG index. If decoding fails later, `rescue(data)` may give
     all the pixels instead, or None.
     """
     cdef Image image = Image.__new__(Image)
@@ -109,7 +109,7 @@ def open_encoded(bytes data, mode, bint reduce, tuple shelves, rescue):
     if not image.header.native:
         return None
     image.encoded, image.mode, image.source_dtype = data, MODES[mode], UINT8
-    image.reduce, image.shelves, image.rescue = reduce and not image.png, shelves[:2], rescue
+    image.reduce, image.stores, image.rescue = reduce and not image.png, stores[:2], rescue
     image.channels = (image.header.channels if image.mode == CODEC_STORED
                       else 1 if image.mode == CODEC_GREY else 3)
     image.tail = () if image.channels == 1 else (image.channels,)
@@ -174,7 +174,7 @@ cdef class Image:
     cdef bint reduce, png
     cdef bytes encoded
     cdef object source, source_dtype, affine, rescue
-    cdef tuple tail, shelves, patches
+    cdef tuple tail, stores, patches
     cdef int source_width, source_height
     cdef readonly int channels
 
@@ -237,7 +237,7 @@ cdef class Image:
         twin.plan, twin.header, twin.mode, twin.reduce = self.plan, self.header, self.mode, self.reduce
         twin.encoded, twin.source, twin.source_dtype = self.encoded, self.source, self.source_dtype
         twin.affine, twin.tail, twin.channels, twin.png = self.affine, self.tail, self.channels, self.png
-        twin.shelves, twin.patches, twin.rescue = self.shelves, self.patches, self.rescue
+        twin.stores, twin.patches, twin.rescue = self.stores, self.patches, self.rescue
         twin.source_width, twin.source_height = self.source_width, self.source_height
         return twin
 
@@ -402,10 +402,10 @@ cdef class Image:
         cdef size_t nbytes = len(self.encoded)
         cdef codec_request request
         cdef codec_status status
-        cdef shelf shelves[2]
-        request.shelves, request.shelf_count = shelves, len(self.shelves)
-        for at in range(request.shelf_count):
-            shelves[at] = (<Shelf?>self.shelves[at]).state
+        cdef blob_store stores[2]
+        request.stores, request.store_count = stores, len(self.stores)
+        for at in range(request.store_count):
+            stores[at] = (<BlobStore?>self.stores[at]).state
         while (self.reduce and plan.filter != IMAGE_NEAREST and plan.reduction < 8
                and plan.x.length // (2 * plan.reduction) >= plan.x.scaled
                and plan.y.length // (2 * plan.reduction) >= plan.y.scaled):
@@ -420,7 +420,7 @@ cdef class Image:
                 status = png_decode(data, nbytes, &self.header, &request, decoded)
             else:
                 status = jpeg_decode(data, nbytes, &self.header, &request, decoded)
-        if request.shelf_count and not self.png:
+        if request.store_count and not self.png:
             count(<int>Event.INDEX_UNUSED + <int>decoded.index)
         if status == CODEC_OK:
             return None

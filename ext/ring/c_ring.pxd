@@ -27,10 +27,10 @@ cdef extern from "sys.h" nogil:
 cdef extern from "control.h" nogil:
     enum:
         RING_SLOTS
-        RING_ERRANDS
+        RING_REQUESTS
         RING_ALIGN
         RING_DATA
-        RING_NOTES
+        RING_META
         RING_REGIONS
 
     ctypedef struct ring_control:
@@ -38,15 +38,15 @@ cdef extern from "control.h" nogil:
 
     ctypedef struct ring_task:
         uint64_t epoch, origin, position, keys
-        uint32_t rows, run_rows
+        uint32_t rows, range_rows
 
     ctypedef struct ring_claim:
         ring_task task
         uint32_t ticket, slot, first, count
 
-    ctypedef struct ring_errand:
-        uint64_t round, lap
-        uint32_t rank, world_size, lane, block
+    ctypedef struct ring_request:
+        uint64_t generation, pass_number
+        uint32_t rank, world_size, reader, block
 
     uint64_t ring_control_bytes()
     void ring_reset(ring_control *ring, uint32_t slot)
@@ -55,17 +55,17 @@ cdef extern from "control.h" nogil:
     uint64_t ring_result(ring_control *ring, uint32_t slot)
     void ring_cancel(ring_control *ring)
     void ring_stop(ring_control *ring)
-    uint32_t ring_send(ring_control *ring, uint32_t worker, const ring_errand *errand)
-    int ring_errand_done(ring_control *ring, uint32_t ticket)
-    int ring_take(ring_control *ring, uint32_t runs, uint32_t next_errand, int64_t timeout_ns,
+    uint32_t ring_send(ring_control *ring, uint32_t worker, const ring_request *request)
+    int ring_request_done(ring_control *ring, uint32_t ticket)
+    int ring_take(ring_control *ring, uint32_t runs, uint32_t next_request, int64_t timeout_ns,
                   ring_claim *claim)
-    int ring_find_errand(ring_control *ring, uint32_t worker, uint32_t *next, ring_errand *errand)
-    void ring_end_errand(ring_control *ring, uint32_t *next)
+    int ring_find_request(ring_control *ring, uint32_t worker, uint32_t *next, ring_request *request)
+    void ring_end_request(ring_control *ring, uint32_t *next)
     int ring_cancelled(ring_control *ring, uint32_t ticket)
     int ring_finish(ring_control *ring, uint32_t slot, uint32_t rows)
     void ring_publish(ring_control *ring, uint32_t slot, uint64_t result)
     uint64_t ring_layout(ring_control *ring, uint32_t slot, uint64_t offer)
-    uint64_t ring_note(ring_control *ring, uint32_t slot, uint64_t note)
+    uint64_t ring_overflow(ring_control *ring, uint32_t slot, uint64_t note)
     uint64_t ring_allocate(ring_control *ring, uint32_t slot, int region, uint64_t nbytes)
     uint64_t ring_used(ring_control *ring, uint32_t slot, int region, uint64_t nbytes)
     uint64_t ring_committed(ring_control *ring, uint32_t slot, int region, uint64_t nbytes)

@@ -17,7 +17,7 @@ import pickle
 
 import numpy as np
 
-from ringload._batch._leaves import as_column_value, is_deferred
+from ringload._native.leaves import as_column_value, is_deferred
 from ringload._native.samples import flatten
 
 cnp.import_array()
@@ -63,12 +63,12 @@ cdef class Claim:
     cdef ring_control *control
     cdef ring_claim claim
     cdef uint64_t notes_reach, data_reach
-    cdef uint32_t next_errand
+    cdef uint32_t next_request
     cdef list signature
     cdef readonly object layout, data_window
     cdef readonly list columns, data_windows
     cdef readonly uint64_t epoch, origin, position
-    cdef readonly uint32_t ticket, slot, rows, run_rows, first, count
+    cdef readonly uint32_t ticket, slot, rows, range_rows, first, count
 
     def __cinit__(self, ring, layouts):
         self.ring, self.control_mapping, self.layouts = ring, ring.control, layouts
@@ -78,11 +78,11 @@ cdef class Claim:
         """Claim up to `runs` runs. Returns 1, 0 if there is no work in time, or -1 to stop."""
         cdef int status
         with nogil:
-            status = ring_take(self.control, runs, self.next_errand, timeout_ns, &self.claim)
+            status = ring_take(self.control, runs, self.next_request, timeout_ns, &self.claim)
         if status == 1:
             self.epoch, self.origin = self.claim.task.epoch, self.claim.task.origin
             self.position, self.ticket = self.claim.task.position, self.claim.ticket
-            self.rows, self.run_rows = self.claim.task.rows, self.claim.task.run_rows
+            self.rows, self.range_rows = self.claim.task.rows, self.claim.task.range_rows
             self.first, self.count, self.slot = self.claim.first, self.claim.count, self.claim.slot
             self.layout = self.columns = self.signature = None
             self.notes_window = self.data_window = None
@@ -90,15 +90,15 @@ cdef class Claim:
             self.data_windows = []
         return status
 
-    def errand(self, uint32_t worker):
-        """This worker's next errand, as (round, lap, rank, world_size, lane, block), or None."""
-        cdef ring_errand errand
-        if ring_find_errand(self.control, worker, &self.next_errand, &errand):
-            return (errand.round, errand.lap, errand.rank, errand.world_size, errand.lane,
-                    errand.block)
+    def request(self, uint32_t worker):
+        """This worker's next request, as (generation, pass_number, rank, world_size, reader, block), or None."""
+        cdef ring_request request
+        if ring_find_request(self.control, worker, &self.next_request, &request):
+            return (request.generation, request.pass_number, request.rank, request.world_size, request.reader,
+                    request.block)
 
-    def end_errand(self):
-        ring_end_errand(self.control, &self.next_errand)
+    def end_request(self):
+        ring_end_request(self.control, &self.next_request)
 
     def cancelled(self):
         return ring_cancelled(self.control, self.claim.ticket) != 0
@@ -119,7 +119,7 @@ cdef class Claim:
                 raise MemoryError("The strings and objects of a batch exceed 4 GiB. "
                                   "Use a smaller batch_size, or return arrays.")
             self.notes_window = self.ring.window(
-                self.claim.slot, RING_NOTES, (offset + nbytes) | 0xffff)
+                self.claim.slot, RING_META, (offset + nbytes) | 0xffff)
             self.notes_reach = (offset + nbytes) | 0xffff  # Only once the memory is there.
         return <char *><uintptr_t>self.notes_window.address + offset
 
@@ -134,8 +134,8 @@ cdef class Claim:
 
     cdef uint64_t reserve_notes(self, uint64_t nbytes) except? 0:
         # Memory first, so that a refused request leaves room for the note of its failure.
-        self.notes_at(ring_used(self.control, self.claim.slot, RING_NOTES, 0), nbytes)
-        return ring_allocate(self.control, self.claim.slot, RING_NOTES, nbytes)
+        self.notes_at(ring_used(self.control, self.claim.slot, RING_META, 0), nbytes)
+        return ring_allocate(self.control, self.claim.slot, RING_META, nbytes)
 
     cdef uint64_t store(self, bytes content) except 0:
         cdef uint64_t offset = self.reserve_notes(len(content))
@@ -268,18 +268,18 @@ cdef class Claim:
         note.row, note.leaf, note.content, note.ndim = row, leaf, content, ndim
         note.nbytes = len(payload)
         memcpy(<char *>note + head, <char *>payload, len(payload))
-        note.before = ring_note(self.control, self.claim.slot, offset)
+        note.before = ring_overflow(self.control, self.claim.slot, offset)
         return note
 
     def notes(self):
         """All notes of a finished slot, as {leaf: {row: value}}. Arrays are views of it."""
-        cdef uint64_t offset = ring_note(self.control, self.claim.slot, 0)
+        cdef uint64_t offset = ring_overflow(self.control, self.claim.slot, 0)
         cdef dict notes = {}
         cdef Note *note
         cdef char *payload
         if not offset:
             return notes
-        cdef char *base = self.notes_at(0, ring_used(self.control, self.claim.slot, RING_NOTES, 0))
+        cdef char *base = self.notes_at(0, ring_used(self.control, self.claim.slot, RING_META, 0))
         window = self.data_to(ring_used(self.control, self.claim.slot, RING_DATA, 0))
         cdef char *data = <char *><uintptr_t>window.address
         while offset:

@@ -15,7 +15,7 @@ enum { ORDERED, AWAITED, READY }; /* AWAITED is ORDERED with the trainer asleep 
 typedef struct {
     alignas(64) _Atomic uint32_t state;
     /* Copies of the task's sizes, which a worker reads before its claim is certain. */
-    _Atomic uint32_t rows, run_rows;
+    _Atomic uint32_t rows, range_rows;
     _Atomic uint32_t done;
     ring_task task;
     ring_span result;
@@ -26,17 +26,17 @@ typedef struct {
 typedef struct {
     alignas(64) _Atomic uint64_t address; /* ticket << 32 | worker */
     _Atomic uint32_t done;
-    ring_errand errand;
+    ring_request request;
 } ring_letter;
 
 struct ring_control {
     alignas(64) _Atomic uint64_t cursor; /* ticket << 32 | row */
     alignas(64) _Atomic uint32_t ordered;
-    _Atomic uint32_t bell, sleepers, stopped, sent, errands_wanted_from;
+    _Atomic uint32_t bell, sleepers, stopped, sent, requests_wanted_from;
     alignas(64) _Atomic uint32_t wanted_from; /* Earlier tickets are delivered or cancelled. */
     alignas(64) _Atomic uint32_t queue[RING_SLOTS];
     ring_slot slots[RING_SLOTS];
-    ring_letter letters[RING_ERRANDS];
+    ring_letter letters[RING_REQUESTS];
 };
 
 uint64_t ring_control_bytes(void) { return sizeof(ring_control); }
@@ -46,7 +46,7 @@ void ring_reset(ring_control *ring, uint32_t index) {
     POKE(slot->layout, 0);
     POKE(slot->notes, 0);
     POKE(slot->used[RING_DATA], 0);
-    POKE(slot->used[RING_NOTES], RING_ALIGN); /* Offset 0 means none. */
+    POKE(slot->used[RING_META], RING_ALIGN); /* Offset 0 means none. */
 }
 
 void ring_order(ring_control *ring, uint32_t index, const ring_task *task) {
@@ -54,7 +54,7 @@ void ring_order(ring_control *ring, uint32_t index, const ring_task *task) {
     uint32_t ticket = PEEK(ring->ordered);
     slot->task = *task;
     POKE(slot->rows, task->rows);
-    POKE(slot->run_rows, task->run_rows);
+    POKE(slot->range_rows, task->range_rows);
     POKE(slot->done, 0);
     POKE(slot->state, ORDERED);
     POKE(ring->queue[ticket % RING_SLOTS], index);
@@ -78,13 +78,13 @@ int ring_ready(ring_control *ring, uint32_t index, int64_t timeout_ns) {
 
 ring_span ring_result(ring_control *ring, uint32_t index) { return ring->slots[index].result; }
 
-uint32_t ring_send(ring_control *ring, uint32_t worker, const ring_errand *errand) {
+uint32_t ring_send(ring_control *ring, uint32_t worker, const ring_request *request) {
     uint32_t ticket = PEEK(ring->sent);
-    ring_letter *letter = &ring->letters[ticket % RING_ERRANDS];
-    letter->errand = *errand;
+    ring_letter *letter = &ring->letters[ticket % RING_REQUESTS];
+    letter->request = *request;
     POKE(letter->done, 0);
     POKE(letter->address, (uint64_t)ticket << 32 | worker);
-    /* [sent] Pairs with ring_find_errand: whoever sees the ticket sees its letter. */
+    /* [sent] Pairs with ring_find_request: whoever sees the ticket sees its letter. */
     atomic_store(&ring->sent, ticket + 1);
     /* [bell] Pairs with ring_take. A futex cannot wake a chosen sleeper. */
     atomic_fetch_add(&ring->bell, 1);
@@ -92,9 +92,9 @@ uint32_t ring_send(ring_control *ring, uint32_t worker, const ring_errand *erran
     return ticket;
 }
 
-int ring_errand_done(ring_control *ring, uint32_t ticket) {
-    /* [errand] Pairs with ring_end_errand: whoever sees it done sees its block. */
-    return (int)atomic_load(&ring->letters[ticket % RING_ERRANDS].done);
+int ring_request_done(ring_control *ring, uint32_t ticket) {
+    /* [request] Pairs with ring_end_request: whoever sees it done sees its block. */
+    return (int)atomic_load(&ring->letters[ticket % RING_REQUESTS].done);
 }
 
 /* Whether `ticket` lies before `mark`, which is not after `end`. Tickets wrap around. */
@@ -102,30 +102,30 @@ static int precedes(uint32_t ticket, uint32_t mark, uint32_t end) {
     return mark != ticket && mark - ticket <= end - ticket;
 }
 
-int ring_find_errand(ring_control *ring, uint32_t worker, uint32_t *next, ring_errand *errand) {
+int ring_find_request(ring_control *ring, uint32_t worker, uint32_t *next, ring_request *request) {
     /* [sent] Pairs with ring_send. A letter that has been reused was someone else's. */
     while (*next != atomic_load(&ring->sent)) {
-        ring_letter *letter = &ring->letters[*next % RING_ERRANDS];
-        uint32_t mark = atomic_load(&ring->errands_wanted_from);
+        ring_letter *letter = &ring->letters[*next % RING_REQUESTS];
+        uint32_t mark = atomic_load(&ring->requests_wanted_from);
         if (PEEK(letter->address) != ((uint64_t)*next << 32 | worker)) {
             ++*next;
         } else if (precedes(*next, mark, atomic_load(&ring->sent))) {
-            ring_end_errand(ring, next);
+            ring_end_request(ring, next);
         } else {
-            *errand = letter->errand;
+            *request = letter->request;
             return 1;
         }
     }
     return 0;
 }
 
-void ring_end_errand(ring_control *ring, uint32_t *next) {
-    /* [errand] Pairs with ring_errand_done. */
-    atomic_store(&ring->letters[(*next)++ % RING_ERRANDS].done, 1);
+void ring_end_request(ring_control *ring, uint32_t *next) {
+    /* [request] Pairs with ring_request_done. */
+    atomic_store(&ring->letters[(*next)++ % RING_REQUESTS].done, 1);
 }
 
 void ring_cancel(ring_control *ring) {
-    atomic_store(&ring->errands_wanted_from, PEEK(ring->sent));
+    atomic_store(&ring->requests_wanted_from, PEEK(ring->sent));
     uint32_t end = PEEK(ring->ordered);
     atomic_store(&ring->wanted_from, end);
     uint64_t cursor = atomic_exchange(&ring->cursor, (uint64_t)end << 32);
@@ -155,7 +155,7 @@ static int try_claim(ring_control *ring, uint32_t runs, ring_claim *claim) {
         claim->slot = PEEK(ring->queue[claim->ticket % RING_SLOTS]);
         ring_slot *slot = &ring->slots[claim->slot];
         uint64_t left = PEEK(slot->rows) - claim->first;
-        uint64_t wanted = (uint64_t)runs * PEEK(slot->run_rows);
+        uint64_t wanted = (uint64_t)runs * PEEK(slot->range_rows);
         claim->count = (uint32_t)(wanted < left ? wanted : left);
         next = wanted < left ? cursor + wanted : (uint64_t)(claim->ticket + 1) << 32;
     } while (!atomic_compare_exchange_weak(&ring->cursor, &cursor, next));
@@ -165,12 +165,12 @@ static int try_claim(ring_control *ring, uint32_t runs, ring_claim *claim) {
     return 1;
 }
 
-int ring_take(ring_control *ring, uint32_t runs, uint32_t next_errand, int64_t timeout_ns,
+int ring_take(ring_control *ring, uint32_t runs, uint32_t next_request, int64_t timeout_ns,
               ring_claim *claim) {
     uint32_t bell = atomic_load(&ring->bell);
     if (atomic_load(&ring->stopped)) return -1;
     if (try_claim(ring, runs, claim)) return 1;
-    if (timeout_ns <= 0 || next_errand != atomic_load(&ring->sent)) return 0;
+    if (timeout_ns <= 0 || next_request != atomic_load(&ring->sent)) return 0;
     /* [bell] Pairs with ring_order. */
     atomic_fetch_add(&ring->sleepers, 1);
     sys_wait(&ring->bell, bell, timeout_ns);
@@ -205,7 +205,7 @@ ring_span ring_layout(ring_control *ring, uint32_t index, ring_span offer) {
                                                                                         : standing;
 }
 
-uint64_t ring_note(ring_control *ring, uint32_t index, uint64_t note) {
+uint64_t ring_overflow(ring_control *ring, uint32_t index, uint64_t note) {
     /* Only the finisher walks the list, after [rows]. */
     return atomic_exchange_explicit(&ring->slots[index].notes, note, memory_order_relaxed);
 }

@@ -9,27 +9,27 @@
  * never finished; the trainer notices between timed waits and abandons the whole ring. If the
  * trainer dies, each worker's watchdog ends it.
  *
- * An errand is work for one particular worker: sent by the trainer, taken, and marked done. The
- * trainer has at most RING_ERRANDS out at a time.
+ * A read request is work for one particular worker: sent by the trainer, taken, and marked done. The
+ * trainer has at most RING_REQUESTS out at a time.
  *
- * A slot has two bump-allocated regions: DATA holds arrays, NOTES what describes them. */
+ * A slot has two bump-allocated regions: DATA holds arrays, META what describes them. */
 #ifndef RINGLOAD_CONTROL_H
 #define RINGLOAD_CONTROL_H
 
 #include <stdint.h>
 
-enum { RING_SLOTS = 256, RING_ERRANDS = 1024, RING_ALIGN = 64 };
-enum { RING_DATA, RING_NOTES, RING_REGIONS };
+enum { RING_SLOTS = 256, RING_REQUESTS = 1024, RING_ALIGN = 64 };
+enum { RING_DATA, RING_META, RING_REGIONS };
 
 typedef struct ring_control ring_control;
 
-/* A byte range of NOTES, as offset << 32 | length. Zero means none. */
+/* A byte range of META, as offset << 32 | length. Zero means none. */
 typedef uint64_t ring_span;
 
 typedef struct {
     uint64_t epoch, origin, position;
     ring_span keys;
-    uint32_t rows, run_rows;
+    uint32_t rows, range_rows;
 } ring_task;
 
 typedef struct {
@@ -38,9 +38,9 @@ typedef struct {
 } ring_claim;
 
 typedef struct {
-    uint64_t round, lap;
-    uint32_t rank, world_size, lane, block;
-} ring_errand;
+    uint64_t generation, pass_number;
+    uint32_t rank, world_size, reader, block;
+} ring_request;
 
 /* Zeroed memory of this size is an empty ring. */
 uint64_t ring_control_bytes(void);
@@ -50,28 +50,28 @@ void ring_reset(ring_control *ring, uint32_t slot);
 void ring_order(ring_control *ring, uint32_t slot, const ring_task *task);
 int ring_ready(ring_control *ring, uint32_t slot, int64_t timeout_ns);
 ring_span ring_result(ring_control *ring, uint32_t slot);
-uint32_t ring_send(ring_control *ring, uint32_t worker, const ring_errand *errand);
-int ring_errand_done(ring_control *ring, uint32_t ticket);
-/* Withdraws every order and errand. Each slot still turns READY, once no worker is inside it. */
+uint32_t ring_send(ring_control *ring, uint32_t worker, const ring_request *request);
+int ring_request_done(ring_control *ring, uint32_t ticket);
+/* Withdraws every order and request. Each slot still turns READY, once no worker is inside it. */
 void ring_cancel(ring_control *ring);
 void ring_stop(ring_control *ring);
 
 /* Workers. ring_take gives 1 with a claim of at most `runs` runs, 0 without, and -1 on stop. It
- * does not sleep if there are errands from `next_errand` on. */
-int ring_take(ring_control *ring, uint32_t runs, uint32_t next_errand, int64_t timeout_ns,
+ * does not sleep if there are requests from `next_request` on. */
+int ring_take(ring_control *ring, uint32_t runs, uint32_t next_request, int64_t timeout_ns,
               ring_claim *claim);
-/* Moves *next to this worker's next errand and returns 1, or past all errands and returns 0. */
-int ring_find_errand(ring_control *ring, uint32_t worker, uint32_t *next, ring_errand *errand);
-void ring_end_errand(ring_control *ring, uint32_t *next);
+/* Moves *next to this worker's next request and returns 1, or past all requests and returns 0. */
+int ring_find_request(ring_control *ring, uint32_t worker, uint32_t *next, ring_request *request);
+void ring_end_request(ring_control *ring, uint32_t *next);
 int ring_cancelled(ring_control *ring, uint32_t ticket);
-/* True for the one caller that must settle the slot and publish it. */
+/* True for the one caller that must collate the slot and publish it. */
 int ring_finish(ring_control *ring, uint32_t slot, uint32_t rows);
 void ring_publish(ring_control *ring, uint32_t slot, ring_span result);
 
 /* The first layout offered to a slot stands, and is returned. Offer 0 to only look. */
 ring_span ring_layout(ring_control *ring, uint32_t slot, ring_span offer);
 /* Makes `note` the head of the slot's list and returns the head before it. */
-uint64_t ring_note(ring_control *ring, uint32_t slot, uint64_t note);
+uint64_t ring_overflow(ring_control *ring, uint32_t slot, uint64_t note);
 
 uint64_t ring_allocate(ring_control *ring, uint32_t slot, int region, uint64_t bytes);
 /* These raise a mark to at least `bytes` and return it. The committed mark survives a reset. */

@@ -14,7 +14,7 @@ from libc.stdint cimport uint64_t, uintptr_t
 
 from c_ring cimport *
 
-from ringload._resources import available_memory
+from ringload._core._resources import available_memory
 
 cdef uint64_t GRANULE = 1 << 16  # The largest page size of any supported system.
 cdef uint64_t REGION_BYTES = <uint64_t>1 << 38

@@ -18,7 +18,7 @@ from c_ring cimport *
 
 cnp.import_array()
 
-SLOTS, ERRANDS = RING_SLOTS, RING_ERRANDS
+SLOTS, REQUESTS = RING_SLOTS, RING_REQUESTS
 
 
 cdef extern from "numpy/arrayobject.h":
@@ -148,8 +148,8 @@ cdef class Pool:
             return False
         ring_reset(self.control, slot)
         if keys is not None:
-            offset = ring_allocate(self.control, slot, RING_NOTES, len(keys))
-            memcpy(self.reach(slot, RING_NOTES, offset + len(keys)) + offset, <char *>keys, len(keys))
+            offset = ring_allocate(self.control, slot, RING_META, len(keys))
+            memcpy(self.reach(slot, RING_META, offset + len(keys)) + offset, <char *>keys, len(keys))
             task.keys = offset << 32 | <uint64_t>len(keys)
         ring_order(self.control, slot, &task)
         self.move(slot, ORDERED)
@@ -177,7 +177,7 @@ cdef class Pool:
 
         cdef uint64_t result = ring_result(control, slot)
         cdef Lease lease = Lease.__new__(Lease)
-        cdef char *notes = self.reach(slot, RING_NOTES, (result >> 32) + <uint32_t>result)
+        cdef char *notes = self.reach(slot, RING_META, (result >> 32) + <uint32_t>result)
         lease.description = PyBytes_FromStringAndSize(notes + (result >> 32), <uint32_t>result)
         lease.nbytes = ring_used(control, slot, RING_DATA, 0)
         lease.address = self.reach(slot, RING_DATA, lease.nbytes)
@@ -204,15 +204,15 @@ cdef class Pool:
         return any([self.places[slot] == CANCELLED and not ring_ready(self.control, slot, 0)
                     for slot in range(self.slots)])
 
-    def send_errand(self, uint32_t worker, uint64_t round, uint64_t lap, uint32_t rank,
-                    uint32_t world_size, uint32_t lane, uint32_t block):
-        cdef ring_errand errand = ring_errand(round, lap, rank, world_size, lane, block)
+    def send_request(self, uint32_t worker, uint64_t generation, uint64_t pass_number, uint32_t rank,
+                    uint32_t world_size, uint32_t reader, uint32_t block):
+        cdef ring_request request = ring_request(generation, pass_number, rank, world_size, reader, block)
         self.open()
-        return ring_send(self.control, worker, &errand)
+        return ring_send(self.control, worker, &request)
 
-    def errand_done(self, uint32_t ticket):
+    def request_done(self, uint32_t ticket):
         self.open()
-        return ring_errand_done(self.control, ticket) != 0
+        return ring_request_done(self.control, ticket) != 0
 
     def alias(self, int slot, uint64_t nbytes):
         """A second mapping of the first `nbytes` of a slot's arrays, at an address of its own."""

@@ -9,8 +9,8 @@ cimport numpy as cnp
 
 import numpy as np
 
-from ringload._batch._copies import private_copy
-from ringload._batch._leaves import classify, from_tensor
+from ringload._native.copies import private_copy
+from ringload._native.leaves import classify, from_tensor
 
 cnp.import_array()
 
@@ -173,7 +173,7 @@ cpdef set_field(sample, key, value):
 
 
 cdef class FieldStep:
-    """A pipeline step that stores `edit(sample[key], draw)` under `out`."""
+    """A pipeline step that stores `edit(sample[key], rng)` under `out`."""
 
     cdef object edit, key, out
     cdef bint forks
@@ -182,8 +182,8 @@ cdef class FieldStep:
         self.edit, self.key, self.out = edit, key, key if out is None else out
         self.forks = out is not None
 
-    def __call__(self, sample, draw):
+    def __call__(self, sample, rng):
         value = get_field(sample, self.key)
         if self.forks and kind_of(value) == DEFERRED:
             value = value.copy()  # Edits change a plan in place, and the old field stays.
-        return set_field(sample, self.out, self.edit(value, draw))
+        return set_field(sample, self.out, self.edit(value, rng))

@@ -3,10 +3,11 @@
 from typing import TYPE_CHECKING
 
 from ringload import ops
-from ringload._batch._padding import Pad
-from ringload._errors import FormatError, RingloadError, SampleError, WorkerError
-from ringload._lazy import lazily
-from ringload._order._buckets import LengthBuckets
+from ringload._collate._padding import Pad
+from ringload._core._errors import FormatError, RingloadError, SampleError, WorkerError
+from ringload._core._lazy import lazily
+from ringload._core._old_pickles import forward_moved_modules
+from ringload._schedule._buckets import LengthBuckets
 
 if TYPE_CHECKING:
     from ringload._loader import Loader
@@ -30,3 +31,5 @@ __all__ = [
     "WorkerError",
     "ops",
 ]
+
+forward_moved_modules()

@@ -2,7 +2,7 @@
 
 import sys
 
-from ringload._commands import main
+from ringload._cli._main import main
 
 if __name__ == "__main__":
     sys.exit(main())

@@ -8,26 +8,26 @@ from contextlib import AbstractContextManager
 from types import SimpleNamespace
 from typing import TYPE_CHECKING, Any
 
-from ringload._batch._mending import Ledger
-from ringload._batch._padding import Padding
-from ringload._clock import Clock
-from ringload._errors import SampleError
+from ringload._collate._error_policy import Ledger
+from ringload._collate._padding import Padding
+from ringload._core._errors import SampleError
+from ringload._core._op import Op, flat_ops, name_of
+from ringload._core._resources import default_workers
+from ringload._core._seeding import owns_generator
+from ringload._core._source_epochs import UsersEpochs
 from ringload._native.meter import Stage
-from ringload._op import Op, flat_ops, name_of
-from ringload._order._source_epochs import UsersEpochs
-from ringload._order._tasks import Order
-from ringload._resources import default_workers
-from ringload._seeding import owns_generator
-from ringload._streams import as_stream
-from ringload._trainer._engine import Engine
-from ringload._trainer._epochs import Traversal
-from ringload._trainer._processes import Staffing
-from ringload._trainer._run import Run
-from ringload._worker._job import Job
+from ringload._runtime._coordinator import Run
+from ringload._runtime._epochs import Traversal
+from ringload._runtime._executor import Engine
+from ringload._runtime._processes import Staffing
+from ringload._runtime._spec import Job
+from ringload._schedule._tasks import Order
+from ringload._shards import as_stream
+from ringload._stats._clock import Clock
 from ringload.outputs import output_for
 
 if TYPE_CHECKING:
-    from ringload._stats import Stats
+    from ringload._stats._report import Stats
 
 
 class Loader:
@@ -280,7 +280,7 @@ def _warn_of_own_generators(job: Job) -> None:
         if getattr(code, "rng", None) is not True and owns_generator(code):
             warnings.warn(
                 f"{name_of(code)} has a random generator of its own. Every worker gets a copy, so "
-                "its draws repeat between workers and depend on timing. Draw from the global "
+                "its draws repeat between workers and depend on timing. Rng from the global "
                 "generators, or from the one that ops.Map(fn, rng=True) supplies.",
                 stacklevel=3,
             )

@@ -14,7 +14,7 @@
 #include "control.h"
 
 enum { WORKERS = 4, SLOTS = 5, ROWS = 12, BLOCKS = 6, DEADLINE_S = 60 };
-enum { NOTES = ROWS + 1 }; /* One for each row, after the offset that means none. */
+enum { META = ROWS + 1 }; /* One for each row, after the offset that means none. */
 
 #define FOREVER_NS (2LL * DEADLINE_S * 1000000000)
 
@@ -24,7 +24,7 @@ static struct {
     uint64_t key;             /* From the trainer to every worker. */
     uint64_t rows[ROWS];      /* From each worker to the finisher and the trainer. */
     uint64_t layouts[ROWS];   /* From the first worker to the others. */
-    uint64_t earlier[NOTES];  /* The list of notes. */
+    uint64_t earlier[META];  /* The list of notes. */
 } slots[SLOTS];
 
 static uint64_t blocks[BLOCKS];
@@ -51,15 +51,15 @@ static void fill(const ring_claim *claim, uint64_t *state) {
     assert(slot->layouts[layout - 1] == slot->key);
     for (uint32_t row = claim->first; row < claim->first + claim->count; row++) {
         if (ring_cancelled(ring, claim->ticket)) break;
-        uint64_t note = ring_allocate(ring, claim->slot, RING_NOTES, 1) / RING_ALIGN;
-        assert(note < NOTES && ring_committed(ring, claim->slot, RING_NOTES, note) >= note);
-        slot->earlier[note] = ring_note(ring, claim->slot, note);
+        uint64_t note = ring_allocate(ring, claim->slot, RING_META, 1) / RING_ALIGN;
+        assert(note < META && ring_committed(ring, claim->slot, RING_META, note) >= note);
+        slot->earlier[note] = ring_overflow(ring, claim->slot, note);
         dawdle(state);
         slot->rows[row] += slot->key + row;
     }
     if (!ring_finish(ring, claim->slot, claim->count)) return;
     uint64_t notes = 0, sum = 0;
-    for (uint64_t at = ring_note(ring, claim->slot, 0); at; at = slot->earlier[at]) notes++;
+    for (uint64_t at = ring_overflow(ring, claim->slot, 0); at; at = slot->earlier[at]) notes++;
     for (uint32_t row = 0; row < claim->task.rows; row++) sum += slot->rows[row];
     assert(notes == claim->task.rows || ring_cancelled(ring, claim->ticket));
     dawdle(state);
@@ -70,13 +70,13 @@ static void *work(void *argument) {
     uint32_t worker = (uint32_t)(uintptr_t)argument, next = 0;
     uint64_t state = worker;
     ring_claim claim;
-    ring_errand errand;
+    ring_request request;
     for (;;) {
-        while (ring_find_errand(ring, worker, &next, &errand)) {
-            assert(errand.lane == worker && blocks[errand.block] == errand.round);
+        while (ring_find_request(ring, worker, &next, &request)) {
+            assert(request.reader == worker && blocks[request.block] == request.generation);
             dawdle(&state);
-            blocks[errand.block]++;
-            ring_end_errand(ring, &next);
+            blocks[request.block]++;
+            ring_end_request(ring, &next);
         }
         int status = ring_take(ring, 1 + draw(&state, 3), next, FOREVER_NS, &claim);
         if (status < 0) return NULL;
@@ -109,32 +109,32 @@ static void place(uint32_t slot, pending *order, uint64_t key, uint64_t *state) 
     slots[slot].key = key;
     ring_reset(ring, slot);
     ring_order(ring, slot,
-               &(ring_task){.position = key, .rows = order->rows, .run_rows = 1 + draw(state, 3)});
+               &(ring_task){.position = key, .rows = order->rows, .range_rows = 1 + draw(state, 3)});
 }
 
-static void await_errand(uint32_t block, pending *errand) {
-    if (!errand->key) return;
-    while (!ring_errand_done(ring, errand->ticket)) sched_yield();
-    assert(blocks[block] == errand->key + 1 || (errand->cancelled && blocks[block] == errand->key));
-    errand->key = 0;
+static void await_request(uint32_t block, pending *request) {
+    if (!request->key) return;
+    while (!ring_request_done(ring, request->ticket)) sched_yield();
+    assert(blocks[block] == request->key + 1 || (request->cancelled && blocks[block] == request->key));
+    request->key = 0;
 }
 
-static void send_errand(uint32_t block, pending *errand, uint64_t key, uint32_t worker) {
-    ring_errand letter = {.round = blocks[block] = key, .lane = worker, .block = block};
-    *errand = (pending){.key = key, .ticket = ring_send(ring, worker, &letter)};
+static void send_request(uint32_t block, pending *request, uint64_t key, uint32_t worker) {
+    ring_request letter = {.generation = blocks[block] = key, .reader = worker, .block = block};
+    *request = (pending){.key = key, .ticket = ring_send(ring, worker, &letter)};
 }
 
 int main(int count, char **arguments) {
     uint64_t steps = count > 1 ? strtoull(arguments[1], NULL, 10) : 30000, state = 1;
     pthread_t threads[WORKERS];
-    pending orders[SLOTS] = {0}, errands[BLOCKS] = {0};
+    pending orders[SLOTS] = {0}, requests[BLOCKS] = {0};
     uint32_t block = 0;
     alarm(DEADLINE_S);
     ring = memset(aligned_alloc(RING_ALIGN, ring_control_bytes()), 0, ring_control_bytes());
     for (uintptr_t i = 0; i < WORKERS; i++) assert(!pthread_create(&threads[i], NULL, work, (void *)i));
 
     for (uint64_t step = 1; step <= steps; step++) {
-        /* An errand's wake-up would make up for an order's, and the reverse, so phases of only
+        /* A read request's wake-up would make up for an order's, and the reverse, so phases of only
          * one kind alternate with mixed ones. */
         uint32_t phase = step / 500 % 3, slot = draw(&state, SLOTS);
         if (phase == 0 || (phase == 2 && draw(&state, 2))) {
@@ -142,18 +142,18 @@ int main(int count, char **arguments) {
             place(slot, &orders[slot], step, &state);
         } else {
             block = (block + 1) % BLOCKS;
-            await_errand(block, &errands[block]);
-            send_errand(block, &errands[block], step, draw(&state, WORKERS));
+            await_request(block, &requests[block]);
+            send_request(block, &requests[block], step, draw(&state, WORKERS));
         }
         dawdle(&state);
         if (draw(&state, 40) && step < steps) continue;
         (step < steps ? ring_cancel : ring_stop)(ring);
         for (int i = 0; i < SLOTS; i++) orders[i].cancelled = 1;
-        for (int i = 0; i < BLOCKS; i++) errands[i].cancelled = 1;
+        for (int i = 0; i < BLOCKS; i++) requests[i].cancelled = 1;
     }
     for (uint32_t slot = 0; slot < SLOTS; slot++) collect(slot, &orders[slot]);
     for (int i = 0; i < WORKERS; i++) pthread_join(threads[i], NULL);
     free(ring);
-    printf("The ring took %llu orders and errands.\n", (unsigned long long)steps);
+    printf("The ring took %llu orders and requests.\n", (unsigned long long)steps);
     return 0;
 }

@@ -21,7 +21,7 @@ def open_encoded(
     data: bytes,
     mode: str | None,
     reduce: bool,
-    shelves: tuple[Any, ...],
+    stores: tuple[Any, ...],
     rescue: Callable[[bytes], NDArray[Any] | None],
 ) -> Image | None: ...
 def open_array(pixels: Any) -> Image: ...

@@ -2,14 +2,14 @@
 
 from dataclasses import replace
 
-from ringload._clock import Clock
+from ringload._core._resources import default_workers
 from ringload._native.meter import Event, Stage
-from ringload._resources import default_workers
+from ringload._runtime._spec import Job
+from ringload._stats._clock import Clock
+from ringload._stats._counters import Totals
 from ringload._stats._report import SlowSample, Stats
 from ringload._stats._stage import WAITING_KINDS, Row
 from ringload._stats._verdict import Costs, judge
-from ringload._worker._counters import Totals
-from ringload._worker._job import Job
 from ringload.outputs import Output
 
 

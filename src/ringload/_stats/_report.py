@@ -5,7 +5,7 @@ import textwrap
 from dataclasses import asdict, dataclass
 from typing import Any
 
-from ringload._errors import printable
+from ringload._core._errors import printable
 from ringload._stats._stage import WORKER_KINDS, Row
 from ringload._stats._verdict import Verdict
 

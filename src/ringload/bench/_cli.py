@@ -6,7 +6,7 @@ import math
 from dataclasses import asdict
 from pathlib import Path
 
-from ringload._shell import add_source_options, exit_status, pop_source_options
+from ringload._cli._common import add_source_options, exit_status, pop_source_options
 from ringload.bench._measure import Duration
 from ringload.bench._pipeline import Settings, names_function
 from ringload.bench._report import print_report

@@ -10,8 +10,8 @@ import numpy as np
 
 import ringload as rl
 from ringload import ops
-from ringload._batch._leaves import Array
-from ringload._errors import printable
+from ringload._core._errors import printable
+from ringload._native.leaves import Array
 from ringload.bench._report import Report, heading, table
 
 _PICTURES, _POINTS = 24, 60

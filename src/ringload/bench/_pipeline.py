@@ -11,7 +11,7 @@ from typing import Any
 
 import ringload as rl
 from ringload import ops
-from ringload._op import name_of
+from ringload._core._op import name_of
 from ringload.sources import open_path
 
 MEAN = (0.485, 0.456, 0.406)

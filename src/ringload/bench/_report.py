@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from rich.console import Console
 from rich.table import Column, Table
 
-from ringload._errors import printable
-from ringload._stats import Stats
+from ringload._core._errors import printable
+from ringload._stats._report import Stats
 from ringload.bench._device import Transfer
 from ringload.bench._measure import Measurement
 from ringload.bench._pipeline import Settings

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 import ringload as rl
-from ringload._shell import progress_bar
+from ringload._cli._common import progress_bar
 from ringload.bench import _device, _page, _pipeline, _synthetic, _trace
 from ringload.bench._measure import Duration, Measurement, measure, medians, speedup
 from ringload.bench._pipeline import Factory, Settings

@@ -8,7 +8,7 @@ from typing import Any
 
 import ringload as rl
 from ringload._native.meter import Now, Stage
-from ringload._worker._counters import READY_MARK
+from ringload._stats._counters import READY_MARK
 
 _LOG_ENTRIES = 1 << 17  # For each worker. A timeline ends where the first log is full.
 _TRAINER, _WORKERS, _SLOTS = 1, 2, 3

@@ -9,9 +9,9 @@ import torch
 from accelerate.state import GradientState
 from accelerate.utils import broadcast_object_list, send_to_device
 
-from ringload._errors import RingloadError
+from ringload._core._errors import RingloadError
 from ringload._loader import Loader
-from ringload._stats import Stats
+from ringload._stats._report import Stats
 from ringload.integrations._blocks import deal_in_blocks, given_share, last_step_rows, sampler_seed
 from ringload.integrations._dataloader import DataLoader
 

@@ -9,14 +9,14 @@ import sys
 from dataclasses import dataclass, replace
 from typing import Any
 
-from ringload._errors import RingloadError
+from ringload._core._errors import RingloadError
 from ringload._loader import Loader
-from ringload._native.runs import mix
-from ringload._order._ranks import resolve_ranks
-from ringload._order._samplers import Sampling
-from ringload._order._tasks import Order
-from ringload._order._user_sampler import Sampler
-from ringload._trainer._epochs import Progress
+from ringload._native.rows import mix
+from ringload._runtime._epochs import Progress
+from ringload._schedule._ranks import resolve_ranks
+from ringload._schedule._sampled import Sampling
+from ringload._schedule._tasks import Order
+from ringload._schedule._user_sampler import Sampler
 
 
 @dataclass(frozen=True)

@@ -9,9 +9,9 @@ import torch
 from torch.utils.data import Subset, default_collate
 from torch.utils.data._utils import collate as stock
 
-from ringload._batch._description import Allocate, VerbatimCollate
-from ringload._batch._leaves import is_number_type
+from ringload._collate._description import Allocate, VerbatimCollate
 from ringload._native.claims import stack_rows
+from ringload._native.leaves import is_number_type
 from ringload._native.meter import Stage, enter
 
 _LARGE_ROW_BYTES = 4 << 10

@@ -11,11 +11,11 @@ from typing import Any, Generic, TypeVar
 import torch
 from torch.utils import data
 
-from ringload._errors import Failure, RingloadError, StateError
+from ringload._core._errors import Failure, RingloadError, StateError
 from ringload._loader import Loader
-from ringload._native.runs import mix
-from ringload._order._user_sampler import watch_epochs
-from ringload._stats import Stats
+from ringload._native.rows import mix
+from ringload._schedule._user_sampler import watch_epochs
+from ringload._stats._report import Stats
 from ringload.integrations._collation import Collation, Handover, fetches_batches
 from ringload.integrations._replicas import Fetched, InProcess, Replica, Replicas
 from ringload.integrations._reraising import as_raised

@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 
-from ringload._clock import Clock, Mark
+from ringload._stats._clock import Clock, Mark
 
 
 def _tensors(value: Any) -> Iterator[Any]:

@@ -13,12 +13,12 @@ from torch.utils.data import IterDataPipe, MapDataPipe
 from torch.utils.data._utils import worker as stock
 from torch.utils.data.graph_settings import apply_random_seed, apply_sharding
 
-from ringload._batch._leaves import pickled
-from ringload._errors import Failure, Origin
+from ringload._core._errors import Failure, Origin
+from ringload._core._seeding import reseed
+from ringload._native.leaves import pickled
 from ringload._native.meter import Event, count
-from ringload._native.runs import mix
-from ringload._seeding import reseed
-from ringload._streams import Parse, Stream
+from ringload._native.rows import mix
+from ringload._shards import Parse, Stream
 from ringload.integrations._collation import Handover, avoid_dev_shm
 
 Fetched = tuple[int, Any]

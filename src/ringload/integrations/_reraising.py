@@ -4,7 +4,7 @@ import contextlib
 import re
 from typing import Any
 
-from ringload._errors import TIMED_OUT, RingloadError, WorkerError
+from ringload._core._errors import TIMED_OUT, RingloadError, WorkerError
 
 
 class _Text(str):

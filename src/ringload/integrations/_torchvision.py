@@ -13,11 +13,11 @@ from PIL import Image
 from torch.utils.data import Subset, default_collate
 
 from ringload import ops
-from ringload._errors import Origin
-from ringload._fingerprints import content_of
+from ringload._core._errors import Origin
+from ringload._core._fingerprints import content_of
+from ringload._core._indexed import Reader, Source
+from ringload._core._op import name_of
 from ringload._native.files import read_ahead, read_file
-from ringload._op import name_of
-from ringload._source import Reader, Source
 
 # The attributes that each transform shares with the op of its name.
 _ON_PIXELS = {

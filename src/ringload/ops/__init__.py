@@ -6,8 +6,8 @@ array), and `out=`, the field to write (by default the same). Images are HWC unt
 
 from typing import TYPE_CHECKING
 
-from ringload._lazy import lazily
-from ringload._op import Compose
+from ringload._core._lazy import lazily
+from ringload._core._op import Compose
 
 if TYPE_CHECKING:
     from ringload.ops._branches import RandomChoice, Views

@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 
+from ringload._core._op import Step
 from ringload._native.image import Image, as_image
-from ringload._native.runs import Draw
+from ringload._native.rows import Rng
 from ringload._native.samples import FieldStep
-from ringload._op import Step
 from ringload.ops._arguments import check_probability
 from ringload.ops._field import Edit, FieldOp
 
@@ -41,16 +41,16 @@ class Augmentation(FieldOp):
                 'channels. Use Decode("RGB"), or drop the other channels first.'
             )
 
-    def _augment(self, image: Image, draw: Draw) -> None:
+    def _augment(self, image: Image, rng: Rng) -> None:
         raise NotImplementedError
 
     def _editor(self, shared: bool) -> Edit:
         open_image, augment, p = self._open, self._augment, vars(self)["p"]
 
-        def edit(value: Any, draw: Draw) -> Image:
+        def edit(value: Any, rng: Rng) -> Image:
             image = open_image(value)
-            if p == 1 or draw.chance(p):
-                augment(image, draw)
+            if p == 1 or rng.chance(p):
+                augment(image, rng)
             return image
 
         return edit
@@ -58,10 +58,10 @@ class Augmentation(FieldOp):
     def _step(self, shared: bool) -> Step:
         steps = [FieldStep(self._editor(shared), *field) for field in self._fields()]
 
-        def each(sample: Any, draw: Draw) -> Any:
-            key = draw.bits()
+        def each(sample: Any, rng: Rng) -> Any:
+            key = rng.bits()
             for step in steps:
-                sample = step(sample, Draw(key))
+                sample = step(sample, Rng(key))
             return sample
 
         return steps[0] if len(steps) == 1 else each

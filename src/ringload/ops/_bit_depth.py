@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from ringload._batch._leaves import Array
-from ringload._errors import DecodeError
+from ringload._core._errors import DecodeError
+from ringload._native.leaves import Array
 
 _TIFF_BITS = 258
 _wide_colour = re.compile(r"(RGB[AX]?|CMYK);16([BLN])").fullmatch

@@ -7,9 +7,9 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
 from typing import Any
 
-from ringload._native.runs import Draw
+from ringload._core._op import Compose, Op, Step, flat_ops, returned, runs_user_code
+from ringload._native.rows import Rng
 from ringload._native.samples import get_field, realize, set_field
-from ringload._op import Compose, Op, Step, flat_ops, returned, runs_user_code
 from ringload.ops._arguments import as_numbers
 from ringload.ops._cache import Cache
 from ringload.ops._field import Key
@@ -54,17 +54,17 @@ class RandomChoice(_Branching):
             )
         object.__setattr__(self, "p", weights)
 
-    def _chooser(self) -> Callable[[Draw], int]:
+    def _chooser(self) -> Callable[[Rng], int]:
         *limits, total = itertools.accumulate(self.p or ())
-        return lambda draw: bisect.bisect(limits, draw.uniform(0, total))
+        return lambda rng: bisect.bisect(limits, rng.uniform(0, total))
 
     def _step(self, shared: bool) -> Step:
         choose, steps = self._chooser(), [_after_deferred(ops, shared) for ops in self._chains]
-        return lambda sample, draw: steps[choose(draw)](sample, draw)
+        return lambda sample, rng: steps[choose(rng)](sample, rng)
 
     def __call__(self, sample: Any) -> Any:
         """Apply one choice to a sample or a batch, drawing from the `random` module."""
-        for op in self._chains[self._chooser()(Draw(random.getrandbits(64)))]:
+        for op in self._chains[self._chooser()(Rng(random.getrandbits(64)))]:
             sample = returned(op(sample))
         return sample
 
@@ -100,9 +100,9 @@ class Views(_Branching):
         steps = {name: Compose(ops)._step(True) for name, ops in self.views.items()}
         consumed = "image" if self.key is None else self.key
 
-        def step(sample: Any, draw: Draw) -> Any:
+        def step(sample: Any, rng: Rng) -> Any:
             value = realize(get_field(sample, self.key), False)
-            views = {name: make(value, Draw(draw.bits())) for name, make in steps.items()}
+            views = {name: make(value, Rng(rng.bits())) for name, make in steps.items()}
             if not isinstance(sample, Mapping):
                 return set_field(sample, self.key, views)
             others = {name: field for name, field in sample.items() if name != consumed}
@@ -118,4 +118,4 @@ def _after_deferred(ops: Sequence[Any], shared: bool) -> Step:
     run = Compose(ops)._step(shared)
     if shared or not ops or isinstance(ops[0], Op):
         return run
-    return lambda sample, draw: run(realize(sample, False), draw)
+    return lambda sample, rng: run(realize(sample, False), rng)

@@ -7,13 +7,13 @@ from collections.abc import Callable, Sequence
 from dataclasses import KW_ONLY, dataclass
 from typing import Any
 
-from ringload._batch._leaves import pickled
-from ringload._launchers import local_ranks
+from ringload._core._launchers import local_ranks
+from ringload._core._op import Op, Step, name_of, runs_user_code
+from ringload._core._resources import available_memory
+from ringload._native.blobs import BlobStore
+from ringload._native.leaves import pickled
 from ringload._native.meter import Event, count
 from ringload._native.samples import realize
-from ringload._native.shelves import Shelf
-from ringload._op import Op, Step, name_of, runs_user_code
-from ringload._resources import available_memory
 
 
 @dataclass(frozen=True)
@@ -64,8 +64,8 @@ class Cache(Op):
     def _prepare(self) -> int:
         return min(self.max_bytes, available_memory() * 3 // (4 * local_ranks().size))
 
-    def _in_worker(self, shelf: Shelf | None, identify: Callable[[Any], bytes]) -> Op:
-        return _OpenCache(shelf, identify) if shelf else self
+    def _in_worker(self, store: BlobStore | None, identify: Callable[[Any], bytes]) -> Op:
+        return _OpenCache(store, identify) if store else self
 
     def _step(self, shared: bool) -> Step:
         return lambda sample, _: realize(sample, False)
@@ -74,14 +74,14 @@ class Cache(Op):
 class _OpenCache(Op):
     """An entry is a sample's arrays, the pickle of the rest with their sizes, and its length."""
 
-    def __init__(self, shelf: Shelf, identify: Callable[[Any], bytes]) -> None:
-        self._shelf, self._identify, self._recall = shelf, identify, self._find
+    def __init__(self, store: BlobStore, identify: Callable[[Any], bytes]) -> None:
+        self._store, self._identify, self._recall = store, identify, self._find
         self._key = b""
         self._refused_bytes = 1 << 62
 
     def _find(self, key: Any) -> Any:
         self._key = hashlib.blake2b(self._identify(key), digest_size=16).digest()
-        if (content := self._shelf.get(self._key)) is None:
+        if (content := self._store.get(self._key)) is None:
             return None
         memory, start, buffers = memoryview(content), 0, []
         sizes, skeleton = pickle.loads(memory[-8 - int.from_bytes(memory[-8:], "little") : -8])
@@ -100,7 +100,7 @@ class _OpenCache(Op):
         if nbytes < self._refused_bytes:
             rest = pickle.dumps(([len(array) for array in arrays], skeleton))
             parts = [part for array in arrays for part in (array, bytes(-len(array) % 8))]
-            if self._shelf.put(
+            if self._store.put(
                 self._key, b"".join([*parts, rest, len(rest).to_bytes(8, "little")])
             ):
                 count(Event.CACHE_STORED)

@@ -5,7 +5,7 @@ from typing import Any
 
 from ringload._native.effects import Adjusted, Blurred
 from ringload._native.image import Image
-from ringload._native.runs import Draw
+from ringload._native.rows import Rng
 from ringload.ops._arguments import as_bounds, as_numbers
 from ringload.ops._augmentation import Augmentation
 
@@ -44,11 +44,11 @@ class ColorJitter(Augmentation):
             bounds = as_bounds(name, given, low, high)
             self._set(name, None if bounds == (neutral, neutral) else bounds)
 
-    def _augment(self, image: Image, draw: Draw) -> None:
+    def _augment(self, image: Image, rng: Rng) -> None:
         names = [name for name in _JITTERS if getattr(self, name)]
         while names:
-            name = names.pop(draw.below(len(names)))
-            image.apply(Adjusted, name, draw.uniform(*getattr(self, name)))
+            name = names.pop(rng.below(len(names)))
+            image.apply(Adjusted, name, rng.uniform(*getattr(self, name)))
 
 
 @dataclass(frozen=True)
@@ -57,7 +57,7 @@ class RandomGrayscale(Augmentation):
 
     p: float = 0.1
 
-    def _augment(self, image: Image, draw: Draw) -> None:
+    def _augment(self, image: Image, rng: Rng) -> None:
         image.apply(Adjusted, "saturation", 0)
 
 
@@ -94,5 +94,5 @@ class GaussianBlur(Augmentation):
                 f"{width} x {height}. Resize it first, or lower kernel_size."
             )
 
-    def _augment(self, image: Image, draw: Draw) -> None:
-        image.apply(Blurred, *self.kernel_size, draw.uniform(*self.sigma))
+    def _augment(self, image: Image, rng: Rng) -> None:
+        image.apply(Blurred, *self.kernel_size, rng.uniform(*self.sigma))

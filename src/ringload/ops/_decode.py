@@ -13,15 +13,15 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from ringload._batch._leaves import Array
-from ringload._disk_cache import cache_folder
-from ringload._errors import TRUNCATED, DecodeError, RingloadError
-from ringload._launchers import local_ranks
+from ringload._core._blob_stores import disk_blob_store
+from ringload._core._disk_cache import cache_folder
+from ringload._core._errors import TRUNCATED, DecodeError, RingloadError
+from ringload._core._launchers import local_ranks
+from ringload._core._resources import available_memory
 from ringload._native import image as native
 from ringload._native import meter
-from ringload._native.shelves import Shelf
-from ringload._resources import available_memory
-from ringload._shelves import disk_shelf
+from ringload._native.blobs import BlobStore
+from ringload._native.leaves import Array
 from ringload.ops._endings import with_proper_end
 from ringload.ops._field import Edit, FieldOp
 
@@ -57,7 +57,7 @@ class Decode(FieldOp):
     exif: bool = False
     index: bool | str | os.PathLike[str] = True
 
-    _shelves: ClassVar[tuple[Shelf, ...]] = ()
+    _stores: ClassVar[tuple[BlobStore, ...]] = ()
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -80,7 +80,7 @@ class Decode(FieldOp):
         if self.index is True:
             return available_memory() // (_MEMORY_SHARE * local_ranks().size)
         try:
-            disk_shelf(self._index_file())
+            disk_blob_store(self._index_file())
         except (OSError, ValueError) as error:
             raise RingloadError(
                 f"Cannot keep the JPEG index in {self._index_file().parent}: {error}. "
@@ -88,18 +88,18 @@ class Decode(FieldOp):
             ) from error
         return 0
 
-    def _in_worker(self, shelf: Shelf | None, identify: Any) -> "Decode":
-        shelves = []
+    def _in_worker(self, store: BlobStore | None, identify: Any) -> "Decode":
+        stores = []
         if self.index and native.CAN_INDEX:
             with contextlib.suppress(OSError, ValueError):
                 file = self._index_file()
-                shelves.append(Shelf(file, 0) if self.index is True else disk_shelf(file))
+                stores.append(BlobStore(file, 0) if self.index is True else disk_blob_store(file))
         bound = copy.copy(self)
-        bound._set("_shelves", (*shelves, shelf) if shelf else tuple(shelves))
+        bound._set("_stores", (*stores, store) if store else tuple(stores))
         return bound
 
     def _editor(self, shared: bool) -> Edit:
-        mode, reduce, exif, shelves = self.mode, self.reduce, self.exif, self._shelves
+        mode, reduce, exif, stores = self.mode, self.reduce, self.exif, self._stores
         is_default = isinstance(mode, _Default)
 
         def rescue(data: bytes) -> Array | None:
@@ -111,13 +111,13 @@ class Decode(FieldOp):
             if type(data) is not bytes:
                 data = _as_bytes(data)
             try:
-                image = native.open_encoded(data, mode, reduce, shelves, rescue)
+                image = native.open_encoded(data, mode, reduce, stores, rescue)
             except DecodeError as error:
                 if str(error) != TRUNCATED:
                     raise
                 if (proper := with_proper_end(data)) is not None:
                     data = proper
-                    image = native.open_encoded(data, mode, reduce, shelves, rescue)
+                    image = native.open_encoded(data, mode, reduce, stores, rescue)
                 elif _takes_truncated() or not native.HAS_JPEG:
                     image = None
                 else:

@@ -8,10 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from ringload._batch._leaves import Array, is_bfloat16
 from ringload._native.effects import NOISE_LEVELS, Patch, pick_noise
 from ringload._native.image import Image, as_array, as_image, open_array, rescaled, seems_planar
-from ringload._native.runs import Draw
+from ringload._native.leaves import Array, is_bfloat16
+from ringload._native.rows import Rng
 from ringload.ops._arguments import as_bounds, as_numbers
 from ringload.ops._augmentation import Augmentation, check_per_channel
 
@@ -64,23 +64,23 @@ class RandomErasing(Augmentation):
                     )
         return image
 
-    def _augment(self, image: Image, draw: Draw) -> None:
+    def _augment(self, image: Image, rng: Rng) -> None:
         low, high = map(math.log, self.ratio)
         for _ in range(10):
-            area = image.width * image.height * draw.uniform(*self.scale)
-            ratio = math.exp(draw.uniform(low, high))
+            area = image.width * image.height * rng.uniform(*self.scale)
+            ratio = math.exp(rng.uniform(low, high))
             height, width = round(math.sqrt(area * ratio)), round(math.sqrt(area / ratio))
             if height < image.height and width < image.width:
-                top = draw.below(image.height - height + 1)
-                left = draw.below(image.width - width + 1)
+                top = rng.below(image.height - height + 1)
+                left = rng.below(image.width - width + 1)
                 if width and height:
-                    values = self._values((height, width, image.channels), image.dtype, draw)
+                    values = self._values((height, width, image.channels), image.dtype, rng)
                     image.erase(Patch(left, top, height, values))
                 return
 
-    def _values(self, shape: tuple[int, int, int], dtype: np.dtype[Any], draw: Draw) -> Array:
+    def _values(self, shape: tuple[int, int, int], dtype: np.dtype[Any], rng: Rng) -> Array:
         if self.value == "random":
-            return pick_noise(_noise_levels(dtype), shape, draw.bits())
+            return pick_noise(_noise_levels(dtype), shape, rng.bits())
         return _pixel(self.value, shape[2], dtype).repeat(shape[1], axis=1)
 
 

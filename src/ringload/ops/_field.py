@@ -4,13 +4,13 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from ringload._native.runs import Draw
+from ringload._core._op import Op, Step
+from ringload._native.rows import Rng
 from ringload._native.samples import FieldStep
-from ringload._op import Op, Step
 
 Key = str | int | None
 Keys = Key | tuple[Key, ...] | list[Any]
-Edit = Callable[[Any, Draw], Any]
+Edit = Callable[[Any, Rng], Any]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -46,9 +46,9 @@ class FieldOp(Op):
     def _on_fields(self, edit: Edit) -> Step:
         steps: list[Step] = [FieldStep(edit, *field) for field in self._fields()]
 
-        def each(sample: Any, draw: Draw) -> Any:
+        def each(sample: Any, rng: Rng) -> Any:
             for step in steps:
-                sample = step(sample, draw)
+                sample = step(sample, rng)
             return sample
 
         return steps[0] if len(steps) == 1 else each

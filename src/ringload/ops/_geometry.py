@@ -5,17 +5,17 @@ from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
 from typing import Any
 
+from ringload._core._op import Step
 from ringload._native.effects import rotation
 from ringload._native.image import Image, as_array, as_image
-from ringload._native.runs import Draw
+from ringload._native.rows import Rng
 from ringload._native.samples import get_field, set_field
-from ringload._op import Step
 from ringload.ops._arguments import as_bounds, as_numbers, as_sizes, check_probability, filter_name
 from ringload.ops._field import Edit, FieldOp, Keys, as_tuple
-from ringload.ops._scene import Scene
+from ringload.ops._targets import ImageWithTargets
 
 Size = int | Sequence[int]
-View = Image | Scene
+View = Image | ImageWithTargets
 
 _PADDING_MODES = ("constant", "edge", "reflect", "symmetric")
 
@@ -50,16 +50,16 @@ class _Geometric(FieldOp):
     def _set_filter(self, *choices: str) -> None:
         self._set("interpolation", filter_name(vars(self)["interpolation"], *choices))
 
-    def _move(self, view: View, draw: Draw) -> None:
+    def _move(self, view: View, rng: Rng) -> None:
         raise NotImplementedError
 
     def _editor(self, shared: bool) -> Edit:
         move, p = self._move, getattr(self, "p", 1)
 
-        def edit(value: Any, draw: Draw) -> Image:
+        def edit(value: Any, rng: Rng) -> Image:
             image = as_image(value)
-            if p == 1 or draw.chance(p):
-                move(image, draw)
+            if p == 1 or rng.chance(p):
+                move(image, rng)
             return image
 
         return edit
@@ -70,16 +70,16 @@ class _Geometric(FieldOp):
         if len(fields) == 1 and not box_keys and not isinstance(getattr(self, "fill", 0), Mapping):
             return super()._step(shared)
 
-        def step(sample: Any, draw: Draw) -> Any:
-            scene = Scene(
+        def step(sample: Any, rng: Rng) -> Any:
+            targets = ImageWithTargets(
                 {key: as_image(get_field(sample, key)).copy() for key, _ in fields},
                 {key: as_array(get_field(sample, key)) for key in box_keys},
             )
-            if p == 1 or draw.chance(p):
-                self._move(scene, draw)
+            if p == 1 or rng.chance(p):
+                self._move(targets, rng)
             for key, out in fields:
-                sample = set_field(sample, key if out is None else out, scene.images[key])
-            for key, boxes in scene.boxes.items():
+                sample = set_field(sample, key if out is None else out, targets.images[key])
+            for key, boxes in targets.boxes.items():
                 sample = set_field(sample, key, boxes)
             return sample
 
@@ -109,7 +109,7 @@ class Resize(_Geometric):
         if self.max_size is not None and (len(sizes) == 2 or self.max_size <= sizes[0]):
             raise ValueError("max_size goes with a single size, and must be greater than it.")
 
-    def _move(self, view: View, draw: Draw) -> None:
+    def _move(self, view: View, rng: Rng) -> None:
         if isinstance(self.size, tuple):
             height, width = self.size
         else:
@@ -133,7 +133,7 @@ class CenterCrop(_Geometric):
         super().__post_init__()
         self._set("size", _height_width(self.size))
 
-    def _move(self, view: View, draw: Draw) -> None:
+    def _move(self, view: View, rng: Rng) -> None:
         height, width = self.size
         left, top = _centred(view.width, width), _centred(view.height, height)
         view.crop(left, top, width, height, self.fill)
@@ -165,7 +165,7 @@ class RandomCrop(_Geometric):
         padding = as_sizes("padding", 0 if self.padding is None else self.padding, (1, 2, 4), 0)
         self._set("padding", (padding * 4)[:4])
 
-    def _move(self, view: View, draw: Draw) -> None:
+    def _move(self, view: View, rng: Rng) -> None:
         height, width = self.size
         left, top, right, bottom = self.padding
         spare_x, spare_y = view.width + left + right - width, view.height + top + bottom - height
@@ -179,7 +179,7 @@ class RandomCrop(_Geometric):
                 left, right, spare_x = left - spare_x, right - spare_x, -spare_x
             if spare_y < 0:
                 top, bottom, spare_y = top - spare_y, bottom - spare_y, -spare_y
-        y, x = draw.below(spare_y + 1), draw.below(spare_x + 1)
+        y, x = rng.below(spare_y + 1), rng.below(spare_x + 1)
         if self.padding_mode == "constant":
             view.crop(x - left, y - top, width, height, self.fill)
         else:
@@ -206,19 +206,19 @@ class RandomResizedCrop(_Geometric):
         self._set("scale", as_bounds("scale", self.scale, 0, 1e6))
         self._set("ratio", as_bounds("ratio", self.ratio, 1e-6, 1e6))
 
-    def _move(self, view: View, draw: Draw) -> None:
-        view.crop(*self._box(view.width, view.height, draw))
+    def _move(self, view: View, rng: Rng) -> None:
+        view.crop(*self._box(view.width, view.height, rng))
         view.resize(self.size[1], self.size[0], self.interpolation)
 
-    def _box(self, full_width: int, full_height: int, draw: Draw) -> tuple[int, int, int, int]:
+    def _box(self, full_width: int, full_height: int, rng: Rng) -> tuple[int, int, int, int]:
         low, high = self.ratio
         for _ in range(10):
-            area = full_width * full_height * draw.uniform(*self.scale)
-            ratio = math.exp(draw.uniform(math.log(low), math.log(high)))
+            area = full_width * full_height * rng.uniform(*self.scale)
+            ratio = math.exp(rng.uniform(math.log(low), math.log(high)))
             width, height = round(math.sqrt(area * ratio)), round(math.sqrt(area / ratio))
             if 0 < width <= full_width and 0 < height <= full_height:
-                top = draw.below(full_height - height + 1)
-                return draw.below(full_width - width + 1), top, width, height
+                top = rng.below(full_height - height + 1)
+                return rng.below(full_width - width + 1), top, width, height
         width, height = full_width, full_height
         if width / height < low:
             height = max(1, round(width / low))
@@ -233,7 +233,7 @@ class RandomHorizontalFlip(_Geometric):
 
     p: float = 0.5
 
-    def _move(self, view: View, draw: Draw) -> None:
+    def _move(self, view: View, rng: Rng) -> None:
         view.flip(True)
 
 
@@ -243,7 +243,7 @@ class RandomVerticalFlip(_Geometric):
 
     p: float = 0.5
 
-    def _move(self, view: View, draw: Draw) -> None:
+    def _move(self, view: View, rng: Rng) -> None:
         view.flip(False)
 
 
@@ -278,9 +278,9 @@ class RandomRotation(_Geometric):
                 raise ValueError(f"center must be (x, y), not {self.center!r}.")
             self._set("center", center)
 
-    def _move(self, view: View, draw: Draw) -> None:
+    def _move(self, view: View, rng: Rng) -> None:
         width, height = view.width, view.height
-        angle = math.radians(draw.uniform(*self.degrees))
+        angle = math.radians(rng.uniform(*self.degrees))
         x, y = to_x, to_y = self.center or (width / 2, height / 2)
         if self.expand:
             x, y, cos, sin = width / 2, height / 2, abs(math.cos(angle)), abs(math.sin(angle))

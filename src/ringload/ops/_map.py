@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
+from ringload._core._op import Step, name_of, returned
 from ringload._native.image import as_array
-from ringload._native.runs import Draw
+from ringload._native.rows import Rng
 from ringload._native.samples import realize, set_field
-from ringload._op import Step, name_of, returned
 from ringload.ops._field import Edit, FieldOp
 
 
@@ -45,7 +45,7 @@ class Map(FieldOp):
         if self.pil:
             from PIL import Image
 
-        def apply(value: Any, draw: Draw) -> Any:
+        def apply(value: Any, rng: Rng) -> Any:
             if not self.pil:
                 value = realize(value, shared)
             elif isinstance(value, Image.Image):
@@ -53,7 +53,7 @@ class Map(FieldOp):
             else:
                 pixels = as_array(value)
                 value = Image.fromarray(pixels[..., 0] if pixels.shape[2:] == (1,) else pixels)
-            extra = (np.random.default_rng(draw.bits()),) if self.rng else ()
+            extra = (np.random.default_rng(rng.bits()),) if self.rng else ()
             result = returned(self.fn(value, *extra))
             return np.array(result) if self.pil and isinstance(result, Image.Image) else result
 
@@ -67,4 +67,4 @@ class Map(FieldOp):
         apply = self._editor(shared)
         if self.out is None:
             return apply
-        return lambda sample, draw: set_field(sample, self.out, apply(sample, draw))
+        return lambda sample, rng: set_field(sample, self.out, apply(sample, rng))

@@ -9,11 +9,11 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from ringload._batch._leaves import Array, is_bfloat16
+from ringload._core._op import Op, Step
 from ringload._native.effects import mix_with_previous
 from ringload._native.image import as_array
+from ringload._native.leaves import Array, is_bfloat16
 from ringload._native.samples import get_field, set_field
-from ringload._op import Op, Step
 from ringload.ops._arguments import as_numbers, check_probability
 from ringload.ops._field import Key
 

@@ -7,7 +7,7 @@ from typing import Any, ClassVar, NamedTuple
 
 from ringload._native.effects import Adjusted, rotation
 from ringload._native.image import Image
-from ringload._native.runs import Draw
+from ringload._native.rows import Rng
 from ringload.ops._arguments import as_numbers, filter_name
 from ringload.ops._augmentation import Augmentation, check_per_channel
 from ringload.ops._field import as_tuple
@@ -58,11 +58,11 @@ class _Policy(Augmentation):
         if isinstance(fill := vars(self)["fill"], tuple):
             check_per_channel("fill", fill, image)
 
-    def _edit(self, image: Image, magnitude: int, draw: Draw) -> None:
-        name, limits = _EDITS[draw.below(len(_EDITS))], self._limits
+    def _edit(self, image: Image, magnitude: int, rng: Rng) -> None:
+        name, limits = _EDITS[rng.below(len(_EDITS))], self._limits
         greatest = vars(self)["num_magnitude_bins"] - 1
         strength = magnitude / greatest
-        signed = -strength if draw.chance(0.5) else strength
+        signed = -strength if rng.chance(0.5) else strength
         if name in _MOVES:
             if strength:
                 self._move(image, name, signed)
@@ -112,8 +112,8 @@ class TrivialAugmentWide(_Policy):
 
     _limits = _Limits(0.99, 32, 0, 135, 0.99, 6)
 
-    def _augment(self, image: Image, draw: Draw) -> None:
-        self._edit(image, draw.below(self.num_magnitude_bins), draw)
+    def _augment(self, image: Image, rng: Rng) -> None:
+        self._edit(image, rng.below(self.num_magnitude_bins), rng)
 
 
 @dataclass(frozen=True)
@@ -138,6 +138,6 @@ class RandAugment(_Policy):
         self._check_count("num_ops", 0, math.inf)
         self._check_count("magnitude", 0, self.num_magnitude_bins - 1)
 
-    def _augment(self, image: Image, draw: Draw) -> None:
+    def _augment(self, image: Image, rng: Rng) -> None:
         for _ in range(self.num_ops):
-            self._edit(image, self.magnitude, draw)
+            self._edit(image, self.magnitude, rng)

@@ -8,11 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from ringload._batch._leaves import Array, bfloat16, is_bfloat16
+from ringload._core._op import Step
 from ringload._native.effects import UnitRange
 from ringload._native.image import Image, as_array, as_image, open_array
-from ringload._native.runs import Draw
-from ringload._op import Step
+from ringload._native.leaves import Array, bfloat16, is_bfloat16
+from ringload._native.rows import Rng
 from ringload.ops._field import Edit, FieldOp
 
 
@@ -166,4 +166,4 @@ class MinMax(FieldOp):
 
 
 def _without_draws(step: Step, batch: Any) -> Any:
-    return step(batch, Draw())
+    return step(batch, Rng())

@@ -6,7 +6,7 @@ import sys
 from dataclasses import dataclass
 from typing import Any
 
-from ringload._errors import RingloadError
+from ringload._core._errors import RingloadError
 from ringload.outputs import _driver
 from ringload.outputs._driver import Driver, DriverError, Stream
 

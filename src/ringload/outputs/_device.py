@@ -6,9 +6,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ringload._batch._description import Description
-from ringload._batch._leaves import Array
-from ringload._errors import RingloadError
+from ringload._collate._description import Description
+from ringload._core._errors import RingloadError
+from ringload._native.leaves import Array
 from ringload._native.pool import Lease
 from ringload.outputs import _cuda
 from ringload.outputs._cuda import Gpu, Upload

@@ -4,9 +4,9 @@ import contextlib
 from collections.abc import Callable
 from typing import Any
 
-from ringload._batch._description import Description
-from ringload._batch._leaves import Array, extra_type_name, to_tensor
-from ringload._extras import require
+from ringload._collate._description import Description
+from ringload._core._extras import require
+from ringload._native.leaves import Array, extra_type_name, to_tensor
 from ringload._native.pool import Lease, Pool
 
 # Smaller fields are copied out of the slot, so that keeping labels does not hold it.

@@ -9,9 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from ringload._batch._leaves import Array, extra_type_name
-from ringload._errors import RingloadError
-from ringload._extras import require
+from ringload._core._errors import RingloadError
+from ringload._core._extras import require
+from ringload._native.leaves import Array, extra_type_name
 from ringload.outputs._host import to_numpy
 
 

@@ -16,8 +16,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ringload._batch._description import Description
-from ringload._batch._leaves import Array
+from ringload._collate._description import Description
+from ringload._native.leaves import Array
 from ringload._native.pool import Lease, Pool
 from ringload.outputs import _cuda
 from ringload.outputs._cuda import Gpu

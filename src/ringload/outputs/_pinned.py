@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from ringload._batch._description import Description, Reader
-from ringload._batch._leaves import Array
+from ringload._collate._description import Description, Reader
+from ringload._native.leaves import Array
 from ringload._native.pool import Lease
 from ringload.outputs import _cuda
 from ringload.outputs._cuda import Gpu

@@ -11,7 +11,7 @@ from typing import Any
 
 import torch
 
-from ringload._batch._leaves import Array, to_tensor
+from ringload._native.leaves import Array, to_tensor
 from ringload.outputs._driver import Stream
 from ringload.outputs._fence import Readers
 

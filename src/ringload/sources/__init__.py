@@ -2,19 +2,25 @@
 
 from typing import TYPE_CHECKING
 
-from ringload._lazy import lazily
+from ringload._core._lazy import lazily
 
 if TYPE_CHECKING:
     from ringload.sources._arrays import Arrays
     from ringload.sources._detect import open_path
-    from ringload.sources._features import Feature
     from ringload.sources._folder import ImageFolder
-    from ringload.sources._list import ListFile
-    from ringload.sources._tar import TarShards
-    from ringload.sources._tfrecords import TFRecords
+    from ringload.sources.listfile._source import ListFile
+    from ringload.sources.tar._source import TarShards
+    from ringload.sources.tfrecord._features import Feature
+    from ringload.sources.tfrecord._source import TFRecords
 else:
     __getattr__, __dir__ = lazily(
-        __name__, "._folder", "._arrays", "._list", "._tfrecords", "._tar", "._detect"
+        __name__,
+        "._folder",
+        "._arrays",
+        ".listfile._source",
+        ".tfrecord._source",
+        ".tar._source",
+        "._detect",
     )
 
 __all__ = ["Arrays", "Feature", "ImageFolder", "ListFile", "TFRecords", "TarShards", "open_path"]

@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from ringload._batch._leaves import Array, Kind, classify, from_tensor
-from ringload._errors import Origin
-from ringload._fingerprints import described, some_rows
+from ringload._core._errors import Origin
+from ringload._core._fingerprints import described, some_rows
+from ringload._core._indexed import Reader, Source
+from ringload._native.leaves import Array, Kind, classify, from_tensor
 from ringload._native.samples import realize
-from ringload._source import Reader, Source
 
 
 class Arrays(Source):

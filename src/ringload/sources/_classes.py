@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from ringload.sources._unicode_forms import form_of, look_alike
+from ringload.sources.io._unicode_forms import form_of, look_alike
 
 
 def class_names(classes: Iterable[Any] | None) -> list[str]:

@@ -7,13 +7,13 @@ import re
 import warnings
 from typing import Any
 
-from ringload._errors import FormatError
-from ringload.sources._features import Feature
+from ringload._core._errors import FormatError
 from ringload.sources._folder import EXTENSIONS, ImageFolder
-from ringload.sources._list import ListFile
-from ringload.sources._locations import local_path
-from ringload.sources._tar import TarShards
-from ringload.sources._tfrecords import TFRecords
+from ringload.sources.io._locations import local_path
+from ringload.sources.listfile._source import ListFile
+from ringload.sources.tar._source import TarShards
+from ringload.sources.tfrecord._features import Feature
+from ringload.sources.tfrecord._source import TFRecords
 
 _LIST_ENDINGS = (".txt", ".csv", ".tsv", ".lst")
 _SHARD_MARKS = (".tar", ".tgz", ".tfrec", ".record", "part-", "-of-")

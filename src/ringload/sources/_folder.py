@@ -8,14 +8,14 @@ from typing import Any
 
 import numpy as np
 
-from ringload._batch._leaves import Array
-from ringload._errors import FormatError, Origin, printable
+from ringload._core._errors import FormatError, Origin, printable
+from ringload._core._indexed import Reader, Source
 from ringload._native.files import read_file
-from ringload._source import Reader, Source
+from ringload._native.leaves import Array
 from ringload.sources._classes import class_names, unicode_remedy
-from ringload.sources._locations import local_path, refuse_loop, require_existing
-from ringload.sources._paths import Paths
-from ringload.sources._side_files import tally
+from ringload.sources.io._locations import local_path, refuse_loop, require_existing
+from ringload.sources.io._paths import Paths
+from ringload.sources.io._side_files import tally
 
 _TORCHVISIONS = (".jpg", ".jpeg", ".png", ".ppm", ".bmp", ".pgm", ".tif", ".tiff", ".webp")
 EXTENSIONS = (*_TORCHVISIONS, ".apng", ".avif", ".gif", ".jfif", ".jp2", ".jpe", ".pbm", ".pnm")

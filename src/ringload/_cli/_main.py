@@ -1,0 +1,30 @@
+"""The commands of `python -m ringload`."""
+
+import argparse
+
+from ringload._cli._check import check
+from ringload._cli._common import add_source_options, exit_status, pop_source_options
+from ringload._cli._doctor import doctor
+from ringload._cli._index import index
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(
+        prog="python -m ringload", epilog="To measure a loader: python -m ringload.bench"
+    )
+    commands = parser.add_subparsers(required=True, metavar="COMMAND")
+    for function in (check, index, doctor):
+        summary = (function.__doc__ or "").partition("\n")[0]
+        command = commands.add_parser(function.__name__, help=summary, description=function.__doc__)
+        command.set_defaults(function=function)
+        if function is doctor:
+            continue
+        command.add_argument("path", metavar="PATH", help="an image folder, a list file, or shards")
+        command.add_argument("--workers", type=int, metavar="N", help="default: all usable cores")
+        add_source_options(command)
+        if function is index:
+            command.add_argument("--folder", help="default: $RINGLOAD_CACHE, or ~/.cache/ringload")
+    arguments = vars(parser.parse_args())
+    if "path" in arguments:
+        arguments["options"] = pop_source_options(arguments)
+    return exit_status(lambda: arguments.pop("function")(**arguments))

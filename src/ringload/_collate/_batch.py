@@ -1,0 +1,168 @@
+"""Turns a slot's columns and notes into a batch.
+
+Everything is decided in row order, so it never shows which row happened to set the layout.
+"""
+
+from collections import Counter
+from collections.abc import Hashable, Sequence
+from typing import Any
+
+import numpy as np
+
+from ringload._collate._layout import leaf_paths
+from ringload._collate._padding import Pad, Padding, Path, field_name
+from ringload._core._errors import Misfit, OtherFields
+from ringload._native.claims import SIGNATURE
+from ringload._native.leaves import Array
+from ringload._native.samples import set_field, unflatten
+
+Notes = dict[int, dict[int, Any]]
+
+
+def settle(claim: Any, notes: Notes, padding: Padding, rows: list[int]) -> Any:
+    """The batch of these rows, whose arrays lie in the slot. A Misfit counts among `rows`."""
+    signature, paths, columns = claim.layout.signature, claim.layout.paths, claim.columns
+    if SIGNATURE in notes:
+        signature, paths, notes = _align(claim, notes, rows)
+        columns = [None] * len(paths)
+    padding.check(paths)
+
+    fields: list[Any] = []
+    extras: dict[Any, Array] = {}
+    for leaf, (path, column) in enumerate(zip(paths, columns, strict=True)):
+        noted, rule = notes.get(leaf, {}), padding.rule(path)
+        whole = not noted and len(rows) == claim.rows
+        if whole and (rule is None or rule == Pad(rule.value)):
+            fields.append(column)
+            continue
+        values = [noted[row] if row in noted else column[row, ...] for row in rows]
+        if padding.lists(path):
+            fields.append([_unboxed(value) for value in values])
+        elif not _are_arrays(values, path):
+            fields.append(values)
+        else:
+            fields.append(_stack(claim, values, path, rule, column if whole else None))
+            if rule and values[0].ndim:
+                _add_sizes(extras, rule, values)
+
+    batch = unflatten(signature, fields)
+    for name, sizes in extras.items():
+        if (name,) in paths or (str(name),) in paths:
+            raise ValueError(f"The sample already has a field {name!r}. Give Pad another name.")
+        batch = set_field(batch if paths != [()] else (batch,), name, sizes)
+        paths = [*paths, (name,)]
+    return batch
+
+
+def _unboxed(value: Any) -> Any:
+    return value.item() if isinstance(value, np.ndarray) and not value.ndim else value
+
+
+def _odd_one(traits: Sequence[Hashable]) -> tuple[int, Any] | None:
+    """The first row that differs from the most common trait, and that trait."""
+    if len(set(traits)) == 1:
+        return None
+    usual = Counter(traits).most_common(1)[0][0]
+    return next(row for row, trait in enumerate(traits) if trait != usual), usual
+
+
+def _align(claim: Any, notes: Notes, rows: list[int]) -> tuple[list[Any], list[Path], Notes]:
+    """Match leaves by path where signatures differ, as when dicts differ in key order."""
+    signatures = [notes[SIGNATURE].get(row, claim.layout.signature) for row in rows]
+    samples = [
+        {
+            path: notes[leaf][row] if row in notes.get(leaf, ()) else claim.columns[leaf][row, ...]
+            for leaf, path in enumerate(leaf_paths(signature))
+        }
+        for row, signature in zip(rows, signatures, strict=True)
+    ]
+    if odd := _odd_one([frozenset(sample) for sample in samples]):
+        has, needs = (
+            ", ".join(sorted(map(field_name, paths))) for paths in (samples[odd[0]], odd[1])
+        )
+        raise OtherFields(odd[0], f"The fields of {{}} are {has}; the batch needs {needs}.")
+    paths = list(samples[0])
+    aligned = {
+        leaf: {row: sample[path] for row, sample in zip(rows, samples, strict=True)}
+        for leaf, path in enumerate(paths)
+    }
+    return signatures[0], paths, aligned
+
+
+def _are_arrays(values: list[Any], path: Path) -> bool:
+    """Whether a field is stacked. Among arrays, empty lists are replaced by empty arrays."""
+    stackable = [type(value) is np.ndarray and value.dtype.kind not in "OSUT" for value in values]
+    if all(stackable) or not any(stackable):
+        return stackable[0]
+    model = values[stackable.index(True)]
+    for row, value in enumerate(values):
+        if type(value) is list and not value and model.ndim:
+            values[row] = np.empty((0, *model.shape[1:]), model.dtype)
+        elif not stackable[row]:
+            raise Misfit(
+                row,
+                f"Field {field_name(path)} of {{}} is of type {type(value).__name__}, while other "
+                f"samples have numbers there. Fix it in an op, or ask for a list with "
+                f"pad_value={{{field_name(path)}: None}}.",
+            )
+    return True
+
+
+def _common_dtype(values: list[Array], path: Path) -> np.dtype[Any]:
+    dtypes = list(dict.fromkeys([value.dtype for value in values if value.size]))
+    if len(dtypes) < 2:
+        return dtypes[0] if dtypes else values[0].dtype
+    common = np.result_type(*dtypes)
+    for row, value in enumerate(values):
+        if common.kind in "fc" and value.dtype.kind in "iu" and value.itemsize == 8:
+            with np.errstate(invalid="ignore"):
+                exact = np.array_equal(value.astype(np.float64).astype(value.dtype), value)
+            if not exact:
+                raise Misfit(
+                    row,
+                    f"Field {field_name(path)} of {{}} holds integers that {common}, the batch's "
+                    "common type, would round. Give the field one dtype in an op.",
+                )
+    return common
+
+
+def _stack(
+    claim: Any, values: list[Array], path: Path, rule: Pad | None, column: Array | None
+) -> Array:
+    shapes = [value.shape for value in values]
+    if odd := _odd_one([len(shape) for shape in shapes] if rule else shapes):
+        row, name = odd[0], field_name(path)
+        remedy = f"pad_value={{{name}: 0}}" if path else "pad_value=0"
+        raise Misfit(
+            row,
+            f"Field {name} of {{}} has shape {shapes[row]}; the batch needs "
+            + (
+                f"{odd[1]} axes. Reshape it in an op."
+                if rule
+                else f"{odd[1]}. Resize it in an op, or pad it with {remedy}."
+            ),
+        )
+    shape = rule._shape(shapes) if rule else shapes[0]
+    if column is not None and column.shape[1:] == shape:
+        return column
+    out: Array = claim.allocate((len(values), *shape), _common_dtype(values, path))
+    if rule and shape:
+        out[...] = rule._filler(out.dtype, field_name(path))
+    if len(shape) == 1:
+        for row, value in enumerate(values):
+            out[row, : len(value)] = value
+    else:
+        for row, value in enumerate(values):
+            out[row, ...][tuple(map(slice, value.shape))] = value
+    return out
+
+
+def _add_sizes(extras: dict[Any, Array], rule: Pad, values: list[Array]) -> None:
+    for name, axes in ((rule.lengths, 0), (rule.shapes, slice(None))):
+        if name is not None:
+            sizes = np.array([value.shape for value in values], np.int64)[:, axes]
+            if not np.array_equal(extras.setdefault(name, sizes), sizes):
+                raise ValueError(
+                    f"Fields of different sizes would share {name!r}. "
+                    "Give each field its own Pad in a dict."
+                )

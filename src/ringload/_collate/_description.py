@@ -1,0 +1,138 @@
+"""How a finished slot tells the trainer what it holds.
+
+A description is a pickle of a failure, or of a table of the slot's arrays and a *skeleton*. That
+is the batch pickled with references to the table in place of its arrays, so any object can be a
+batch. If it holds nothing but arrays, its signature serves, which is quicker to fill in.
+"""
+
+import contextlib
+import io
+import pickle
+import sys
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ringload._core._errors import Failure
+from ringload._native.leaves import (
+    Array,
+    Kind,
+    as_column_value,
+    classify,
+    from_tensor,
+    is_number_type,
+    memory_order,
+    reduce_tensor,
+)
+from ringload._native.samples import unflatten
+
+Allocate = Callable[[tuple[int, ...], np.dtype[Any]], Array]
+
+
+class Field(NamedTuple):
+    shape: tuple[int, ...]
+    dtype: np.dtype[Any]
+    offset: int
+
+
+class Reader(pickle.Unpickler):
+    """Rebuilds a batch from its skeleton, in the trainer."""
+
+    arrays: list[Any]
+
+    def persistent_load(self, number: int) -> Any:
+        return self.arrays[number] if number >= 0 else self.as_numpy(~number)
+
+    def as_numpy(self, number: int) -> Any:
+        """A field that is a NumPy array in a batch of tensors."""
+        return self.arrays[number].numpy()
+
+
+class Description(NamedTuple):
+    fields: list[Field]
+    skeleton: bytes | list[Any]
+    mended: Any = None
+    """What `on_error` did to the batch, if anything."""
+
+    def assemble(self, arrays: list[Any], new_reader: Callable[[Any], Reader] = Reader) -> Any:
+        """The batch, with `arrays[i]` standing for field i."""
+        if isinstance(self.skeleton, list):
+            return unflatten(self.skeleton, arrays)
+        reader = new_reader(io.BytesIO(self.skeleton))
+        reader.arrays = arrays
+        return reader.load()
+
+
+class _Writer(pickle.Pickler):
+    claim: Any
+    fields: list[Field]
+
+    def persistent_id(self, value: Any) -> int | None:
+        if type(value) in (str, int, float, bytes):
+            return None
+        if type(value) is not np.ndarray:
+            kind = classify(type(value))
+            if kind not in (Kind.ARRAY, Kind.TENSOR) or isinstance(value, np.ma.MaskedArray):
+                return None
+            value = from_tensor(value) if kind is Kind.TENSOR else np.asarray(value)
+        return None if (array := as_column_value(value)) is None else self.place(array)
+
+    def place(self, array: Array) -> int:
+        offset = self.claim.offset_of(array) if array.size else 0
+        if offset is None:
+            inside = self.claim.allocate(array.shape, array.dtype)
+            inside[...] = array
+            offset = self.claim.offset_of(inside)
+        self.fields.append(Field(array.shape, array.dtype, offset))
+        return len(self.fields) - 1
+
+
+class VerbatimCollate:
+    """A `collate_fn` whose samples and batch keep their exact types, for a torch output.
+
+    It may build the batch in arrays from `allocate`, which lie in the slot.
+    """
+
+    def __call__(self, samples: list[Any], allocate: Allocate | None = None) -> Any:
+        raise NotImplementedError
+
+
+class _VerbatimWriter(_Writer):
+    """A negative reference asks for the array back."""
+
+    def persistent_id(self, value: Any) -> int | None:
+        cls = type(value)
+        if cls is np.ndarray and is_number_type(value.dtype) and value.dtype.isnative:
+            return ~self.place(value)
+        if cls is sys.modules["torch"].Tensor and not (value.requires_grad or value.is_nested):
+            with contextlib.suppress(TypeError, RuntimeError):
+                if not memory_order(value) and type(array := from_tensor(value)) is np.ndarray:
+                    return self.place(array)
+        return None
+
+    def reducer_override(self, value: Any) -> Any:
+        is_tensor = isinstance(value, sys.modules["torch"].Tensor)
+        return reduce_tensor(value) if is_tensor else NotImplemented
+
+
+def describe_fields(signature: list[Any], fields: list[Field]) -> bytes:
+    return pickle.dumps(Description(fields, signature))
+
+
+def describe_batch(batch: Any, claim: Any, mended: Any, verbatim: bool) -> bytes:
+    """Describe any object, first copying into the slot those of its arrays that lie elsewhere."""
+    skeleton = io.BytesIO()
+    writer = (_VerbatimWriter if verbatim else _Writer)(skeleton, pickle.HIGHEST_PROTOCOL)
+    writer.claim, writer.fields = claim, []
+    writer.dump(batch)
+    return pickle.dumps(Description(writer.fields, skeleton.getvalue(), mended))
+
+
+def describe_failure(failure: Failure) -> bytes:
+    return pickle.dumps(failure)
+
+
+def parse(description: bytes) -> Description | Failure:
+    parsed: Description | Failure = pickle.loads(description)
+    return parsed

@@ -1,0 +1,1 @@
+"""What every other part shares: protocols, configuration, errors, seeding and resources."""

@@ -1,0 +1,145 @@
+"""The exceptions, and the form in which a worker's failure travels to the trainer."""
+
+import contextlib
+import pickle
+import traceback
+from dataclasses import dataclass
+from typing import Any
+
+from ringload._core._resources import shortage_behind
+
+TIMED_OUT = "No batch came within the timeout"
+TRUNCATED = (
+    "The image is truncated. Fetch the file again, remove it, or take the part that is there by "
+    "setting PIL.ImageFile.LOAD_TRUNCATED_IMAGES = True."
+)
+
+
+def printable(text: str, keep: str = "") -> str:
+    """Escape what a terminal would act on or cannot encode; a file name may hold any byte."""
+    if text.isprintable():
+        return text
+    return "".join(c if c.isprintable() or c in keep else ascii(c)[1:-1] for c in text)
+
+
+class RingloadError(Exception):
+    """The base of ringload's own exceptions."""
+
+    _lineage: tuple[tuple[str, str, int], ...] = ()
+
+    def __init__(self, *parts: Any) -> None:
+        super().__init__(*(printable(p, "\n\t") if isinstance(p, str) else p for p in parts))
+
+
+class SampleError(RingloadError):
+    """One sample failed, or the collation of one batch.
+
+    `index` is the sample's row in the source and `path` its file, or None where there is none.
+    `stage` names the step that failed. The worker's exception, if it pickles, is `__cause__`.
+    """
+
+    index: Any = None
+    path: str | None = None
+    stage: str = ""
+
+
+class FormatError(RingloadError):
+    """A list or container is damaged or ambiguous."""
+
+
+class WorkerError(RingloadError, RuntimeError):
+    """A worker hangs, dies or cannot start."""
+
+
+class StateError(RingloadError, ValueError):
+    """A saved state does not fit the loader."""
+
+
+class Condemned(Exception):
+    """Raised in place of running a sample that is known to kill its worker."""
+
+
+class DecodeError(ValueError):
+    """Bad image bytes. Decoding is deferred, so any later stage may be the one to raise this."""
+
+
+@dataclass(frozen=True)
+class Origin:
+    """Where a sample came from. `place` adds to the path, for instance the line of a list.
+
+    Its text is for people, and two samples may have the same. `identity` tells them apart.
+    """
+
+    index: Any
+    path: str | None = None
+    place: str | None = None
+    noun: str = "sample"
+    identity: bytes = b""
+
+    def __str__(self) -> str:
+        details = ", ".join(part for part in (self.path, self.place) if part)
+        return printable(f"{self.noun} {self.index!r}" + (f" ({details})" if details else ""))
+
+
+@dataclass(frozen=True)
+class Failure:
+    message: str
+    stage: str
+    origin: Origin | None = None
+    trace: str = ""
+    cause: bytes | None = None
+    kind: type[RingloadError] = SampleError
+    is_the_samples_fault: bool = True
+    """False for a shortage, which `on_error` must not hide."""
+    lineage: tuple[tuple[str, str, int], ...] = ()
+    """The module, name and id of the cause's class and of its bases, which always pickle."""
+
+    @classmethod
+    def of(
+        cls,
+        error: BaseException,
+        subject: str,
+        stage: str,
+        origin: Origin | None = None,
+        kind: type[RingloadError] = SampleError,
+    ) -> "Failure":
+        reason = f"{type(error).__name__}: {error}"
+        if isinstance(error, DecodeError):
+            stage, reason = "Decode", str(error)
+        elif isinstance(error, Condemned):
+            reason = str(error)
+        elif shortage := shortage_behind(error):
+            reason = f"{reason.rstrip('. ')}. {shortage}"
+        cause = None
+        with contextlib.suppress(Exception):
+            cause = pickle.dumps(error)
+        message = f"{subject[0].upper()}{subject[1:]} failed in {stage}: {reason}"
+        trace = "" if isinstance(error, Condemned) else "".join(traceback.format_exception(error))
+        at_fault = kind is SampleError and not shortage_behind(error)
+        classes = () if isinstance(error, Condemned | DecodeError) else type(error).__mro__
+        lineage = tuple((each.__module__, each.__qualname__, id(each)) for each in classes)
+        return cls(message, stage, origin, trace, cause, kind, at_fault, lineage)
+
+    def exception(self) -> RingloadError:
+        trace = f"\n\nIn the worker:\n{self.trace.rstrip()}" if self.trace else ""
+        error = self.kind(self.message + trace)
+        error._lineage = self.lineage
+        if isinstance(error, SampleError):
+            error.stage = self.stage
+            if self.origin:
+                error.index, error.path = self.origin.index, self.origin.path
+        if self.cause:
+            with contextlib.suppress(Exception):
+                error.__cause__ = pickle.loads(self.cause)
+        return error
+
+
+class Misfit(Exception):
+    """One row cannot join its batch. `template` has a `{}` for the sample."""
+
+    def __init__(self, row: int, template: str) -> None:
+        self.row, self.template = row, template
+
+
+class OtherFields(Misfit):
+    """The row lacks fields of the others, or has more. The source adds the remedy."""

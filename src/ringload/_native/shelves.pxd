@@ -1,5 +1,0 @@
-from c_shelf cimport shelf
-
-
-cdef class Shelf:
-    cdef shelf state

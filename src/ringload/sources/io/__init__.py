@@ -1,0 +1,1 @@
+"""Finding and opening files: paths, compression and remote storage."""

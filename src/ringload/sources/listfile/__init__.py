@@ -1,0 +1,1 @@
+"""`ListFile`, and how it reads a list's layout off the list."""

@@ -1,0 +1,168 @@
+"""Images named by the rows of a list."""
+
+import operator
+import os
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any, Literal
+
+from ringload._core._errors import Origin, printable
+from ringload._core._indexed import Reader, Source
+from ringload._native.files import read_file
+from ringload.sources._classes import class_names
+from ringload.sources.io._locations import local_path, require_existing
+from ringload.sources.listfile._columns import choose
+from ringload.sources.listfile._labels import labels_of
+from ringload.sources.listfile._layout import read_table
+from ringload.sources.listfile._memory import from_columns
+from ringload.sources.listfile._paths import Naming, paths_of, why_missing
+
+
+class ListFile(Source):
+    """The rows of a "path label" list or a CSV, as `{"image": encoded bytes, "label": ...}`.
+
+    Options left at None are read off the list. Where it is ambiguous, a `FormatError` names the
+    line and the option that settles it. Opening does not need the images.
+
+    Args:
+        path: The list, or columns in memory: a DataFrame or a dict of sequences.
+        root: Where relative paths start: by default the list's folder, or the current one.
+        image: The column of paths, by name or position, or `{field: column}` for several. By
+            default each further column of paths is a field under its own name.
+        label: The label's column, a list of numeric columns, or `[]` for no label.
+        label_as: "number", "class" for a name, or "tags" for several names in one cell.
+        classes: The names in the order of their labels, such as the training set's `classes`.
+        extension: Added to names that have none.
+        strip_prefix: Taken off the start of every path, so that `root` takes its place. It is for
+            a list with another machine's absolute paths.
+        unicode_form: "NFC" or "NFD", if the files' accented names are stored in another form than
+            the list's.
+        delimiter: One character. A space means any run of blanks, and a line feed no splitting.
+        header: Whether a line names the columns.
+        skip_lines: How many lines come before the header, or before the first row.
+        comments: Whether lines that start with # are skipped.
+        encoding: Needed for text that is not UTF-8, UTF-16 or UTF-32.
+
+    Attributes:
+        paths: The image of each sample.
+        labels: An array with a row for each sample, or None: int64 for classes and whole
+            numbers, float32 for other numbers, and multi-hot uint8 for tags.
+        classes: The name of each class or tag. Empty for numbers, unless given.
+    """
+
+    def __init__(
+        self,
+        path: str | os.PathLike[str] | Any,
+        root: str | os.PathLike[str] | None = None,
+        *,
+        image: str | int | Mapping[str, str | int] | None = None,
+        label: str | int | Iterable[str | int] | None = None,
+        label_as: Literal["number", "class", "tags"] | None = None,
+        classes: Iterable[Any] | None = None,
+        extension: str | None = None,
+        strip_prefix: str | os.PathLike[str] | None = None,
+        unicode_form: Literal["NFC", "NFD"] | None = None,
+        delimiter: str | None = None,
+        header: bool | None = None,
+        skip_lines: int | None = None,
+        comments: bool | None = None,
+        encoding: str | None = None,
+    ) -> None:
+        names = class_names(classes)
+        if unicode_form not in (None, "NFC", "NFD"):
+            raise ValueError(f'unicode_form= takes "NFC" or "NFD", not {unicode_form!r}.')
+        if label_as not in (None, "number", "class", "tags"):
+            raise ValueError(f'label_as= takes "number", "class" or "tags", not {label_as!r}.')
+        if delimiter is not None and (len(delimiter) != 1 or delimiter in '"\0\r'):
+            raise ValueError(f'delimiter= takes one character, such as ",", not {delimiter!r}.')
+        if header is not None and not isinstance(header, bool):
+            raise TypeError("header= takes True or False. To leave lines out, pass skip_lines=.")
+        if isinstance(image, Mapping) and not image:
+            raise ValueError('image= needs a field, such as {"image": "path"}.')
+        if isinstance(label, Iterable) and not isinstance(label, str):
+            label = list(label)
+        elif label is not None:
+            label = [label]
+
+        if isinstance(path, str | bytes | os.PathLike):
+            require_existing(file := local_path(path, "ListFile"))
+            images = list(image.values()) if isinstance(image, Mapping) else [image]
+            keys = [*images, *(label or ())]
+            if header is None and any(isinstance(key, str) for key in keys):
+                header = True
+            table = read_table(
+                file,
+                delimiter=delimiter,
+                header=header,
+                skip_lines=skip_lines,
+                comments=comments,
+                encoding=encoding,
+                image=images[0],
+                named_labels=label_as in ("class", "tags") and label is None,
+            )
+            folder = os.path.dirname(file)
+        elif not hasattr(path, "items") or not hasattr(path, "keys"):
+            raise TypeError(
+                'ListFile takes a file\'s path, a DataFrame, or a dict such as {"path": paths, '
+                f'"label": labels}}, not a {type(path).__name__}.'
+            )
+        elif (delimiter, header, skip_lines, comments, encoding) != (None,) * 5:
+            raise TypeError(
+                "delimiter=, header=, skip_lines=, comments= and encoding= describe a file. "
+                "Leave them out for columns in memory."
+            )
+        else:
+            table, folder = from_columns(path), "."
+
+        self._root = local_path(folder if root is None else root, "ListFile")
+        naming = Naming(self._root, extension, strip_prefix, unicode_form)
+        fields, labels = choose(table, image, label)
+        (self._field, self.paths), *self._further = (
+            (field, paths_of(table, table.columns[at], naming)) for field, at in fields.items()
+        )
+        self.labels, self.classes = labels_of(table, labels, label_as, names)
+        self._places = table.places
+
+    def __len__(self) -> int:
+        return len(self.paths)
+
+    def __getitem__(self, index: int) -> dict[str, Any]:
+        try:
+            return self._fetch(index)
+        except OSError as error:
+            place = printable(self._places.of(index % len(self)))
+            raise OSError(error.errno, f"{error.strerror} ({place})", error.filename) from None
+
+    def _fetch(self, index: int) -> dict[str, Any]:
+        index = operator.index(index)
+        try:
+            sample: dict[str, Any] = {self._field: read_file(self.paths.encoded(index))}
+            for field, paths in self._further:
+                sample[field] = read_file(paths.encoded(index))
+        except FileNotFoundError as error:
+            reason = why_missing(error.filename, self._root) or error.strerror
+            raise FileNotFoundError(error.errno, reason, error.filename) from None
+        labels = self.labels
+        if labels is None:
+            return sample
+        if labels.ndim > 1:
+            sample["label"] = labels[index].copy()
+        else:  # A Python float would be batched as float64.
+            sample["label"] = labels[index] if labels.dtype.kind == "f" else labels.item(index)
+        return sample
+
+    def _origin(self, index: int) -> Origin:
+        # An op that fails does not say on which field, so every file of the row is named.
+        further = "".join(f", {field} {paths[index]}" for field, paths in self._further)
+        return Origin(index, self.paths[index], self._places.of(index % len(self)) + further)
+
+    def _identity(self) -> Iterator[Any]:
+        return self.paths.identity()
+
+    def _content(self) -> Any:
+        return self.paths.content(self.labels), [paths.content(None) for _, paths in self._further]
+
+    def _some_files(self) -> list[str]:
+        return self.paths.some()
+
+    def _reader(self) -> Reader:
+        return Reader(self._fetch, self._origin, read_ahead=self.paths.read_ahead)

@@ -1,0 +1,1 @@
+"""`TarShards`, and the tar format."""

@@ -1,0 +1,71 @@
+"""Which members of a tar archive belong to a sample, by WebDataset's conventions."""
+
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
+
+from ringload._core._errors import printable
+from ringload.sources.io import _remote
+from ringload.sources.io._bytes import ShardBytes
+from ringload.sources.tar import _format
+
+if TYPE_CHECKING:
+    from ringload.sources.tar._links import IrregularMembers
+
+_NO_EXTENSION = "whose names have no extension, such as {}; rename those that belong to a sample"
+_NO_CONTENT = "whose content is not in the archive, such as {}; pack links with `tar -h`"
+
+
+def _has_extension(path: str) -> bool:
+    return path.rpartition("/")[2].find(".") > 0
+
+
+class SampleFiles:
+    def __init__(self, content: ShardBytes) -> None:
+        self._content = content
+        self._irregular: IrregularMembers | None = None
+        self._left_out: dict[str, tuple[int, str]] = {}
+        """For each reason, how many files and the first of them."""
+
+    def __iter__(self) -> Iterator[tuple[str, str, int, bytes | None]]:
+        """Each file's key, extension and size, and its content unless that comes next."""
+        for path, size, number in _format.members(self._content):
+            folder, slash, name = path.rpartition("/")
+            stem, dot, extension = name.partition(".")
+            top = path.partition("/")[0]
+            if not stem or (top.startswith("__") and top.endswith("__")):  # Hidden, or metadata.
+                _format.skip(self._content, size)
+            elif not dot:
+                self._leave_out(_NO_EXTENSION, path)
+                _format.skip(self._content, size)
+            elif number is None:
+                yield folder + slash + stem, extension, size, None
+            elif (irregular := self._irregular_members(path)).repeats(number, path):
+                continue
+            elif (held := irregular.read(number, path)) is None:
+                self._leave_out(_NO_CONTENT, path)
+            else:
+                yield folder + slash + stem, extension, len(held), held
+
+    def _irregular_members(self, example: str) -> "IrregularMembers":
+        if self._irregular is None:
+            from ringload.sources.tar._links import IrregularMembers
+
+            self._irregular = IrregularMembers(self._content, _has_extension, example)
+        return self._irregular
+
+    def _leave_out(self, reason: str, path: str) -> None:
+        count, first = self._left_out.get(reason, (0, path))
+        self._left_out[reason] = count + 1, first
+
+    def warning(self) -> str | None:
+        reasons = (
+            f"{count:,} {reason.format(first)}" for reason, (count, first) in self._left_out.items()
+        )
+        text = (
+            f"Files in {_remote.shown(self._content.path)} are left out: {'. Also '.join(reasons)}."
+        )
+        return printable(text) if self._left_out else None
+
+    def close(self) -> None:
+        if self._irregular:
+            self._irregular.close()

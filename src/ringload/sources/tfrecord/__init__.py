@@ -1,0 +1,1 @@
+"""`TFRecords`, and the features of an Example."""

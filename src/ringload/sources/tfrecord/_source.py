@@ -1,0 +1,140 @@
+"""TFRecord files, without TensorFlow."""
+
+import copy
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from ringload._core._errors import FormatError
+from ringload._native import records
+from ringload._shards import Block, Parse
+from ringload.sources._shard_files import Filler, Shards
+from ringload.sources.io._bytes import MAX_RECORD_BYTES, Damage, ShardBytes
+from ringload.sources.tfrecord._features import Feature, Survey
+
+_SURVEY_RECORDS, _SURVEY_BYTES = 1000, 8 << 20
+_HEAD_BYTES, _TAIL_BYTES = 12, 4
+
+
+class TFRecords(Shards):
+    """The Examples or SequenceExamples in TFRecord files, each as a dict of its features.
+
+    Compression is detected from the bytes, and all checksums are verified. Features of varying
+    length come as lists of arrays, unless the loader's `pad_value` covers them.
+
+    Args:
+        paths: A file, folder, glob, brace pattern or fsspec URL, or a list of them. Side files,
+            and names that start with `_`, `.` or `~`, are skipped in folders and globs.
+        features: The `Feature` for each field; others are skipped. By default they are inferred
+            from the first records, and `.features` shows the result.
+        raw: Give each record as bytes.
+        interleave: How many shards are read side by side. 1 keeps the order of the files.
+        storage_options: For fsspec.
+    """
+
+    _name_pattern = r"(?:\.(?:tfrec|tfrecords?|records?)|^part-[^.]*|-of-)[-\dof]*(?:\.\w*z\w*)?$"
+
+    def __init__(
+        self,
+        paths: Any,
+        features: Mapping[str, Feature] | None = None,
+        *,
+        raw: bool = False,
+        interleave: int | None = None,
+        storage_options: Mapping[str, Any] | None = None,
+    ) -> None:
+        if features is not None and (
+            raw or not features or not all(isinstance(f, Feature) for f in features.values())
+        ):
+            raise TypeError("features must map names to ringload.Feature, and excludes raw=True.")
+        super().__init__(paths, interleave, storage_options)
+        self._survey = self._first_records() if features is None and not raw else None
+        self.features = self._survey.features() if self._survey else dict(features or {})
+        stored = [(k if f.name is None else f.name, f.sequence) for k, f in self.features.items()]
+        if len(set(stored)) < len(stored):
+            raise ValueError("Two fields name the same feature. Copy it in an op instead.")
+        self._ragged = tuple(key for key, f in self.features.items() if None in f.shape)
+
+    def _is_plain(self, head: bytes) -> bool:
+        # Checked first, since a record's length may look like a compressed file's signature.
+        return len(head) >= _HEAD_BYTES and records.scan(head[:_HEAD_BYTES], 0, 0, [])[2] is None
+
+    def _fill(self, content: ShardBytes, block: Block) -> Filler:
+        """Where a block ends shapes the order, so it must not depend on how the bytes arrive."""
+        while buffered := content.peek():
+            if block.used >= block.target:
+                block = yield
+            # Checked before the copy, while they are still in the processor's cache.
+            bounds: list[int] = []
+            whole = records.scan(buffered, block.used, block.target, bounds)[0]
+            block.append(content.take(whole))
+            block.bounds += bounds
+            if not whole:
+                _read_record(content, block)
+
+    def _first_records(self) -> Survey:
+        survey, nbytes = Survey(), 0
+        for shard in range(len(self.paths)):
+            try:
+                for number, record in enumerate(self._records(shard)):
+                    try:
+                        survey.add(record)
+                        if survey.records == 1 and record and not survey.features():
+                            raise records.NotAnExample
+                    except records.NotAnExample as error:
+                        origin = str(self._origin(shard, number))
+                        raise FormatError(f"Cannot read {origin}. {error}") from None
+                    nbytes += len(record)
+                    if survey.records == _SURVEY_RECORDS or nbytes > _SURVEY_BYTES:
+                        return survey
+            except FormatError:
+                if not survey.records or not survey.features():
+                    raise
+                break  # The loader reports it when it gets there.
+        return survey
+
+    def _parser(self) -> Parse:
+        if not (self.features or self._survey):
+            return Parse(bytes)
+        fields = {key: feature._field(key) for key, feature in self.features.items()}
+        parser = records.Parser(fields, strict=self._survey is not None)
+
+        def sample(record: memoryview) -> dict[str, Any]:
+            try:
+                return parser.parse(record)
+            except records.NotAnExample:
+                raise
+            except ValueError as error:
+                raise ValueError(f"{error} {self._remedy(record)}") from None
+
+        columnar = all(
+            isinstance(f.dtype, np.dtype) and None not in f.shape for f in self.features.values()
+        )
+        return Parse(sample, parser.fill if columnar else None)
+
+    def _remedy(self, record: memoryview) -> str:
+        survey = copy.deepcopy(self._survey) or Survey()
+        survey.add(record)
+        if self._survey:
+            return (
+                "The features were inferred from the first records. To fit this one too, pass "
+                f"features={survey.features()}"
+            )
+        return f"Change its Feature, or give it a default=. This record has {survey.features()}"
+
+
+def _read_record(content: ShardBytes, block: Block) -> None:
+    """One that is not all buffered, or is damaged."""
+    start, wanted = block.used, _HEAD_BYTES
+    while True:
+        if not content.append_to(block, wanted):
+            raise Damage("the file ends inside it")
+        whole, length, flaw = records.scan(block.memory[start : block.used], start, 0, block.bounds)
+        if whole:
+            return
+        if flaw:
+            raise Damage(f"the checksum of its {flaw} is wrong, or this is no TFRecord file")
+        if length > MAX_RECORD_BYTES:
+            raise Damage(f"it has {length:,} bytes, and the limit is {MAX_RECORD_BYTES:,}")
+        wanted = length + _TAIL_BYTES
