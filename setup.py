@@ -107,6 +107,7 @@ setup(
             extension("ring", "pool", "control.c", "sys.c"),
             extension("ring", "claims", "control.c", "sys.c"),
             extension("ring", "samples"),
+            extension("ring", "deferred"),
             extension("ring", "blocks"),
             extension("ring", "meter", "sys.c"),
             extension("ring", "rows"),

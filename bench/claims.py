@@ -5,6 +5,7 @@ the time to import."""
 from __future__ import annotations
 
 import argparse
+import dataclasses
 import io
 import os
 import subprocess
@@ -22,7 +23,8 @@ from PIL import Image
 
 import ringload as rl
 from ringload import ops
-from ringload._native.meter import Column, Event, Meter, Now, Stage, enter
+from ringload._loader import coordinator_of
+from ringload._native.meter import Column, Event, LoopStage, Meter, Now, enter
 from workloads import CIFAR_MEAN_BGR, CROP, listed_cifar
 
 
@@ -36,12 +38,11 @@ def _pipelines(data: Path, scratch: Path) -> dict[str, tuple[Any, list[Any], int
     }
 
 
-def _run(
-    source: Any, steps: list[Any], batch_size: int, workers: int, **staffing: Any
-) -> rl.Loader:
+def _run(source: Any, steps: list[Any], batch_size: int, workers: int, **changes: Any) -> rl.Loader:
     options = {"batch_size": batch_size, "shuffle": True, "steps_per_epoch": 10**9}
     with rl.Loader(source, steps, num_workers=workers, **options) as loader:
-        loader._restaff(**staffing)
+        coordinator = coordinator_of(loader)
+        coordinator.change_workers(dataclasses.replace(coordinator.executor.workers, **changes))
         batches, end = iter(loader), time.perf_counter() + 4
         while time.perf_counter() < end:
             next(batches)
@@ -61,7 +62,7 @@ def _entering_ns(stage_ns: int) -> float:
 
 def _switch_seconds(stage_ns: int) -> float:
     """One change of stage, less the same call with no meter, which is the cost of timing it."""
-    shapes = Now.NOW_WORDS, Event.EVENTS, (Stage.OPS, Column.COLUMNS), (0, 2)
+    shapes = Now.NOW_WORDS, Event.EVENTS, (LoopStage.OPS, Column.COLUMNS), 0, (0, 2)
     meter, costs = Meter(*(np.zeros(shape, np.int64) for shape in shapes)), []
     for _ in range(21):
         bare = _entering_ns(stage_ns)
@@ -75,14 +76,13 @@ def counters(data: Path, scratch: Path) -> Iterator[str]:
     """The cost is too small for two runs to show, so the switches are counted and priced."""
     short, long = _switch_seconds(0), _switch_seconds(150_000)
     for name, pipeline in _pipelines(data, scratch).items():
-        row = _run(*pipeline, 1, log_entries=1 << 17)._engine.logs()[0][0]
-        times = row["log"][: row["now"][Now.LOGGED], 0]
-        spans = np.diff(times[len(times) // 2 :])
+        log = coordinator_of(_run(*pipeline, 1, log_entries=1 << 17)).executor.logs().workers[0]
+        times, stages = log.switches[len(log.switches) // 2 :].T
+        spans = np.diff(times)
         cost = np.where(spans > 100_000, long, short).sum()
         # A resize also reads the clock twice for every 13th row.
-        cost += (
-            short * (row["log"][len(times) // 2 : len(times), 1] == Stage.RESIZE).sum() * CROP / 13
-        )
+        resizes = [number for number, stage in enumerate(log.stages) if stage.name == "resize"]
+        cost += short * np.isin(stages, resizes).sum() * CROP / 13
         yield f"counters on {name}: {cost / (spans.sum() / 1e9):.2%} of a worker's time"
 
         errors = []

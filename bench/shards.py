@@ -13,7 +13,9 @@ from typing import Any
 import numpy as np
 
 from ringload._native.records import masked_crc
-from workloads import SERIES
+
+Features = dict[str, tuple[tuple[int, ...], str]]
+"""The shape and type of each."""
 
 
 def _varint(value: int) -> bytes:
@@ -40,10 +42,10 @@ def _record(features: dict[str, Any]) -> bytes:
     return b"".join(part + struct.pack("<I", masked_crc(part)) for part in (length, example))
 
 
-def _series(rng: np.random.Generator) -> dict[str, Any]:
+def _series(features: Features, rng: np.random.Generator) -> dict[str, Any]:
     """Small codes, and floats of which most repeat, so that gzip packs a row to about a quarter."""
     row: dict[str, Any] = {}
-    for name, (shape, dtype) in SERIES.items():
+    for name, (shape, dtype) in features.items():
         if dtype == "int64":
             row[name] = np.asarray(rng.integers(12 if shape else 100_000, size=shape))
         else:
@@ -51,11 +53,11 @@ def _series(rng: np.random.Generator) -> dict[str, Any]:
     return row
 
 
-def write_time_series(folder: Path, files: int, rows: int) -> Path:
+def write_time_series(folder: Path, features: Features, files: int, rows: int) -> Path:
     folder.mkdir()
     rng = np.random.default_rng(0)
     # Repeating 2,048 rows saves time, and they are too far apart for gzip to notice.
-    member = gzip.compress(b"".join(_record(_series(rng)) for _ in range(2048)), 6)
+    member = gzip.compress(b"".join(_record(_series(features, rng)) for _ in range(2048)), 6)
     for number in range(files):
         (folder / f"part-{number:05}.gz").write_bytes(member * (rows // 2048))
     return folder

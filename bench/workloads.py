@@ -33,7 +33,7 @@ SERIES = (
 FASTEST_PEER = "fastest peer"
 
 
-def _settle(folder: Path) -> None:
+def _flush(folder: Path) -> None:
     """Otherwise the first contender would run beside the kernel's writes, and pay for recording
     each file's first access."""
     for path in folder.rglob("*.*"):
@@ -64,7 +64,7 @@ def copied_imagenet(data: Path, scratch: Path, count: int) -> Path:
         (root / str(row % 10) / f"{row}.jpg").write_bytes(
             files[row % len(files)].read_bytes() + b"%d" % row
         )
-    _settle(root)
+    _flush(root)
     return root
 
 
@@ -78,7 +78,7 @@ def listed_cifar(data: Path, scratch: Path, count: int) -> Path:
     for row in range(50_000):
         listing.with_name(f"{row}.png").write_bytes(images[row % len(images)])
     listing.write_text("".join(f"{row}.png {row % 10}\n" for row in range(50_000)))
-    _settle(listing.parent)
+    _flush(listing.parent)
     return listing
 
 
@@ -86,7 +86,7 @@ def time_series(data: Path, scratch: Path, count: int) -> Path:
     """Return a folder of 8 gzip TFRecord files, whose rows have 23 features and 6.4 KB."""
     import shards
 
-    return shards.write_time_series(scratch / "records", files=8, rows=16_384)
+    return shards.write_time_series(scratch / "records", SERIES, files=8, rows=16_384)
 
 
 def image_shards(kind: str, files: int) -> Callable[[Path, Path, int], Path]:

@@ -31,7 +31,7 @@ def read(path, options):
         return None
     paths, labels = list(source.paths), source.labels
     assert len(paths) == len(source) > 0 and (labels is None or len(labels) == len(source))
-    origins = [str(source._origin(row)) for row in range(len(source))]
+    origins = [str(source.sample_origin(row)) for row in range(len(source))]
     return paths, None if labels is None else labels.tolist(), source.classes, origins
 
 

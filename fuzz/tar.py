@@ -1,6 +1,6 @@
 """An archive that `tarfile` also reads must have the same members, and errors must be ours.
 
-The first byte says what follows: an archive whose checksums are to be mended, a file to take as it
+The first byte says what follows: an archive whose checksums are to be repaired, a file to take as it
 is, or a short spelling of members, in which a mutation does not shift every later header.
 """
 
@@ -17,7 +17,7 @@ from ringload.sources.io._bytes import Damage, ShardBytes
 from ringload.sources.tar import _format
 
 
-def mended(content):
+def repaired(content):
     content = bytearray(content + bytes(-len(content) % 512 + 1024))
     for at in range(0, len(content), 512):
         if content[at + 155] == ord(" "):
@@ -37,7 +37,7 @@ def spelt(text):
             "100s24x24s8s101s255s", name, b"%o" % len(body), b" " * 8, kind, b"ustar"
         )
         archive += header + body + bytes(-len(body) % 512)
-    return mended(archive)
+    return repaired(archive)
 
 
 def ours(path):
@@ -84,7 +84,7 @@ def theirs(content):
 
 
 def check(data, path):
-    content = (mended, bytes, spelt)[sum(data[:1]) % 3](data[1:])
+    content = (repaired, bytes, spelt)[sum(data[:1]) % 3](data[1:])
     path.write_bytes(content)
     try:
         for _ in rl.TarShards(path):

@@ -107,14 +107,14 @@ def check_declared(records, path, choice, flags):
         feature = rl.Feature(shape, dtype, default, raw=bool(flags & 1), sequence=bool(flags & 2))
     except ValueError:
         return
-    parse = rl.TFRecords(path, {"abcd"[choice // 64]: feature})._parser()
+    parser = rl.TFRecords(path, {"abcd"[choice // 64]: feature}).open_parser()
     samples = columns = None
     with contextlib.suppress(ValueError):
-        samples = [flat(*parse.sample(memoryview(record)).values()) for record in records]
+        samples = [flat(*parser.parse(memoryview(record)).values()) for record in records]
     if dtype not in (bytes, str) and None not in shape:
         with contextlib.suppress(ValueError):
             column = np.empty((len(records), *shape), dtype)
-            parse.fill(records, [column])
+            parser.parse_rows(records, [column])
             columns = [flat(row) for row in column]
         assert repr(columns) == repr(samples), (feature, records)
 

@@ -81,7 +81,7 @@ def test_a_shuffled_stream_gets_its_own_records_back(tmp_path):
 def test_memory_stays_within_max_bytes():
     with rl.Loader(Numbered(200), [ops.Cache(1 << 20, deterministic=True)]) as loader:
         list(loader)
-        stores = [fd for fd in ring_descriptors() if "store" in os.readlink(f"/proc/self/fd/{fd}")]
+        stores = [fd for fd in ring_descriptors() if "blobs" in os.readlink(f"/proc/self/fd/{fd}")]
         assert 0.8 * 2**20 < sum(512 * os.fstat(fd).st_blocks for fd in stores) <= 2**20 + 8192
 
 

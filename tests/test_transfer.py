@@ -74,7 +74,7 @@ def test_the_same_run_is_corrupted_without_the_fence(gpu, minimal_ring, monkeypa
     passed = Fence.passed
 
     def only_when_closing(fence):
-        return passed(fence) if loader._engine.closed else True
+        return passed(fence) if loader._coordinator.executor.closed else True
 
     monkeypatch.setattr(Fence, "passed", only_when_closing)
     loader = loader_of(Numbered(500), mode)

@@ -1,21 +1,17 @@
 """Deferred arrays for the operations that an image's plan cannot express."""
 
 cimport numpy as cnp
-from cpython.ref cimport Py_INCREF
 from libc.math cimport cos, sin
 from libc.stdint cimport uint8_t, uint64_t, uintptr_t
 from libc.string cimport memcpy
 
 from c_augment cimport *
 from c_image cimport *
-from ringload._native.meter cimport current, enter
+from ringload._native.deferred cimport DeferredArray
 
 import numpy as np
 
 cnp.import_array()
-
-cdef extern from *:
-    object PyArray_Empty(int, cnp.npy_intp *, cnp.dtype, int)
 
 NOISE_LEVELS = 1 << NOISE_BITS
 
@@ -31,36 +27,13 @@ cdef dict MIXABLE = {"uint8": IMAGE_U8, "float16": IMAGE_F16, "bfloat16": IMAGE_
                      "float32": IMAGE_F32, "float64": IMAGE_OTHER}
 
 
-cdef class Effect:
-    """An immutable deferred array. Its time is booked to the stage that made it."""
+cdef class Effect(DeferredArray):
+    """A kernel writes it from `source`, in place of a Python function."""
 
-    cdef readonly tuple shape
-    cdef readonly object dtype
     cdef cnp.ndarray source
-    cdef int stage
 
-    def __cinit__(self, *arguments):
-        self.stage = current()
-
-    cdef int write(self, uint8_t *out) except -1:
-        raise NotImplementedError
-
-    def copy(self):
-        return self
-
-    def render(self):
-        cdef cnp.npy_intp sizes[64]  # NumPy's limit.
-        for axis in range(len(self.shape)):
-            sizes[axis] = self.shape[axis]
-        Py_INCREF(self.dtype)  # The array takes a reference over.
-        cdef cnp.ndarray out = PyArray_Empty(len(self.shape), sizes, self.dtype, 0)
-        self.render_into(<uintptr_t>out.data)
-        return out
-
-    cpdef render_into(self, uintptr_t address):
-        cdef int caller = enter(self.stage, 0)
-        self.write(<uint8_t *>address)
-        enter(caller, 0)
+    def __init__(self, *arguments):
+        pass
 
 
 def rotation(double angle, double x, double y, double to_x, double to_y):

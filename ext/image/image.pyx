@@ -9,18 +9,19 @@ from libc.stdint cimport int64_t, uint8_t, uintptr_t
 from libc.stdlib cimport free
 from libc.string cimport memcmp
 
-from c_image cimport *
 from c_blob_store cimport blob_store
-from ringload._native.meter cimport DECODE, RESIZE, WRITE, Event, count, enter, reassign
+from c_image cimport *
 from ringload._native.blobs cimport BlobStore
+from ringload._native.deferred cimport DeferredArray
+from ringload._native.meter cimport WRITE, Event, count, enter, named, reassign
 
 import os
 
 import numpy as np
 
+from ringload._native.decode_errors import TRUNCATED, DecodeError
+from ringload._native.effects import Warp
 from ringload._native.leaves import Kind, classify, from_tensor
-from ringload._core._errors import TRUNCATED, DecodeError
-from ringload._native.effects import Effect, Warp
 
 cnp.import_array()
 
@@ -127,7 +128,7 @@ cpdef Image open_array(pixels):
 cpdef as_array(value):
     if type(value) is cnp.ndarray:
         return value
-    if type(value) is Image or isinstance(value, Effect):
+    if type(value) is Image or isinstance(value, DeferredArray):
         return value.render()
     if isinstance(value, (bytes, str)):
         raise TypeError(f"The field holds {type(value).__name__}, not pixels. "
@@ -149,7 +150,7 @@ cdef bint seems_a_clip(tuple shape) except -1:
 def as_image(value):
     if type(value) is Image:
         return value
-    pixels = value if isinstance(value, Effect) else as_array(value)
+    pixels = value if isinstance(value, DeferredArray) else as_array(value)
     if seems_planar(pixels.shape):
         raise ValueError(f"An image of shape {pixels.shape} seems to be CHW, and built-in ops take "
                          "HWC. Put them before the step that moves the channels.")
@@ -208,7 +209,8 @@ cdef class Image:
                 and self.plan.x.count == self.source_width
                 and self.plan.y.count == self.source_height)
 
-    cdef int settle(self) except -1:
+    cdef int restart(self) except -1:
+        """Compute the pixels so far, and begin a new plan on them."""
         self.start_from(self.interleaved())
 
     cdef inline bint resized(self) noexcept:
@@ -250,7 +252,7 @@ cdef class Image:
         if width < 1 or height < 1:
             raise ValueError(f"Cannot crop to {width} x {height} pixels.")
         if self.patches:
-            self.settle()
+            self.restart()
         if inside_x > 0 and inside_y > 0:
             narrow(&self.plan.x, x, inside_x)
             narrow(&self.plan.y, y, inside_y)
@@ -272,7 +274,7 @@ cdef class Image:
         # A mirror commutes with the filters, but not with the ties of nearest.
         if self.resized() or self.affine is not None or self.patches or (
                 chosen == IMAGE_NEAREST and (self.plan.x.flip or self.plan.y.flip)):
-            self.settle()
+            self.restart()
         if chosen != IMAGE_NEAREST and type_of(self.source_dtype) == IMAGE_OTHER:
             raise TypeError(f"Cannot interpolate {self.source_dtype} pixels. Convert them to "
                             'uint8, uint16 or float32, or use interpolation="nearest".')
@@ -282,7 +284,7 @@ cdef class Image:
 
     def flip(self, bint horizontal):
         if self.patches:
-            self.settle()
+            self.restart()
         if horizontal:
             self.plan.x.flip = not self.plan.x.flip
         else:
@@ -295,7 +297,7 @@ cdef class Image:
                 and (dtype.itemsize == 2 or type_of(dtype) == IMAGE_F32)):
             raise ValueError("The gains and biases do not fit the image.")
         if self.affine is not None:
-            self.settle()
+            self.restart()
         if type_of(self.source_dtype) == IMAGE_OTHER:
             self.start_from(self.interleaved().astype(np.float32))
         if self.patches:
@@ -345,6 +347,9 @@ cdef class Image:
         self.write(<uint8_t *>out.data, self.plan.planar)
         return out
 
+    def __array__(self, dtype=None, copy=None):
+        return np.asarray(self.render(), dtype)
+
     def render_into(self, uintptr_t address):
         """Write the pixels to memory that has room for `shape` items of `dtype`."""
         self.plan.streams = <int64_t>self.plan.x.count * self.plan.y.count >= 128 * 128
@@ -377,7 +382,7 @@ cdef class Image:
         if self.affine is None:
             plan.gain = NULL
         decoded.block, decoded.message[0], decoded.index = NULL, 0, INDEX_UNUSED
-        caller = enter(WRITE if self.encoded is None else DECODE, self.encoded is not None)
+        caller = enter(WRITE if self.encoded is None else named("decode"), self.encoded is not None)
         try:
             if self.encoded is not None:
                 pixels = self.decode(&plan, &decoded)
@@ -385,7 +390,7 @@ cdef class Image:
                 decoded.view = image_view(
                     <uint8_t *>pixels.data, cnp.PyArray_NBYTES(pixels) // pixels.shape[0], 0, 0,
                     self.channels, cnp.PyArray_ITEMSIZE(pixels), 0, type_of(pixels.descr))
-            enter(RESIZE if self.resized() else WRITE, self.resized())
+            enter(named("resize") if self.resized() else WRITE, self.resized())
             with nogil:
                 storing_ns = image_render(&plan, &decoded.view, out)
             if storing_ns > 0:

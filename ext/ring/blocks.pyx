@@ -1,4 +1,4 @@
-"""Filling a stream's blocks and finding records in them. `_streams/_lanes.py` has the layout."""
+"""Filling a stream's blocks and finding records in them. `_shards/_summary.py` has the layout."""
 
 from cpython.buffer cimport PyBUF_READ
 from cpython.memoryview cimport PyMemoryView_FromMemory

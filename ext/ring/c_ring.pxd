@@ -57,7 +57,7 @@ cdef extern from "control.h" nogil:
     void ring_stop(ring_control *ring)
     uint32_t ring_send(ring_control *ring, uint32_t worker, const ring_request *request)
     int ring_request_done(ring_control *ring, uint32_t ticket)
-    int ring_take(ring_control *ring, uint32_t runs, uint32_t next_request, int64_t timeout_ns,
+    int ring_take(ring_control *ring, uint32_t ranges, uint32_t next_request, int64_t timeout_ns,
                   ring_claim *claim)
     int ring_find_request(ring_control *ring, uint32_t worker, uint32_t *next, ring_request *request)
     void ring_end_request(ring_control *ring, uint32_t *next)
@@ -65,7 +65,7 @@ cdef extern from "control.h" nogil:
     int ring_finish(ring_control *ring, uint32_t slot, uint32_t rows)
     void ring_publish(ring_control *ring, uint32_t slot, uint64_t result)
     uint64_t ring_layout(ring_control *ring, uint32_t slot, uint64_t offer)
-    uint64_t ring_overflow(ring_control *ring, uint32_t slot, uint64_t note)
+    uint64_t ring_overflow(ring_control *ring, uint32_t slot, uint64_t value)
     uint64_t ring_allocate(ring_control *ring, uint32_t slot, int region, uint64_t nbytes)
     uint64_t ring_used(ring_control *ring, uint32_t slot, int region, uint64_t nbytes)
     uint64_t ring_committed(ring_control *ring, uint32_t slot, int region, uint64_t nbytes)

@@ -1,8 +1,8 @@
 """A worker's side of the ring: claiming rows of a slot and writing samples into them.
 
 The first row written to a slot proposes its layout: a signature and, for each leaf, a column or
-none. A leaf that does not fit its column exactly becomes a *note*, as does a failure. A slot
-without notes is finished as it stands.
+none. A leaf that does not fit its column exactly becomes an *overflow value*, as does a failure.
+A slot without any is finished as it stands.
 """
 
 cimport numpy as cnp
@@ -18,18 +18,19 @@ import pickle
 import numpy as np
 
 from ringload._native.leaves import as_column_value, is_deferred
+from ringload._native.read_request import ReadRequest
 from ringload._native.samples import flatten
 
 cnp.import_array()
 
-# Notes about a whole row carry one of these in place of a leaf's number.
+# Overflow values for a whole row carry one of these in place of a leaf's number.
 FAILURE = -1
 SIGNATURE = -2
 
 cdef enum Content:
     ARRAY, TEXT, BYTES, PICKLE
 
-cdef struct Note:  # Followed by `ndim` sizes, then `nbytes` of content or of pickled dtype.
+cdef struct Overflow:  # Followed by `ndim` sizes, then `nbytes` of content or of pickled dtype.
     uint64_t before, data, nbytes
     int32_t row, leaf, content, ndim, type_number, unused
 
@@ -59,10 +60,10 @@ cdef inline bint is_plain(cnp.ndarray value) noexcept:
 cdef class Claim:
     """The rows that this worker holds: `count` from `first`, of a batch of `rows`."""
 
-    cdef object ring, control_mapping, layouts, notes_window
+    cdef object ring, control_mapping, layouts, meta_window
     cdef ring_control *control
     cdef ring_claim claim
-    cdef uint64_t notes_reach, data_reach
+    cdef uint64_t meta_reach, data_reach
     cdef uint32_t next_request
     cdef list signature
     cdef readonly object layout, data_window
@@ -74,28 +75,28 @@ cdef class Claim:
         self.ring, self.control_mapping, self.layouts = ring, ring.control, layouts
         self.control = <ring_control *><uintptr_t>ring.control.address
 
-    def take(self, uint32_t runs, int64_t timeout_ns):
-        """Claim up to `runs` runs. Returns 1, 0 if there is no work in time, or -1 to stop."""
+    def take(self, uint32_t ranges, int64_t timeout_ns):
+        """Claim up to `ranges` row ranges. Returns 1, 0 if there is no work in time, or -1 to stop."""
         cdef int status
         with nogil:
-            status = ring_take(self.control, runs, self.next_request, timeout_ns, &self.claim)
+            status = ring_take(self.control, ranges, self.next_request, timeout_ns, &self.claim)
         if status == 1:
             self.epoch, self.origin = self.claim.task.epoch, self.claim.task.origin
             self.position, self.ticket = self.claim.task.position, self.claim.ticket
             self.rows, self.range_rows = self.claim.task.rows, self.claim.task.range_rows
             self.first, self.count, self.slot = self.claim.first, self.claim.count, self.claim.slot
             self.layout = self.columns = self.signature = None
-            self.notes_window = self.data_window = None
-            self.notes_reach = self.data_reach = 0
+            self.meta_window = self.data_window = None
+            self.meta_reach = self.data_reach = 0
             self.data_windows = []
         return status
 
     def request(self, uint32_t worker):
-        """This worker's next request, as (generation, pass_number, rank, world_size, reader, block), or None."""
-        cdef ring_request request
-        if ring_find_request(self.control, worker, &self.next_request, &request):
-            return (request.generation, request.pass_number, request.rank, request.world_size, request.reader,
-                    request.block)
+        """This worker's next ReadRequest, or None."""
+        cdef ring_request found
+        if ring_find_request(self.control, worker, &self.next_request, &found):
+            return ReadRequest(found.generation, found.pass_number, found.rank, found.world_size,
+                               found.reader, found.block)
 
     def end_request(self):
         ring_end_request(self.control, &self.next_request)
@@ -113,15 +114,15 @@ cdef class Claim:
     def keys(self):
         return self.load(self.claim.task.keys) if self.claim.task.keys else None
 
-    cdef char *notes_at(self, uint64_t offset, uint64_t nbytes) except NULL:
-        if offset + nbytes > self.notes_reach or self.notes_window is None:
+    cdef char *meta_at(self, uint64_t offset, uint64_t nbytes) except NULL:
+        if offset + nbytes > self.meta_reach or self.meta_window is None:
             if offset + nbytes >> 32:
                 raise MemoryError("The strings and objects of a batch exceed 4 GiB. "
                                   "Use a smaller batch_size, or return arrays.")
-            self.notes_window = self.ring.window(
+            self.meta_window = self.ring.window(
                 self.claim.slot, RING_META, (offset + nbytes) | 0xffff)
-            self.notes_reach = (offset + nbytes) | 0xffff  # Only once the memory is there.
-        return <char *><uintptr_t>self.notes_window.address + offset
+            self.meta_reach = (offset + nbytes) | 0xffff  # Only once the memory is there.
+        return <char *><uintptr_t>self.meta_window.address + offset
 
     cdef object data_to(self, uint64_t end):
         if end > self.data_reach or self.data_window is None:
@@ -132,18 +133,18 @@ cdef class Claim:
                 self.data_windows.append(window)
         return self.data_window
 
-    cdef uint64_t reserve_notes(self, uint64_t nbytes) except? 0:
-        # Memory first, so that a refused request leaves room for the note of its failure.
-        self.notes_at(ring_used(self.control, self.claim.slot, RING_META, 0), nbytes)
+    cdef uint64_t reserve_meta(self, uint64_t nbytes) except? 0:
+        # Memory first, so that a refused request leaves room for the report of its failure.
+        self.meta_at(ring_used(self.control, self.claim.slot, RING_META, 0), nbytes)
         return ring_allocate(self.control, self.claim.slot, RING_META, nbytes)
 
     cdef uint64_t store(self, bytes content) except 0:
-        cdef uint64_t offset = self.reserve_notes(len(content))
-        memcpy(self.notes_at(offset, len(content)), <char *>content, len(content))
+        cdef uint64_t offset = self.reserve_meta(len(content))
+        memcpy(self.meta_at(offset, len(content)), <char *>content, len(content))
         return offset << 32 | <uint64_t>len(content)
 
     cdef bytes load(self, uint64_t span):
-        return PyBytes_FromStringAndSize(self.notes_at(span >> 32, <uint32_t>span), <uint32_t>span)
+        return PyBytes_FromStringAndSize(self.meta_at(span >> 32, <uint32_t>span), <uint32_t>span)
 
     cdef uint64_t reserve(self, uint64_t nbytes) except? 0:
         # Memory first, so that a refused request does not count towards the slot's size.
@@ -182,7 +183,7 @@ cdef class Claim:
         if self.layout is None:
             self.adopt_layout(signature, leaves)
         if signature != self.signature:
-            self.note(row, SIGNATURE, signature)
+            self.add_overflow(row, SIGNATURE, signature)
             for leaf in range(len(leaves)):
                 self.spill(row, leaf, leaves[leaf])
             return
@@ -193,7 +194,7 @@ cdef class Claim:
 
     cdef bint put(self, cnp.ndarray column, uint32_t row, value) except -1:
         cdef char *into = column.data + row * column.strides[0]
-        cdef int overflow
+        cdef int too_large
         if type(value) is cnp.ndarray:
             if not fits(column, <cnp.ndarray>value):
                 return False
@@ -204,8 +205,8 @@ cdef class Claim:
         elif type(value) is int:
             if column.ndim != 1 or column.descr is not INT64:
                 return False
-            (<int64_t *>into)[0] = PyLong_AsLongLongAndOverflow(value, &overflow)
-            return not overflow
+            (<int64_t *>into)[0] = PyLong_AsLongLongAndOverflow(value, &too_large)
+            return not too_large
         elif type(value) is float:
             if column.ndim != 1 or column.descr is not FLOAT64:
                 return False
@@ -221,9 +222,9 @@ cdef class Claim:
 
     cdef spill(self, uint32_t row, int leaf, value):
         cdef cnp.ndarray array
-        cdef Note *note
+        cdef Overflow *entry
         if type(value) is str or type(value) is bytes:
-            return self.note(row, leaf, value)
+            return self.add_overflow(row, leaf, value)
         if type(value) is cnp.ndarray and is_plain(<cnp.ndarray>value):
             source = value
         elif is_deferred(type(value)):
@@ -231,7 +232,7 @@ cdef class Claim:
         else:
             source = as_column_value(value)
             if source is None:
-                return self.note(row, leaf, value)
+                return self.add_overflow(row, leaf, value)
 
         if type(source) is cnp.ndarray:
             array = source
@@ -245,65 +246,65 @@ cdef class Claim:
             array = self.allocate(source.shape, source.dtype)
             offset = <uintptr_t>array.data - self.data_window.address
             source.render_into(<uintptr_t>array.data)
-        note = self.add_note(row, leaf, ARRAY, array.ndim,
-                             b"" if is_plain(array) else pickle.dumps(array.descr))
-        note.data, note.type_number = offset, cnp.PyArray_TYPE(array)
+        entry = self.append(row, leaf, ARRAY, array.ndim,
+                            b"" if is_plain(array) else pickle.dumps(array.descr))
+        entry.data, entry.type_number = offset, cnp.PyArray_TYPE(array)
         if array.ndim:
-            memcpy(note + 1, array.shape, array.ndim * sizeof(cnp.npy_intp))
+            memcpy(entry + 1, array.shape, array.ndim * sizeof(cnp.npy_intp))
 
-    cpdef note(self, uint32_t row, int leaf, value):
+    cpdef add_overflow(self, uint32_t row, int leaf, value):
         """Leave any picklable value for the worker that finishes the slot."""
         if type(value) is bytes:
-            self.add_note(row, leaf, BYTES, 0, value)
+            self.append(row, leaf, BYTES, 0, value)
         elif type(value) is str:
-            self.add_note(row, leaf, TEXT, 0, value.encode("utf-8", "surrogatepass"))
+            self.append(row, leaf, TEXT, 0, value.encode("utf-8", "surrogatepass"))
         else:
-            self.add_note(row, leaf, PICKLE, 0, pickle.dumps(value, pickle.HIGHEST_PROTOCOL))
+            self.append(row, leaf, PICKLE, 0, pickle.dumps(value, pickle.HIGHEST_PROTOCOL))
 
-    cdef Note *add_note(self, uint32_t row, int leaf, Content content, int ndim,
-                        bytes payload) except NULL:
-        cdef uint64_t head = sizeof(Note) + ndim * sizeof(cnp.npy_intp)
-        cdef uint64_t offset = self.reserve_notes(head + len(payload))
-        cdef Note *note = <Note *>self.notes_at(offset, head + len(payload))
-        note.row, note.leaf, note.content, note.ndim = row, leaf, content, ndim
-        note.nbytes = len(payload)
-        memcpy(<char *>note + head, <char *>payload, len(payload))
-        note.before = ring_overflow(self.control, self.claim.slot, offset)
-        return note
+    cdef Overflow *append(self, uint32_t row, int leaf, Content content, int ndim,
+                          bytes payload) except NULL:
+        cdef uint64_t head = sizeof(Overflow) + ndim * sizeof(cnp.npy_intp)
+        cdef uint64_t offset = self.reserve_meta(head + len(payload))
+        cdef Overflow *entry = <Overflow *>self.meta_at(offset, head + len(payload))
+        entry.row, entry.leaf, entry.content, entry.ndim = row, leaf, content, ndim
+        entry.nbytes = len(payload)
+        memcpy(<char *>entry + head, <char *>payload, len(payload))
+        entry.before = ring_overflow(self.control, self.claim.slot, offset)
+        return entry
 
-    def notes(self):
-        """All notes of a finished slot, as {leaf: {row: value}}. Arrays are views of it."""
+    def overflow(self):
+        """All overflow values of a finished slot, as {leaf: {row: value}}. Arrays are views of it."""
         cdef uint64_t offset = ring_overflow(self.control, self.claim.slot, 0)
-        cdef dict notes = {}
-        cdef Note *note
+        cdef dict values = {}
+        cdef Overflow *entry
         cdef char *payload
         if not offset:
-            return notes
-        cdef char *base = self.notes_at(0, ring_used(self.control, self.claim.slot, RING_META, 0))
+            return values
+        cdef char *base = self.meta_at(0, ring_used(self.control, self.claim.slot, RING_META, 0))
         window = self.data_to(ring_used(self.control, self.claim.slot, RING_DATA, 0))
         cdef char *data = <char *><uintptr_t>window.address
         while offset:
-            note = <Note *>(base + offset)
-            payload = <char *>(note + 1) + note.ndim * sizeof(cnp.npy_intp)
-            if note.content == BYTES:
-                value = payload[:note.nbytes]
-            elif note.content == TEXT:
-                value = payload[:note.nbytes].decode("utf-8", "surrogatepass")
-            elif note.content == PICKLE:
-                value = pickle.loads(payload[:note.nbytes])
-            elif note.nbytes:
-                shape = [(<cnp.npy_intp *>(note + 1))[axis] for axis in range(note.ndim)]
-                value = np.ndarray(shape, pickle.loads(payload[:note.nbytes]), window, note.data)
+            entry = <Overflow *>(base + offset)
+            payload = <char *>(entry + 1) + entry.ndim * sizeof(cnp.npy_intp)
+            if entry.content == BYTES:
+                value = payload[:entry.nbytes]
+            elif entry.content == TEXT:
+                value = payload[:entry.nbytes].decode("utf-8", "surrogatepass")
+            elif entry.content == PICKLE:
+                value = pickle.loads(payload[:entry.nbytes])
+            elif entry.nbytes:
+                shape = [(<cnp.npy_intp *>(entry + 1))[axis] for axis in range(entry.ndim)]
+                value = np.ndarray(shape, pickle.loads(payload[:entry.nbytes]), window, entry.data)
             else:
                 value = cnp.PyArray_SimpleNewFromData(
-                    note.ndim, <cnp.npy_intp *>(note + 1), note.type_number, data + note.data)
+                    entry.ndim, <cnp.npy_intp *>(entry + 1), entry.type_number, data + entry.data)
                 cnp.set_array_base(value, window)
-            rows = notes.get(note.leaf)
+            rows = values.get(entry.leaf)
             if rows is None:
-                rows = notes[note.leaf] = {}
-            (<dict>rows)[note.row] = value
-            offset = note.before
-        return notes
+                rows = values[entry.leaf] = {}
+            (<dict>rows)[entry.row] = value
+            offset = entry.before
+        return values
 
     def offset_of(self, cnp.ndarray array):
         """Where an array lies in the slot, or None unless it is there whole and aligned."""

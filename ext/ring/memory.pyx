@@ -14,10 +14,9 @@ from libc.stdint cimport uint64_t, uintptr_t
 
 from c_ring cimport *
 
-from ringload._core._resources import available_memory
-
 cdef uint64_t GRANULE = 1 << 16  # The largest page size of any supported system.
 cdef uint64_t REGION_BYTES = <uint64_t>1 << 38
+cdef uint64_t UNCHECKED_BYTES = 32 << 20  # Asking how much memory is left takes a while.
 cdef uint64_t RANGES = 2 * (RING_SLOTS * RING_REGIONS + 2)
 
 BLOCKS = 1 << 15  # Each takes a mapping, and a process may have about twice as many.
@@ -31,12 +30,6 @@ cdef object shortage(str action, uint64_t nbytes):
     cdef int reason = errno
     return MemoryError(
         f"Cannot {action} {nbytes / 2**20:,.1f} MiB of shared memory: {os.strerror(reason)}.")
-
-
-cdef int refuse_beyond_memory(uint64_t more, uint64_t nbytes) except -1:
-    """The kernel would not refuse, but kill some process."""
-    if more > 32 << 20 and more > available_memory():
-        raise MemoryError(f"A batch needs {nbytes / 2**20:,.0f} MiB of shared memory.")
 
 
 cdef class Mapping:
@@ -64,16 +57,20 @@ cdef class Mapping:
 
 
 cdef class Ring:
-    """The shared file. Without `fd` it is created, and this process becomes its trainer."""
+    """The shared file. Without `fd` it is created, and this process becomes its trainer.
+
+    `available_memory()` says by how many bytes it may still grow.
+    """
 
     cdef readonly int fd
     cdef readonly Mapping control
     cdef uint64_t region_bytes
     cdef list windows
     cdef dict blocks
+    cdef object available_memory
 
-    def __cinit__(self, int fd=-1):
-        self.fd = fd
+    def __cinit__(self, available_memory, int fd=-1):
+        self.available_memory, self.fd = available_memory, fd
         self.blocks = {}
         self.windows = [None] * (RING_SLOTS * RING_REGIONS)
         if fd < 0:
@@ -112,7 +109,9 @@ cdef class Ring:
                 f"{self.region_bytes / 2**20:,.0f} MiB. Use a smaller batch_size, or raise "
                 "`ulimit -f` if it is set.")
         if need > have:
-            refuse_beyond_memory(need - have, need)
+            # The kernel would not refuse, but kill some process.
+            if need - have > UNCHECKED_BYTES and need - have > self.available_memory():
+                raise MemoryError(f"A batch needs {need / 2**20:,.0f} MiB of shared memory.")
             with nogil:
                 status = sys_memory_commit(self.fd, self.start(slot, region) + have, need - have)
             if status < 0:

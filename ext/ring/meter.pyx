@@ -1,7 +1,8 @@
 """A worker's stopwatch. It is always in exactly one stage, so nested work is never counted twice.
 
 Code at any depth calls `previous = enter(stage)` and later `enter(previous, 0)`. Outside a worker
-these do nothing.
+these do nothing. Beside the stages of the loop there are *named* ones, which any source or op may
+bring. A worker numbers those as it meets them, and writes their names beside its counters.
 """
 
 from cpython.ref cimport PyObject
@@ -19,13 +20,15 @@ cdef int64_t LONG_NS = 100_000
 cdef class Meter:
     """Writes to one worker's row of the shared table, from `start` to `stop` in one thread.
 
+    `names` takes (name, outer stage, native) for each named stage; they are the last of `times`.
     `log` takes (time, stage) at every switch until it is full, and usually has no rows.
     """
 
     def __init__(self, int64_t[::1] now not None, int64_t[::1] events not None,
-                 int64_t[:, ::1] times not None, int64_t[:, ::1] log not None):
+                 int64_t[:, ::1] times not None, names, int64_t[:, ::1] log not None):
+        self.names, self.numbers, self.first_named = names, {}, times.shape[0] - len(names)
         if (now.shape[0], events.shape[0], times.shape[1], log.shape[1]) != (
-                NOW_WORDS, EVENTS, COLUMNS, 2) or times.shape[0] < OPS:
+                NOW_WORDS, EVENTS, COLUMNS, 2) or self.first_named < OPS:
             raise ValueError("The counters have the wrong shape.")
         self.now, self.events, self.times, self.log = now, events, times, log
 
@@ -56,6 +59,8 @@ cdef class Meter:
             if elapsed > LONG_NS:
                 self.account_for_absence(left, elapsed, clock)
         self.now[<int>STAGE], self.now[<int>SINCE] = stage, clock
+        if stage < self.first_named:
+            self.now[<int>OUTER] = stage
         if self.log.shape[0]:
             self.mark(stage)
         return left
@@ -72,6 +77,16 @@ cdef class Meter:
     cdef int64_t own_ns(self) noexcept:
         """A clock for samples. It stops for writes, as the first one waits for the whole slot."""
         return self.now[<int>SINCE] - self.times[<int>WRITE, <int>WALL]
+
+    cdef int number_of(self, str name, bint native) except -2:
+        """If there is no room for another name, the time stays with the present stage."""
+        number = self.numbers.get(name)
+        if number is None:
+            if len(self.numbers) == len(self.names):
+                return self.now[<int>STAGE]
+            self.names[len(self.numbers)] = name.encode(errors="replace"), self.now[<int>OUTER], native
+            number = self.numbers[name] = self.first_named + len(self.numbers)
+        return number
 
     cpdef void mark(self, int64_t code) noexcept:
         cdef int64_t at = self.now[<int>LOGGED]
@@ -92,6 +107,35 @@ cpdef int enter(int stage, int64_t calls=1) noexcept:
 cpdef void count(int event, int64_t number=1) noexcept:
     if running_meter and 0 <= event < EVENTS:
         (<Meter>running_meter).events[event] += number
+
+
+cdef int named(str name) except -2:
+    """The number of a stage that is ringload's own work, whichever op sets it off."""
+    return (<Meter>running_meter).number_of(name, True) if running_meter else OFF
+
+
+cdef class Stage:
+    """Stage(name): gives a `with` block in a source or op a row of its own in `stats()`.
+
+    The time is taken off the row of the code around it. Outside a worker it does nothing. A loader
+    has room for 32 names of 64 bytes. Do not `yield` inside the block.
+    """
+
+    cdef str name
+    cdef int caller
+
+    def __cinit__(self, str name not None):
+        if not name:
+            raise ValueError("A Stage needs a name.")
+        self.name, self.caller = name, OFF
+
+    def __enter__(self):
+        if running_meter:
+            self.caller = enter((<Meter>running_meter).number_of(self.name, False))
+
+    def __exit__(self, kind, error, traceback):
+        if self.caller != OFF:
+            enter(self.caller, 0)
 
 
 cdef int current() noexcept:

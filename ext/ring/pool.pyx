@@ -26,10 +26,10 @@ cdef extern from "numpy/arrayobject.h":
                                 cnp.npy_intp *strides, void *data, int flags, void *prototype)
 
 
-cdef enum Place:
+cdef enum SlotState:
     FREE, ORDERED, CANCELLED, LEASED, FENCED
 
-cdef tuple PLACE_NAMES = ("free", "ordered", "cancelled", "leased", "fenced")
+cdef tuple STATE_NAMES = ("free", "ordered", "cancelled", "leased", "fenced")
 
 
 cdef class Lease:
@@ -47,7 +47,7 @@ cdef class Lease:
         PyBuffer_FillInfo(view, self, self.address, self.nbytes, 0, flags)
 
     def arrays(self, list fields, uint64_t copy_below, alias=None):
-        """An array for each (shape, dtype, offset): a view, or a copy if it has fewer bytes.
+        """An array for each Field: a view, or a copy if it has fewer bytes.
 
         With `alias`, a mapping from `Pool.alias`, the views have their addresses in that.
         """
@@ -63,7 +63,7 @@ cdef class Lease:
                 raise ValueError("The alias is shorter than its slot.")
             address, self.alias = <char *><uintptr_t>alias.address, alias
         for field in fields:
-            shape, dtype, offset = (<tuple>field)[0], (<tuple>field)[1], (<tuple>field)[2]
+            shape, dtype, offset = field.shape, field.dtype, field.offset
             nbytes = dtype.itemsize
             for axis in range(len(shape)):  # The shape of an array, so at most 64 long.
                 sizes[axis] = shape[axis]
@@ -93,7 +93,7 @@ cdef class Lease:
 cdef class Pool:
     cdef object ring, control_mapping
     cdef ring_control *control
-    cdef Place places[RING_SLOTS]
+    cdef SlotState states[RING_SLOTS]
     cdef int queue[RING_SLOTS]
     cdef uint32_t head
     cdef list mappings
@@ -101,7 +101,7 @@ cdef class Pool:
     cdef uint64_t reaches[RING_SLOTS * RING_REGIONS]
     cdef public bint fencing
     cdef public object wakeups  # If set, a SimpleQueue that gets an item whenever a lease dies.
-    cdef public list log  # If set, it gets (time, slot, the name of its place) for every move.
+    cdef public list log  # If set, it gets (time, slot, the name of its state) for every move.
     cdef readonly int pending, held, fenced, slots
 
     def __cinit__(self, ring):
@@ -110,10 +110,10 @@ cdef class Pool:
         self.control = <ring_control *><uintptr_t>ring.control.address
         self.mappings = [None] * (RING_SLOTS * RING_REGIONS)
 
-    cdef void move(self, int slot, Place place) noexcept:
-        self.places[slot] = place
+    cdef void move(self, int slot, SlotState state) noexcept:
+        self.states[slot] = state
         if self.log is not None:
-            self.log.append((sys_now_ns(), slot, PLACE_NAMES[place]))
+            self.log.append((sys_now_ns(), slot, STATE_NAMES[state]))
 
     cdef char *reach(self, int slot, int region, uint64_t nbytes) except NULL:
         """The start of a region, mapped for at least `nbytes`."""
@@ -128,8 +128,8 @@ cdef class Pool:
         """The lowest free slot, so that the same few stay warm; -1 if there is none."""
         cdef int slot
         for slot in range(RING_SLOTS):
-            if self.places[slot] == FREE or (
-                    self.places[slot] == CANCELLED and ring_ready(self.control, slot, 0)):
+            if self.states[slot] == FREE or (
+                    self.states[slot] == CANCELLED and ring_ready(self.control, slot, 0)):
                 return slot
         return -1
 
@@ -139,8 +139,10 @@ cdef class Pool:
 
     def order(self, batch):
         """Queue a Task for the workers. False if every slot is taken."""
-        cdef ring_task task = ring_task(batch[0], batch[1], batch[2], 0, batch[3], batch[4])
-        cdef bytes keys = batch[5]
+        cdef ring_task task = ring_task(
+            epoch=batch.epoch, origin=batch.origin, position=batch.position, keys=0,
+            rows=batch.rows, range_rows=batch.range_rows)
+        cdef bytes keys = batch.keys
         cdef uint64_t offset
         self.open()
         cdef int slot = self.free_slot()
@@ -177,8 +179,8 @@ cdef class Pool:
 
         cdef uint64_t result = ring_result(control, slot)
         cdef Lease lease = Lease.__new__(Lease)
-        cdef char *notes = self.reach(slot, RING_META, (result >> 32) + <uint32_t>result)
-        lease.description = PyBytes_FromStringAndSize(notes + (result >> 32), <uint32_t>result)
+        cdef char *meta = self.reach(slot, RING_META, (result >> 32) + <uint32_t>result)
+        lease.description = PyBytes_FromStringAndSize(meta + (result >> 32), <uint32_t>result)
         lease.nbytes = ring_used(control, slot, RING_DATA, 0)
         lease.address = self.reach(slot, RING_DATA, lease.nbytes)
         lease.mapping = self.mappings[slot * RING_REGIONS + RING_DATA]
@@ -201,14 +203,16 @@ cdef class Pool:
     def draining(self):
         """Whether a worker is still inside a withdrawn order."""
         self.open()
-        return any([self.places[slot] == CANCELLED and not ring_ready(self.control, slot, 0)
+        return any([self.states[slot] == CANCELLED and not ring_ready(self.control, slot, 0)
                     for slot in range(self.slots)])
 
-    def send_request(self, uint32_t worker, uint64_t generation, uint64_t pass_number, uint32_t rank,
-                    uint32_t world_size, uint32_t reader, uint32_t block):
-        cdef ring_request request = ring_request(generation, pass_number, rank, world_size, reader, block)
+    def send_request(self, uint32_t worker, request):
+        """Send a ReadRequest. Returns its ticket."""
+        cdef ring_request sent = ring_request(
+            generation=request.generation, pass_number=request.pass_number, rank=request.rank,
+            world_size=request.world_size, reader=request.reader, block=request.block)
         self.open()
-        return ring_send(self.control, worker, &request)
+        return ring_send(self.control, worker, &sent)
 
     def request_done(self, uint32_t ticket):
         self.open()
@@ -221,10 +225,10 @@ cdef class Pool:
 
     def fenced_slots(self):
         """The slots whose last view has died. Each awaits `release`."""
-        return [slot for slot in range(self.slots) if self.places[slot] == FENCED]
+        return [slot for slot in range(self.slots) if self.states[slot] == FENCED]
 
     def release(self, int slot):
-        if 0 <= slot < RING_SLOTS and self.places[slot] == FENCED:
+        if 0 <= slot < RING_SLOTS and self.states[slot] == FENCED:
             self.move(slot, FREE)
             self.fenced -= 1
 
@@ -238,7 +242,7 @@ cdef class Pool:
         if self.control != NULL:
             self.ring.discard_blocks()
             for slot in range(self.slots):
-                if self.places[slot] < LEASED:
+                if self.states[slot] < LEASED:
                     self.ring.discard(slot)
                 else:
                     self.mappings[slot * RING_REGIONS + RING_DATA].discard_when_unmapped()

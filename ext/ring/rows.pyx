@@ -8,6 +8,11 @@ from ringload._native.meter cimport *
 
 import numpy as np
 
+cdef enum:
+    MANTISSA_BITS = 53
+
+cdef double MANTISSA_STEP = 2.0 ** -<int>MANTISSA_BITS
+
 
 def mix(*values):
     """A 64-bit hash of a sequence of 64-bit values."""
@@ -17,11 +22,11 @@ def mix(*values):
     return key
 
 
-def source_rows(key, uint64_t size, uint64_t lap, uint64_t start, uint64_t stride, Py_ssize_t length,
-                bint carry_on):
+def source_rows(key, uint64_t size, uint64_t pass_number, uint64_t start, uint64_t stride,
+                Py_ssize_t length, bint carry_on):
     """The rows at `length` places of a source's order, shuffled unless `key` is None.
 
-    Places past the end repeat lap `lap`, or with `carry_on` run into the laps after it.
+    Places past the end repeat the pass, or with `carry_on` run into the passes after it.
     """
     rows = np.empty(length, np.int64)
     cdef int64_t[::1] out = rows
@@ -33,12 +38,17 @@ def source_rows(key, uint64_t size, uint64_t lap, uint64_t start, uint64_t strid
         out[index] = place % size
         if shuffle:
             out[index] = order_permute(
-                order_hash(seed, lap + (place // size if carry_on else 0)), size, place % size)
+                order_hash(seed, pass_number + (place // size if carry_on else 0)), size,
+                place % size)
     return rows
 
 
 cdef class Rng:
-    """The random numbers of one op for one sample."""
+    """The random numbers of one op for one sample.
+
+    They depend on the seed, the epoch, the sample's position and the op's place in the list, and
+    on nothing else. The loader reuses the object, so draw at once and do not keep it.
+    """
 
     cdef uint64_t state
 
@@ -46,16 +56,20 @@ cdef class Rng:
         self.state = key
 
     cpdef uint64_t bits(self) noexcept:
+        """64 random bits. `np.random.default_rng(rng.bits())` gives a whole generator."""
         self.state += ORDER_GOLDEN
         return order_scramble(self.state)
 
     cpdef double uniform(self, double low, double high) noexcept:
-        return low + (high - low) * ((self.bits() >> 11) * (1.0 / 9007199254740992.0))
+        """A float from `low` up to, but not including, `high`."""
+        return low + (high - low) * ((self.bits() >> (64 - MANTISSA_BITS)) * MANTISSA_STEP)
 
     def chance(self, double p):
+        """True with probability `p`."""
         return self.uniform(0, 1) < p
 
     def below(self, uint64_t limit):
+        """An integer from 0 to `limit` - 1."""
         if not limit:
             raise ValueError("Cannot draw from an empty range.")
         return self.bits() % limit
@@ -83,7 +97,7 @@ cdef class Steps:
 
     def run(self, list keys, Py_ssize_t first, uint64_t epoch_key, uint64_t position,
             uint64_t stride, Py_ssize_t range_rows, reseed, cancelled, sink):
-        """Fill the rows from `first`, at which a run starts. `position` is that of row 0."""
+        """Fill the rows from `first`, at which a row range starts. `position` is that of row 0."""
         cdef Meter meter = self.meter
         cdef Py_ssize_t row, number, done
         cdef uint64_t sample_key
@@ -120,6 +134,8 @@ cdef class Steps:
                 enter(stage)
                 sink(row, sample)
             except Exception as error:
+                if meter.now[<int>OUTER] >= OPS:  # Perhaps an earlier op, whose work was deferred.
+                    stage = meter.now[<int>OUTER]
                 self.fail(row, key, stage, error)
             sample = None
             enter(IDLE, 0)

@@ -18,7 +18,7 @@ cdef extern from *:
     object PyArray_FromScalar(object, void *)
 
 
-cdef enum:  # The values of _leaves.Kind.
+cdef enum:  # The values of leaves.Kind.
     OBJECT, NUMBER, ARRAY, DEFERRED, TENSOR, SCALAR, DICT, TUPLE, LIST
 
 cdef dict kinds = {}

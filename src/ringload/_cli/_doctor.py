@@ -6,10 +6,10 @@ from importlib import metadata
 
 import numpy as np
 
-import ringload as rl
 from ringload._core._disk_cache import cache_folder
 from ringload._core._errors import printable
 from ringload._core._resources import available_memory, default_workers
+from ringload._loader import Loader
 from ringload.outputs import describe_gpu, missing_gpu
 
 _HEADERS = "through Pillow, which is slower: install {}, and build ringload again"
@@ -30,7 +30,7 @@ def _pinning() -> str:
     rows = [np.zeros(1 << 20, np.uint8)]
     with (
         warnings.catch_warnings(),
-        rl.Loader(rows, output="torch", pin_memory=True, num_workers=1, world_size=1) as loader,
+        Loader(rows, output="torch", pin_memory=True, num_workers=1, world_size=1) as loader,
     ):
         warnings.simplefilter("ignore")
         pinned, fallbacks = next(iter(loader)).is_pinned(), loader.stats().warnings

@@ -3,8 +3,10 @@
 from collections.abc import Generator
 from typing import Any
 
-import ringload as rl
 from ringload._cli._common import progress_bar
+from ringload._core._errors import FormatError, SampleError
+from ringload._loader import Loader
+from ringload.sources._shard_files import ShardFiles
 
 
 def _discard(sample: Any) -> int:
@@ -20,12 +22,12 @@ class Sweep:
     def outcomes(self) -> Generator[Exception | None, None, None]:
         """The error of each sample, if any. A damaged shard ends only itself."""
         source, steps = self._source, [*self._steps, _discard]
-        shards = isinstance(source, rl.TFRecords | rl.TarShards)
+        shards = isinstance(source, ShardFiles)
         parts = [source._only(shard) for shard in range(len(source.paths))] if shards else [source]
         with progress_bar() as progress:
             task = progress.add_task("Reading", total=len(parts) if shards else len(source))
             for part in parts:
-                with rl.Loader(part, steps, num_workers=self._workers, world_size=1) as loader:
+                with Loader(part, steps, num_workers=self._workers, world_size=1) as loader:
                     for number, error in enumerate(_errors(loader, shards)):
                         yield error
                         if not shards and number % 256 == 0:
@@ -34,14 +36,14 @@ class Sweep:
                 progress.update(task, advance=1, refresh=True)
 
 
-def _errors(loader: rl.Loader, is_stream: bool) -> Generator[Exception | None, None, None]:
+def _errors(loader: Loader, is_stream: bool) -> Generator[Exception | None, None, None]:
     batches = iter(loader)
     while True:
         try:
             next(batches)
         except StopIteration:
             return
-        except (rl.SampleError, rl.FormatError) as error:
+        except (SampleError, FormatError) as error:
             yield error
             if is_stream and getattr(error, "stage", "read") == "read":
                 return

@@ -1,4 +1,4 @@
-"""Turns a slot's columns and notes into a batch.
+"""Turns a slot's columns and overflow values into a batch.
 
 Everything is decided in row order, so it never shows which row happened to set the layout.
 """
@@ -11,31 +11,42 @@ import numpy as np
 
 from ringload._collate._layout import leaf_paths
 from ringload._collate._padding import Pad, Padding, Path, field_name
-from ringload._core._errors import Misfit, OtherFields
-from ringload._native.claims import SIGNATURE
+from ringload._native.claims import SIGNATURE, Claim
 from ringload._native.leaves import Array
 from ringload._native.samples import set_field, unflatten
 
-Notes = dict[int, dict[int, Any]]
+Overflow = dict[int, dict[int, Any]]
+"""The values that did not fit their columns, by leaf and then by row."""
 
 
-def settle(claim: Any, notes: Notes, padding: Padding, rows: list[int]) -> Any:
+class Misfit(Exception):
+    """One row cannot join its batch. `template` has a `{}` for the sample."""
+
+    def __init__(self, row: int, template: str) -> None:
+        self.row, self.template = row, template
+
+
+class OtherFields(Misfit):
+    """The row lacks fields of the others, or has more. The source adds the remedy."""
+
+
+def collate(claim: Claim, overflow: Overflow, padding: Padding, rows: list[int]) -> Any:
     """The batch of these rows, whose arrays lie in the slot. A Misfit counts among `rows`."""
     signature, paths, columns = claim.layout.signature, claim.layout.paths, claim.columns
-    if SIGNATURE in notes:
-        signature, paths, notes = _align(claim, notes, rows)
+    if SIGNATURE in overflow:
+        signature, paths, overflow = _align(claim, overflow, rows)
         columns = [None] * len(paths)
     padding.check(paths)
 
     fields: list[Any] = []
     extras: dict[Any, Array] = {}
     for leaf, (path, column) in enumerate(zip(paths, columns, strict=True)):
-        noted, rule = notes.get(leaf, {}), padding.rule(path)
-        whole = not noted and len(rows) == claim.rows
+        spilled, rule = overflow.get(leaf, {}), padding.rule(path)
+        whole = not spilled and len(rows) == claim.rows
         if whole and (rule is None or rule == Pad(rule.value)):
             fields.append(column)
             continue
-        values = [noted[row] if row in noted else column[row, ...] for row in rows]
+        values = [spilled[row] if row in spilled else column[row, ...] for row in rows]
         if padding.lists(path):
             fields.append([_unboxed(value) for value in values])
         elif not _are_arrays(values, path):
@@ -66,12 +77,16 @@ def _odd_one(traits: Sequence[Hashable]) -> tuple[int, Any] | None:
     return next(row for row, trait in enumerate(traits) if trait != usual), usual
 
 
-def _align(claim: Any, notes: Notes, rows: list[int]) -> tuple[list[Any], list[Path], Notes]:
+def _align(
+    claim: Claim, overflow: Overflow, rows: list[int]
+) -> tuple[list[Any], list[Path], Overflow]:
     """Match leaves by path where signatures differ, as when dicts differ in key order."""
-    signatures = [notes[SIGNATURE].get(row, claim.layout.signature) for row in rows]
+    signatures = [overflow[SIGNATURE].get(row, claim.layout.signature) for row in rows]
     samples = [
         {
-            path: notes[leaf][row] if row in notes.get(leaf, ()) else claim.columns[leaf][row, ...]
+            path: overflow[leaf][row]
+            if row in overflow.get(leaf, ())
+            else claim.columns[leaf][row, ...]
             for leaf, path in enumerate(leaf_paths(signature))
         }
         for row, signature in zip(rows, signatures, strict=True)
@@ -127,7 +142,7 @@ def _common_dtype(values: list[Array], path: Path) -> np.dtype[Any]:
 
 
 def _stack(
-    claim: Any, values: list[Array], path: Path, rule: Pad | None, column: Array | None
+    claim: Claim, values: list[Array], path: Path, rule: Pad | None, column: Array | None
 ) -> Array:
     shapes = [value.shape for value in values]
     if odd := _odd_one([len(shape) for shape in shapes] if rule else shapes):

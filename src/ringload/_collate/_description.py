@@ -14,7 +14,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ringload._collate._repairs import Repairs
 from ringload._core._errors import Failure
+from ringload._native.claims import Claim
 from ringload._native.leaves import (
     Array,
     Kind,
@@ -36,7 +38,7 @@ class Field(NamedTuple):
     offset: int
 
 
-class Reader(pickle.Unpickler):
+class SkeletonReader(pickle.Unpickler):
     """Rebuilds a batch from its skeleton, in the trainer."""
 
     arrays: list[Any]
@@ -52,10 +54,12 @@ class Reader(pickle.Unpickler):
 class Description(NamedTuple):
     fields: list[Field]
     skeleton: bytes | list[Any]
-    mended: Any = None
+    repairs: Repairs | None = None
     """What `on_error` did to the batch, if anything."""
 
-    def assemble(self, arrays: list[Any], new_reader: Callable[[Any], Reader] = Reader) -> Any:
+    def assemble(
+        self, arrays: list[Any], new_reader: Callable[[Any], SkeletonReader] = SkeletonReader
+    ) -> Any:
         """The batch, with `arrays[i]` standing for field i."""
         if isinstance(self.skeleton, list):
             return unflatten(self.skeleton, arrays)
@@ -65,7 +69,7 @@ class Description(NamedTuple):
 
 
 class _Writer(pickle.Pickler):
-    claim: Any
+    claim: Claim
     fields: list[Field]
 
     def persistent_id(self, value: Any) -> int | None:
@@ -84,6 +88,7 @@ class _Writer(pickle.Pickler):
             inside = self.claim.allocate(array.shape, array.dtype)
             inside[...] = array
             offset = self.claim.offset_of(inside)
+            assert offset is not None
         self.fields.append(Field(array.shape, array.dtype, offset))
         return len(self.fields) - 1
 
@@ -120,13 +125,13 @@ def describe_fields(signature: list[Any], fields: list[Field]) -> bytes:
     return pickle.dumps(Description(fields, signature))
 
 
-def describe_batch(batch: Any, claim: Any, mended: Any, verbatim: bool) -> bytes:
+def describe_batch(batch: Any, claim: Claim, repairs: Repairs | None, verbatim: bool) -> bytes:
     """Describe any object, first copying into the slot those of its arrays that lie elsewhere."""
     skeleton = io.BytesIO()
     writer = (_VerbatimWriter if verbatim else _Writer)(skeleton, pickle.HIGHEST_PROTOCOL)
     writer.claim, writer.fields = claim, []
     writer.dump(batch)
-    return pickle.dumps(Description(writer.fields, skeleton.getvalue(), mended))
+    return pickle.dumps(Description(writer.fields, skeleton.getvalue(), repairs))
 
 
 def describe_failure(failure: Failure) -> bytes:

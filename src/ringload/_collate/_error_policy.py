@@ -1,13 +1,12 @@
-"""`on_error="skip"` and `"replace"`: a worker mends the batch, and the trainer keeps the list."""
+"""`on_error="skip"` and `"replace"`: a worker repairs the batch, and the trainer keeps a log."""
 
 import logging
 from collections.abc import Callable, Iterator
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import Any
 
-import numpy as np
-
-from ringload._collate._batch import Notes
+from ringload._collate._batch import Overflow
+from ringload._collate._repairs import Repairs, Substitute
 from ringload._core._errors import Failure, SampleError, printable
 from ringload._native.claims import FAILURE
 
@@ -15,70 +14,55 @@ _MIN_FAILURES = 32  # Fewer say little about the data.
 _MAX_LOGGED, _MAX_LISTED = 100, 100_000
 
 
-class Mended(NamedTuple):
-    """The `rows` that are left of a batch, and the source rows of those that were replaced."""
-
-    failures: list[Failure]
-    rows: list[int]
-    replaced: dict[int, Any]
-
-    def indices(self, planned: Any) -> Any:
-        if planned is None:
-            return None
-        kept = [self.replaced.get(row, planned[row]) for row in self.rows]
-        return kept if isinstance(planned, list) else np.array(kept, np.int64)
-
-
-class Unmendable(Exception):
+class Unrepairable(Exception):
     def __init__(self, failure: Failure) -> None:
         self.failure = failure
 
 
-class Mender:
+class ErrorPolicy:
     """Deals with one batch's bad rows, in the worker that finishes it and in row order.
 
-    `substitutes(row)` gives (key, source row) to try, and `redo(row, key)` the notes of the try.
+    `substitutes(row)` gives samples to try, and `redo(row, key)` the try's overflow values.
     """
 
     def __init__(
         self,
         on_error: str,
         rows: int,
-        substitutes: Callable[[int], Iterator[tuple[Any, Any]]],
-        redo: Callable[[int, Any], Notes],
+        substitutes: Callable[[int], Iterator[Substitute]],
+        redo: Callable[[int, Any], Overflow],
     ) -> None:
         self._on_error, self._substitutes, self._redo = on_error, substitutes, redo
-        self._untried: dict[int, Iterator[tuple[Any, Any]]] = {}
-        self.result = Mended([], list(range(rows)), {})
+        self._untried: dict[int, Iterator[Substitute]] = {}
+        self.result = Repairs([], list(range(rows)), {})
 
-    def mend(self, row: int, failure: Failure, notes: Notes) -> None:
-        failures, rows, replaced = self.result
+    def apply(self, row: int, failure: Failure, overflow: Overflow) -> None:
+        failures, rows, replaced = self.result.failures, self.result.rows, self.result.replaced
         if self._on_error == "raise" or not failure.is_the_samples_fault:
-            raise Unmendable(failure)
+            raise Unrepairable(failure)
         if row not in self._untried:
             self._untried[row] = self._substitutes(row)
             failures.append(failure)
-        for leaf in list(notes):
-            notes[leaf].pop(row, None)
-            if not notes[leaf]:
-                del notes[leaf]
+        for leaf in list(overflow):
+            overflow[leaf].pop(row, None)
+            if not overflow[leaf]:
+                del overflow[leaf]
         # A rank that dropped a whole batch would fall out of step with the others.
-        for key, index in (
-            self._untried[row] if self._on_error == "replace" or rows == [row] else ()
-        ):
-            fresh = self._redo(row, key)
+        substitutes = self._untried[row] if self._on_error == "replace" or rows == [row] else ()
+        for substitute in substitutes:
+            fresh = self._redo(row, substitute.key)
             if FAILURE not in fresh:
                 for leaf, values in fresh.items():
-                    notes.setdefault(leaf, {}).update(values)
-                replaced[row] = index if self._on_error == "replace" else -1
+                    overflow.setdefault(leaf, {}).update(values)
+                replaced[row] = substitute.source_row if self._on_error == "replace" else -1
                 return
             if not fresh[FAILURE][row].is_the_samples_fault:
-                raise Unmendable(fresh[FAILURE][row])
+                raise Unrepairable(fresh[FAILURE][row])
         rows.remove(row)
         replaced.pop(row, None)
 
 
-class Ledger:
+class ErrorLog:
     """The samples that have failed, each once."""
 
     def __init__(self, budget: float) -> None:
@@ -90,9 +74,9 @@ class Ledger:
         found = (failure.exception() for failure in self._failures.values())
         return [error for error in found if isinstance(error, SampleError)]
 
-    def enter(self, mended: Mended, samples: int) -> None:
+    def enter(self, repairs: Repairs, samples: int) -> None:
         """`samples` were delivered before this batch, or planned for it."""
-        for failure in mended.failures:
+        for failure in repairs.failures:
             listed = len(self._failures)
             identity = failure.origin.identity if failure.origin else b""
             if identity in self._failures or listed == _MAX_LISTED:
@@ -106,10 +90,10 @@ class Ledger:
                 message = printable(failure.message, "\n\t")
                 logging.getLogger("ringload").warning("Left out: %s%s", message, last)
         tried = samples + self._left_out
-        self._failed += len(mended.failures)
-        self._left_out += len(mended.failures) - len(mended.replaced)
+        self._failed += len(repairs.failures)
+        self._left_out += len(repairs.failures) - len(repairs.replaced)
         if self._failed >= _MIN_FAILURES and self._failed > self._budget * tried:
-            latest = mended.failures[-1]
+            latest = repairs.failures[-1]
             message = (
                 f"{self._failed:,} of the {tried:,} samples so far have failed, which is more than "
                 f"error_budget={self._budget:g} allows. Check the data and the ops; loader.errors "

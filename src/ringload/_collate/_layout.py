@@ -51,7 +51,10 @@ class Layout:
             self.nbytes += -(-rows * math.prod(spec[1]) * dtype.itemsize // ALIGN) * ALIGN
 
     def columns(self, memory: Any) -> list[Array | None]:
-        return [field and np.ndarray(field[0], field[1], memory, field[2]) for field in self.fields]
+        return [
+            field and np.ndarray(field.shape, field.dtype, memory, field.offset)
+            for field in self.fields
+        ]
 
     @functools.cached_property
     def description(self) -> bytes:

@@ -7,12 +7,10 @@ from dataclasses import dataclass
 from typing import Any
 
 from ringload._core._resources import shortage_behind
+from ringload._native.decode_errors import DecodeError
 
 TIMED_OUT = "No batch came within the timeout"
-TRUNCATED = (
-    "The image is truncated. Fetch the file again, remove it, or take the part that is there by "
-    "setting PIL.ImageFile.LOAD_TRUNCATED_IMAGES = True."
-)
+SAME_FIELDS = "Give all samples the same fields, or pass a collate_fn."
 
 
 def printable(text: str, keep: str = "") -> str:
@@ -55,19 +53,16 @@ class StateError(RingloadError, ValueError):
     """A saved state does not fit the loader."""
 
 
-class Condemned(Exception):
+class Quarantined(Exception):
     """Raised in place of running a sample that is known to kill its worker."""
-
-
-class DecodeError(ValueError):
-    """Bad image bytes. Decoding is deferred, so any later stage may be the one to raise this."""
 
 
 @dataclass(frozen=True)
 class Origin:
-    """Where a sample came from. `place` adds to the path, for instance the line of a list.
+    """Where a sample came from, as in "sample 812 (cats/17.jpg, line 813 of train.txt)".
 
-    Its text is for people, and two samples may have the same. `identity` tells them apart.
+    `index` and `path` become those of a `SampleError`. `place` adds to the path, and `noun` is
+    what a sample is called. Two samples may read the same, so the loader sets `identity`.
     """
 
     index: Any
@@ -106,7 +101,7 @@ class Failure:
         reason = f"{type(error).__name__}: {error}"
         if isinstance(error, DecodeError):
             stage, reason = "Decode", str(error)
-        elif isinstance(error, Condemned):
+        elif isinstance(error, Quarantined):
             reason = str(error)
         elif shortage := shortage_behind(error):
             reason = f"{reason.rstrip('. ')}. {shortage}"
@@ -114,9 +109,9 @@ class Failure:
         with contextlib.suppress(Exception):
             cause = pickle.dumps(error)
         message = f"{subject[0].upper()}{subject[1:]} failed in {stage}: {reason}"
-        trace = "" if isinstance(error, Condemned) else "".join(traceback.format_exception(error))
+        trace = "" if isinstance(error, Quarantined) else "".join(traceback.format_exception(error))
         at_fault = kind is SampleError and not shortage_behind(error)
-        classes = () if isinstance(error, Condemned | DecodeError) else type(error).__mro__
+        classes = () if isinstance(error, Quarantined | DecodeError) else type(error).__mro__
         lineage = tuple((each.__module__, each.__qualname__, id(each)) for each in classes)
         return cls(message, stage, origin, trace, cause, kind, at_fault, lineage)
 
@@ -132,14 +127,3 @@ class Failure:
             with contextlib.suppress(Exception):
                 error.__cause__ = pickle.loads(self.cause)
         return error
-
-
-class Misfit(Exception):
-    """One row cannot join its batch. `template` has a `{}` for the sample."""
-
-    def __init__(self, row: int, template: str) -> None:
-        self.row, self.template = row, template
-
-
-class OtherFields(Misfit):
-    """The row lacks fields of the others, or has more. The source adds the remedy."""

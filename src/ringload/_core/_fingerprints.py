@@ -12,7 +12,8 @@ from typing import Any
 
 import numpy as np
 
-from ringload._core._indexed import Source, wrapped_datasets
+from ringload._core._datasets import wrapped_datasets
+from ringload._core._indexed import IndexedSource
 from ringload._native.leaves import Kind, classify, from_tensor
 
 _ROWS, _VALUES, _DEPTH = 16, 4096, 4
@@ -43,7 +44,7 @@ def some_rows(rows: Any) -> Iterator[bytes]:
 
 def _identity_of(source: Any) -> Iterator[Any]:
     data = sys.modules.get("torch.utils.data")
-    if isinstance(source, Source):
+    if isinstance(source, IndexedSource):
         yield from source._identity()
     elif data and isinstance(source, data.Subset):
         keys = np.asarray(source.indices)
@@ -93,8 +94,8 @@ def described(value: Any, depth: int = _DEPTH) -> Any:
 def _content_of(source: Any) -> Any:
     data = sys.modules.get("torch.utils.data")
     folder = sys.modules.get("torchvision.datasets.folder")
-    if isinstance(source, Source):
-        return source._content()
+    if isinstance(source, IndexedSource):
+        return source.data_fingerprint()
     if parts := wrapped_datasets(source):
         return getattr(source, "cumulative_sizes", None), [*map(_content_of, parts)]
     if data and isinstance(source, data.TensorDataset):
@@ -113,7 +114,7 @@ def content_of(source: Any) -> str:
 
 def files_of(source: Any) -> list[str | None]:
     """The digests of a few samples' files, with None for those that cannot be read."""
-    if isinstance(source, Source):
+    if isinstance(source, IndexedSource):
         return [file_digest(path) for path in source._some_files()]
     return [digest for part in wrapped_datasets(source)[:_ROWS] for digest in files_of(part)]
 

@@ -1,4 +1,4 @@
-"""What the core needs from an op, and how plain callables are adapted to that."""
+"""The protocol of an op, and how plain functions are adapted to it."""
 
 import functools
 import random
@@ -11,20 +11,46 @@ from ringload._native.rows import Rng
 from ringload._native.samples import realize
 
 Step = Callable[[Any, Rng], Any]
+AnyOp = Callable[[Any], Any]
+"""An `Op`, or a function from a sample to a sample."""
 
 
 class Op:
-    """A built-in op. It may leave deferred arrays in a sample, and never writes to its input."""
+    """A step from a sample to a sample that the loader can trust, and so runs without copies.
+
+    A subclass defines `make_step`. It promises never to change its input in place, and to draw
+    random numbers only from the `Rng` that it is given. Its row in `stats()` has its class's name.
+    """
+
+    single_threaded = False
+    """Set it if the op uses no library with a thread pool. Workers then start sooner."""
 
     _runs_user_code = False
     _recall: Callable[[Any], Any] | None = None
     """If set, it may give for a source's key what this op would return, and otherwise None."""
 
-    def _is_random(self) -> bool:
-        return hasattr(self, "p")
+    def make_step(self) -> Step:
+        """Called once in each worker. Returns the function `step(sample, rng)`.
 
-    def _check_place(self, earlier: Sequence[Any], own_source: bool, stream: bool) -> None:
-        """Raise if the op cannot follow these in a loader."""
+        An earlier op may have left a field that is not computed yet. It has `shape` and `dtype`,
+        and `np.asarray(field)` computes it. The result may hold a `DeferredArray` in turn.
+        """
+        raise NotImplementedError(f"{type(self).__name__} must define make_step.")
+
+    def is_random(self) -> bool:
+        """Return False if a sample always gives the same result. `Cache` may then follow it."""
+        return True
+
+    def __call__(self, sample: Any) -> Any:
+        """Apply the op to one sample, drawing from the `random` module if it is random."""
+        return realize(self._step(True)(sample, Rng(random.getrandbits(64))), False)
+
+    def _step(self, shared: bool) -> Step:
+        """For ops that call user code. With `shared`, the arrays may belong to the source."""
+        return self.make_step()
+
+    def _check_place(self, earlier: Sequence[AnyOp], own_source: bool, iterable: bool) -> None:
+        """Raise if the op cannot follow these, on a source that is user code or an iterable."""
 
     def _prepare(self) -> int:
         """Called once in the trainer. Returns the bytes of blob store that it wants, or 0."""
@@ -34,10 +60,6 @@ class Op:
         """The op that a worker runs. `identify` tells a source's samples apart by their keys."""
         return self
 
-    def _step(self, shared: bool) -> Step:
-        """The op as a function. With `shared`, the sample's arrays may belong to the source."""
-        raise NotImplementedError
-
     def _on_batch(self) -> Callable[[Any], Any]:
         """The op as a function on a delivered batch, in any framework."""
         raise TypeError(f"{self._name()} cannot be a device op. Move it to the list of ops.")
@@ -45,19 +67,18 @@ class Op:
     def _name(self) -> str:
         return type(self).__name__
 
-    def __call__(self, sample: Any) -> Any:
-        """Apply the op to one sample, drawing from the `random` module if it is random."""
-        return realize(self._step(True)(sample, Rng(random.getrandbits(64))), False)
-
 
 @dataclass(frozen=True)
 class Compose(Op):
     """Several ops as one. Call it to run a single sample through them, fused as in a loader."""
 
-    ops: Sequence[Callable[[Any], Any]]
+    ops: Sequence[AnyOp]
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "ops", flat_ops("Compose", self.ops))
+
+    def make_step(self) -> Step:
+        return self._step(True)
 
     def _step(self, shared: bool) -> Step:
         steps = compile_ops(self.ops, shared)
@@ -70,9 +91,9 @@ class Compose(Op):
         return run
 
 
-def flat_ops(argument: str, given: Any) -> tuple[Any, ...]:
+def flat_ops(argument: str, given: Any) -> tuple[AnyOp, ...]:
     """Check a list of ops, or a single one, and replace each Compose with its parts."""
-    flat: list[Any] = []
+    flat: list[AnyOp] = []
     for op in (given,) if callable(given) else given:
         if isinstance(op, type) and issubclass(op, Op):
             raise TypeError(f"{argument} has the class {op.__name__}. Add () to make an op.")
@@ -82,7 +103,7 @@ def flat_ops(argument: str, given: Any) -> tuple[Any, ...]:
     return tuple(flat)
 
 
-def name_of(function: Any) -> str:
+def name_of(function: object) -> str:
     if isinstance(function, Op):
         return function._name()
     if isinstance(function, functools.partial):
@@ -90,8 +111,12 @@ def name_of(function: Any) -> str:
     return str(getattr(function, "__name__", type(function).__name__))
 
 
-def runs_user_code(op: Any) -> bool:
+def runs_user_code(op: AnyOp) -> bool:
     return not isinstance(op, Op) or op._runs_user_code
+
+
+def is_single_threaded(op: AnyOp) -> bool:
+    return isinstance(op, Op) and op.single_threaded
 
 
 def returned(result: Any) -> Any:
@@ -100,7 +125,7 @@ def returned(result: Any) -> Any:
     return result
 
 
-def compile_ops(ops: Sequence[Any], shared: bool) -> list[Step]:
+def compile_ops(ops: Sequence[AnyOp], shared: bool) -> list[Step]:
     """One step for each op. User code gets computed arrays that it is free to change."""
     steps: list[Step] = []
     deferred = False
@@ -114,7 +139,7 @@ def compile_ops(ops: Sequence[Any], shared: bool) -> list[Step]:
     return steps
 
 
-def _adapt(function: Callable[[Any], Any], deferred: bool, shared: bool) -> Step:
+def _adapt(function: AnyOp, deferred: bool, shared: bool) -> Step:
     if deferred or shared:
         return lambda sample, _: returned(function(realize(sample, shared)))
     return lambda sample, _: returned(function(sample))

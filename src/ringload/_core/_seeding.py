@@ -1,6 +1,7 @@
 """Keeps user code that draws from the global random generators reproducible."""
 
 import contextlib
+import enum
 import functools
 import random
 import sys
@@ -8,6 +9,17 @@ from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
+
+
+class SeedUse(enum.IntEnum):
+    """Keeps the uses of one seed apart. Saved states depend on these values."""
+
+    SHUFFLE = 1
+    DRAWS = 2
+    SHARDS = 3
+    WINDOWS = 4
+    SUBSTITUTES = 5
+    RANKS = 6
 
 
 def reseed(key: int) -> None:

@@ -1,1 +1,1 @@
-"""The extension modules, built from ext/."""
+"""The Cython extensions, and the Python that they call. Nothing here imports a higher layer."""

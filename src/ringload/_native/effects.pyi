@@ -1,15 +1,13 @@
 from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
 from numpy.typing import NDArray
+
+from ringload._native.deferred import DeferredArray
 
 NOISE_LEVELS: int
 
-class Effect:
-    shape: tuple[int, ...]
-    dtype: np.dtype[Any]
-    def render(self) -> NDArray[Any]: ...
+class Effect(DeferredArray): ...
 
 class Warp(Effect):
     def __init__(

@@ -3,17 +3,14 @@ from typing import Any, cast
 
 from numpy.typing import NDArray
 
-class Stage(IntEnum):
+class LoopStage(IntEnum):
     OFF = -1
     READ = 0
-    INFLATE = 1
-    PARSE = 2
-    DECODE = 3
-    RESIZE = 4
-    WRITE = 5
-    COLLATE = 6
-    IDLE = 7
-    OPS = 8
+    PARSE = 1
+    WRITE = 2
+    COLLATE = 3
+    IDLE = 4
+    OPS = 5
 
 class Event(IntEnum):
     SAMPLES = cast(int, ...)
@@ -30,12 +27,13 @@ class Event(IntEnum):
 
 class Now(IntEnum):
     STAGE = 0
-    SINCE = 1
-    EPOCH = 2
-    POSITION = 3
-    KEY = 4
-    LOGGED = 5
-    NOW_WORDS = 6
+    OUTER = 1
+    SINCE = 2
+    EPOCH = 3
+    POSITION = 4
+    KEY = 5
+    LOGGED = 6
+    NOW_WORDS = 7
 
 class Column(IntEnum):
     WALL = 0
@@ -46,11 +44,21 @@ class Column(IntEnum):
 
 class Meter:
     def __init__(
-        self, now: NDArray[Any], events: NDArray[Any], times: NDArray[Any], log: NDArray[Any]
+        self,
+        now: NDArray[Any],
+        events: NDArray[Any],
+        times: NDArray[Any],
+        names: NDArray[Any],
+        log: NDArray[Any],
     ) -> None: ...
     def start(self) -> None: ...
     def stop(self) -> None: ...
     def mark(self, code: int) -> None: ...
+
+class Stage:
+    def __init__(self, name: str) -> None: ...
+    def __enter__(self) -> None: ...
+    def __exit__(self, kind: object, error: object, traceback: object, /) -> None: ...
 
 def enter(stage: int, calls: int = 1) -> int: ...
 def count(event: int, number: int = 1) -> None: ...

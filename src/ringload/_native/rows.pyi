@@ -7,7 +7,13 @@ from ringload._native.meter import Meter
 
 def mix(*values: int) -> int: ...
 def source_rows(
-    key: int | None, size: int, lap: int, start: int, stride: int, length: int, carry_on: bool
+    key: int | None,
+    size: int,
+    pass_number: int,
+    start: int,
+    stride: int,
+    length: int,
+    carry_on: bool,
 ) -> NDArray[Any]: ...
 
 class Rng:

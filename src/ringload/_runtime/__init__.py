@@ -1,1 +1,1 @@
-"""What runs in the trainer: it orders batches, watches the workers, and keeps the place."""
+"""What runs a schedule: the executor and its worker pool in the trainer, and the workers."""

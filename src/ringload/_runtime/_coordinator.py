@@ -1,124 +1,224 @@
-"""Fits a loader's order to the ranks.
+"""A loader's insides: it builds the parts from a configuration, and keeps them in step."""
 
-They are looked up again until the workers start, because a loader is often made before the process
-group is, or is pickled and sent to each rank.
-"""
-
-import contextlib
 import logging
-from collections.abc import Iterator
+import warnings
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
-from ringload._runtime._epochs import Progress
-from ringload._runtime._executor import Engine
-from ringload._schedule import _checkpoints as _state
+from ringload._collate._error_policy import ErrorLog
+from ringload._collate._padding import Padding
+from ringload._core._config import Config, WorkerConfig, at_least
+from ringload._core._errors import RingloadError
+from ringload._core._op import Op, name_of
+from ringload._core._resources import default_workers
+from ringload._core._seeding import owns_generator
+from ringload._runtime._epochs import EpochIterator
+from ringload._runtime._executor import Executor
+from ringload._runtime._spec import PipelineSpec
+from ringload._schedule import _checkpoints
+from ringload._schedule._choose import schedule_for
+from ringload._schedule._order import Draws, Keys
+from ringload._schedule._progress import Progress
 from ringload._schedule._ranks import Ranks, resolve_ranks
-from ringload._schedule._sampled import Sampling
-from ringload._schedule._streamed import Streaming
-from ringload._schedule._tasks import Batching, Cutting
-from ringload._schedule._user_sampler import Sampler
-from ringload._shards import Plan, Stream
+from ringload._stats._clock import Clock
+from ringload.outputs import output_for
 
 
-class Run:
-    def __init__(
-        self,
-        engine: Engine,
-        stream: Stream | None,
-        window_bytes: int,
-        sampler: Any,
-        cutting: tuple[int, bool, bool, int | None],
-        rank: int | None,
-        world_size: int | None,
-        tells_epochs: bool,
-    ) -> None:
-        self._tells_epochs, self._seed = tells_epochs, engine.job.order.seed
-        self._engine, self._stream, self._window_bytes = engine, stream, window_bytes
-        self._sampler, self._cutting, self._given = sampler, cutting, (rank, world_size)
+class Coordinator:
+    """`Loader` is its public face. The integrations and the bench use its methods too.
+
+    The ranks are looked up again until the workers start, because a loader is often made before
+    the process group is, or is pickled and sent to each rank.
+    """
+
+    def __init__(self, config: Config) -> None:
+        self.config, self.clock, self.errors = config, Clock(), ErrorLog(config.error_budget)
+        self._progress = Progress(
+            schedule_for(config, self._present_ranks(), Draws(config.seed), self.clock)
+        )
+        order = self._progress.schedule.order
+        spec = PipelineSpec(
+            order=order,
+            ops=config.ops,
+            padding=Padding(config.pad_value, order.ragged_fields),
+            collate_fn=config.collate_fn,
+            batch_ops=config.batch_ops,
+            worker_init_fn=config.worker_init_fn,
+            on_error=config.on_error,
+            tells_source=config.tells_epochs,
+        )
+        _warn_of_own_generators(config)
+        self.executor = Executor(
+            spec,
+            config.workers,
+            output_for(config.output, config.device, config.pin_memory),
+            config.device_ops,
+            self.clock,
+            order.users_epochs() if config.tells_epochs else None,
+        )
+        for number, op in enumerate(config.ops):
+            if isinstance(op, Op):
+                op._check_place(config.ops[:number], order.runs_user_code, order.is_iterable)
         self._setup: dict[str, Any] | None = None
         self._announced: Ranks | None = None
         self._restored = False
-        self._fit(resolve_ranks(rank, world_size, sampler))
 
-    def _fit(self, ranks: Ranks) -> None:
-        engine, job = self._engine, self._engine.job
-        order = replace(
-            job.order, rank=ranks.rank, world_size=ranks.world_size, draw_rank=ranks.process
-        )
-        plan = Plan.of(self._stream, order, self._window_bytes) if self._stream else None
-        cutting: Cutting
-        if plan:
-            cutting = Streaming(plan, *self._cutting)
-        elif self._sampler is not None:
-            sampler = Sampler(
-                self._sampler, order.batched, job.on_error != "raise", self._tells_epochs
-            )
-            cutting = Sampling(sampler, engine.clock, order, *self._cutting)
-        else:
-            cutting = Batching(order, *self._cutting)
-        # Our own order draws substitutes from all the data, so a lack of them is no accident.
-        free = order.sampled and ranks.processes == 1 and not cutting.steps
-        engine.job = replace(job, order=order, plan=plan, may_lose_steps=free)
-        self._ranks, self._progress = ranks, Progress(cutting)
+    def _present_ranks(self) -> Ranks:
+        return resolve_ranks(self.config.rank, self.config.world_size, self.config.any_sampler)
 
-    @contextlib.contextmanager
-    def keeping_place(self) -> Iterator[None]:
-        """For a block that fits the loader anew."""
-        before = self._progress
+    def _fitted(self) -> Progress:
+        """The progress, in a schedule for the ranks as they are now."""
+        if not self.executor.started and self._present_ranks() != self.executor.spec.order.ranks:
+            self._reschedule()
+        return self._progress
+
+    def _reschedule(self) -> None:
+        """Make a new schedule, and find the same position in it."""
+        before, executor = self._progress, self.executor
         # An epoch that was only chosen owes nothing to the old ranks.
         state = self._capture() if self._restored or before.last else None
-        yield
+        draws = executor.spec.order.draws
+        schedule = schedule_for(self.config, self._present_ranks(), draws, self.clock)
+        executor.spec = replace(executor.spec, order=schedule.order)
+        self._progress = Progress(schedule)
         if state:
             self._restore(state)
         else:
             self._progress.restore(before.start, False)
         self._progress.chosen = before.chosen
 
-    def progress(self, announce: bool = False) -> Progress:
-        if not self._engine.started:
-            if (ranks := resolve_ranks(*self._given, self._sampler)) != self._ranks:
-                with self.keeping_place():
-                    self._fit(ranks)
-            if announce and ranks.world_size > 1 and ranks != self._announced:
-                self._announced = ranks
-                logging.getLogger("ringload").log(
-                    logging.INFO if self._given[1] else logging.WARNING,
-                    "Rank %d loads its share of %d. To load everything here, pass world_size=1.",
-                    ranks.rank,
-                    ranks.world_size,
-                )
-        return self._progress
+    def __iter__(self) -> EpochIterator:
+        executor = self.executor
+        if executor.workers.is_default and not executor.started:
+            # Some launchers start the other ranks only after the loader has been made.
+            executor.workers = replace(executor.workers, count=default_workers())
+        progress = self._fitted()
+        ranks = progress.schedule.order.ranks
+        if not executor.started and ranks.world_size > 1 and ranks != self._announced:
+            self._announced = ranks
+            logging.getLogger("ringload").log(
+                logging.INFO if self.config.world_size else logging.WARNING,
+                "Rank %d loads its share of %d. To load everything here, pass world_size=1.",
+                ranks.rank,
+                ranks.world_size,
+            )
+        return EpochIterator(progress, executor, self.errors)
+
+    def batches_in_epoch(self) -> int:
+        return len(self._fitted().schedule)
+
+    def upcoming_epoch(self) -> int:
+        progress = self._fitted()
+        return progress.start.epoch + (progress.restored and progress.ended)
+
+    def set_epoch(self, epoch: int) -> None:
+        with self.executor.lock:
+            self._fitted().set_epoch(at_least(0, "epoch", epoch))
+            if self.executor.users_epochs:
+                self.executor.users_epochs.give_way()
+
+    def skip_to(self, epoch: int, batches: int) -> None:
+        """Go to a position in an epoch without loading what comes before it."""
+        progress = self._fitted()
+        start = progress.schedule.start_of(epoch)
+        progress.restore(start._replace(taken=batches * progress.schedule.step_items), False)
+
+    def indices(self) -> Keys | None:
+        progress = self._fitted()
+        if progress.last is None:
+            return None
+        planned = self.executor.spec.order.indices(progress.last)
+        return progress.repairs.indices(planned) if progress.repairs else planned
+
+    def state(self) -> dict[str, Any]:
+        self._fitted()
+        return self._capture()
+
+    def restore(self, state: Mapping[str, Any]) -> None:
+        with self.executor.lock:
+            self._fitted()
+            self._restore(state)
+
+    def _known_setup(self) -> dict[str, Any]:
+        self._setup = self._setup or _checkpoints.setup_of(self.config, self._progress.schedule)
+        return self._setup
+
+    def _capture(self) -> dict[str, Any]:
+        return _checkpoints.capture(self._progress, self._known_setup())
+
+    def _restore(self, state: Mapping[str, Any]) -> None:
+        _checkpoints.restore(state, self._progress, self._known_setup())
+        self._restored = True
+        draws, by_rank = self.executor.spec.order.draws, bool(state.get("own_draws"))
+        if by_rank != draws.by_rank:
+            self._change_draws(replace(draws, by_rank=by_rank))
 
     def redraw(self, seed: int, first_epoch: int, reseeds: bool) -> None:
         """New workers, with other draws. A state does not record these."""
         self._setup = None  # The new workers may see other data.
-        self._change_draws(seed=seed, first_epoch=first_epoch, reseeds=reseeds)
+        self._change_draws(
+            Draws(seed, first_epoch, reseeds, self.executor.spec.order.draws.by_rank)
+        )
 
-    def _change_draws(self, **changes: Any) -> None:
-        engine = self._engine
-        order = replace(engine.job.order, **changes)
-        plan = engine.job.plan and replace(engine.job.plan, order=order)
-        engine.job = replace(engine.job, order=order, plan=plan)
-        engine.restaff()
+    def _change_draws(self, draws: Draws) -> None:
+        schedule, executor = self._progress.schedule, self.executor
+        schedule.order = replace(schedule.order, draws=draws)
+        executor.spec = replace(executor.spec, order=schedule.order)
+        executor.end_workers()
 
-    def _context(self) -> tuple[Any, ...]:
-        self._setup = self._setup or _state.setup_of(self._engine.job) | {"seed": self._seed}
-        return self._progress, self._engine.job, self._ranks, self._setup
+    def change_workers(self, workers: WorkerConfig) -> None:
+        """From the next batch on."""
+        self.executor.end_workers()
+        self.executor.workers = workers
 
-    def _capture(self) -> dict[str, Any]:
-        return _state.capture(*self._context())
+    def record_stream(self, stream: Any) -> None:
+        if not (hasattr(stream, "cuda_stream") and hasattr(stream, "device")):
+            raise TypeError(
+                f"record_stream takes a torch.cuda.Stream, not {stream!r}. For the stream of "
+                "another library, pass torch.cuda.ExternalStream(its handle)."
+            )
+        self.executor.output.record_stream(stream)
 
-    def _restore(self, state: Any) -> None:
-        _state.restore(state, *self._context())
-        self._restored = True
-        if (own_draws := bool(state.get("own_draws"))) != self._engine.job.order.own_draws:
-            self._change_draws(own_draws=own_draws)
+    def given_share(self, rank: int, world_size: int) -> tuple[int, int]:
+        """The rank and world size that the loader was made for, or else these."""
+        if self.config.rank is None and self.config.world_size in (None, world_size):
+            return rank, world_size
+        ranks = self._present_ranks()
+        return ranks.rank, ranks.world_size
 
-    def state(self) -> dict[str, Any]:
-        self.progress()
-        return self._capture()
+    def sampler_seed(self, default: int) -> int:
+        """The seed of the sampler's own generator, if it has one."""
+        seed = self._fitted().schedule.sampler_seed()
+        return default if seed is None else seed
 
-    def restore(self, state: Any) -> None:
-        self.progress()
-        self._restore(state)
+    def share_contiguously(self, rank: int, world_size: int, seed: int) -> None:
+        """Give an unused loader its share. `seed` is for a random sampler, and the same on all."""
+        if self.config.contiguous_seed is not None:
+            return
+        if self.executor.started:
+            raise RingloadError("This loader is already in use. Prepare it before its first batch.")
+        self._fitted()
+        self.config = replace(self.config, rank=rank, world_size=world_size, contiguous_seed=seed)
+        self._reschedule()
+
+    def last_step_rows(self, world_size: int) -> int | None:
+        """How many rows of all ranks' last batches to keep: 0 for all, None if that is unknown."""
+        progress = self._fitted()
+        schedule = progress.schedule
+        if schedule.steps or schedule.drop_last:
+            return 0
+        assert progress.last
+        is_ours = schedule.order.ranks.world_size == world_size
+        return schedule.last_step_rows(progress.last) if is_ours else None
+
+
+def _warn_of_own_generators(config: Config) -> None:
+    for code in (config.source, *config.ops, config.collate_fn, *config.batch_ops):
+        if getattr(code, "rng", None) is not True and owns_generator(code):
+            warnings.warn(
+                f"{name_of(code)} has a random generator of its own. Every worker gets a copy, so "
+                "its draws repeat between workers and depend on timing. Draw from the global "
+                "generators, or from the one that ops.Map(fn, rng=True) supplies.",
+                stacklevel=4,
+            )

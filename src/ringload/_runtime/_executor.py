@@ -1,25 +1,25 @@
-"""Makes the batches of a course, on a feed that it starts when needed."""
+"""Turns a queue's tasks into batches, on a worker pool that it starts when needed."""
 
 import os
 import threading
 import weakref
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from time import monotonic_ns
 from typing import TYPE_CHECKING, Any
 
 from ringload._collate._description import Description, parse
-from ringload._collate._error_policy import Mended
+from ringload._collate._repairs import Repairs
 from ringload._core._blob_stores import MemoryBlobStore
+from ringload._core._config import WorkerConfig
 from ringload._core._errors import Failure, RingloadError, WorkerError
-from ringload._core._op import Op, name_of, returned
+from ringload._core._op import AnyOp, Op, name_of, returned
 from ringload._core._resources import shortage_behind
 from ringload._core._source_epochs import UsersEpochs
-from ringload._native.meter import Stage
-from ringload._runtime._processes import Staffing
+from ringload._native.pool import Lease
 from ringload._runtime._recovery import Death, Recovery
-from ringload._runtime._spec import Job
-from ringload._runtime._worker_pool import Feed
-from ringload._schedule._tasks import Course, Task
+from ringload._runtime._spec import PipelineSpec
+from ringload._runtime._worker_pool import Logs, WorkerPool
+from ringload._schedule._tasks import Task, TaskQueue
 from ringload._stats._clock import Clock
 from ringload._stats._counters import Totals
 from ringload.outputs import Output
@@ -30,198 +30,207 @@ if TYPE_CHECKING:
 # The trainer may hold this many slots, and more within the bytes. Further batches are copies.
 _HELD_SLOTS, _MAX_HELD_SLOTS, _HELD_BYTES = 4, 64, 1 << 30
 
-_engines: "weakref.WeakSet[Engine]" = weakref.WeakSet()
+_executors: "weakref.WeakSet[Executor]" = weakref.WeakSet()
 
 
 def _renew_locks() -> None:
     """The thread that holds one does not exist in a forked child."""
-    for engine in list(_engines):
-        engine.lock = threading.RLock()
+    for executor in list(_executors):
+        executor.lock = threading.RLock()
 
 
 os.register_at_fork(after_in_child=_renew_locks)
 
 
-class Engine:
+@dataclass(slots=True)
+class Delivery:
+    """A task with its batch, or with the `Failure` that stands in for it."""
+
+    task: Task
+    batch: Any
+    repairs: Repairs | None
+
+
+class Executor:
+    """One for each loader, in the trainer. It outlives the worker pools that it starts."""
+
     def __init__(
         self,
-        job: Job,
-        staffing: Staffing,
+        spec: PipelineSpec,
+        workers: WorkerConfig,
         output: Output,
-        device_ops: tuple[Any, ...],
+        device_ops: tuple[AnyOp, ...],
         clock: Clock,
         users_epochs: UsersEpochs | None,
     ) -> None:
-        self.users_epochs = users_epochs
         self.lock = threading.RLock()
         """Held by whichever thread moves the loader on."""
-        _engines.add(self)
-        self.job, self.staffing, self._output, self.clock = job, staffing, output, clock
-        self._device_ops = device_ops
-        self._finishers = [op._on_batch() if isinstance(op, Op) else op for op in device_ops]
-        self._staged: Any = None
-        self._feed: Feed | None = None
+        _executors.add(self)
+        self.spec, self.workers, self.output, self.clock = spec, workers, output, clock
+        self.users_epochs = users_epochs
         self.closed = False
+        self._device_ops = device_ops
+        self._device_steps = [op._on_batch() if isinstance(op, Op) else op for op in device_ops]
+        self._staged: Delivery | None = None
+        self._pool: WorkerPool | None = None
         self._raw, self._description = b"", Description([], b"")
-        self._earlier = Totals.zero(Stage.OPS + len(job.ops) + len(job.batch_ops))
+        self._earlier = Totals()
         self._copies = 0
         self._recovery = Recovery()
         self._stores: dict[int, MemoryBlobStore] | None = None
 
     def __reduce__(self) -> tuple[Any, ...]:
-        parts = self.job, self.staffing, self._output, self._device_ops
-        return Engine, (*parts, self.clock, self.users_epochs)
+        parts = self.spec, self.workers, self.output, self._device_ops
+        return Executor, (*parts, self.clock, self.users_epochs)
 
     @property
     def started(self) -> bool:
-        return self._feed is not None
+        return self._pool is not None
 
     def begin_epoch(self) -> None:
         """If the user has set the source's epoch, new workers see the source as it now is."""
         if (user := self.users_epochs) is None:
             return
-        if user.has_changed() or user.in_charge == self.job.tells_source:
-            self.job = replace(self.job, tells_source=not user.in_charge)
-            self.restaff()
+        if user.has_changed() or user.in_charge == self.spec.tells_source:
+            self.spec = replace(self.spec, tells_source=not user.in_charge)
+            self.end_workers()
         if user.in_charge:
-            self.job.check_size()
+            self.spec.order.check_source()
 
-    def _start(self) -> Feed:
+    def _start(self) -> WorkerPool:
         if self.closed:
             raise RingloadError("The loader is closed. Make a new one to iterate again.")
         self._earlier = self._totals()
-        if self._feed:
-            self._feed.counters = self._feed.counters[:0]
-        job, staffing = self._recovery.prepare(self.job, self.staffing)
+        if self._pool:
+            self._pool.counters = self._pool.counters[:0]
+        spec, workers = self._recovery.prepare(self.spec, self.workers)
         try:
             if self._stores is None:
-                sizes = enumerate(op._prepare() if isinstance(op, Op) else 0 for op in job.ops)
+                sizes = enumerate(op._prepare() if isinstance(op, Op) else 0 for op in spec.ops)
                 self._stores = {number: MemoryBlobStore(size) for number, size in sizes if size}
-            job = replace(job, stores=self._stores)
-            self._feed = Feed(job, staffing, self._output, self.clock)
+            spec = replace(spec, stores=self._stores)
+            self._pool = WorkerPool(spec, workers, self.output, self.clock)
         except (OSError, MemoryError) as error:
             remedy = shortage_behind(error) or "Lower num_workers, or raise `ulimit -u`."
-            raise WorkerError(
-                f"Cannot start {staffing.workers} workers: {error}. {remedy}"
-            ) from error
-        return self._feed
+            raise WorkerError(f"Cannot start {workers.count} workers: {error}. {remedy}") from error
+        return self._pool
 
-    def next(self, course: Course, epoch: int) -> tuple[Task, Any, Mended | None] | None:
-        """The next task with its batch or Failure, or None at the end of the epoch."""
+    def next(self, queue: TaskQueue, epoch: int) -> Delivery | None:
+        """None at the end of the epoch."""
         recovery = self._recovery
         while True:
             try:
-                if (task := self._upcoming(course, epoch)) is None:
+                if (pool := self._pool_for(queue, epoch)) is None:
                     return None
-                batch, mended = self._deliver(course)
+                made = self._deliver(queue, pool)
                 break
             except Death as caught:
                 death = caught.with_traceback(None)
-            recovery.survive(death, self.job)
-        if (recovery.fruitless or recovery.alone_until) and recovery.passed(task, self.job):
-            self.restaff()
-        return task, batch, mended
+            recovery.survive(death, self.spec.order)
+        troubled = recovery.fruitless or recovery.alone_until
+        if troubled and recovery.passed(made.task, self.spec.order):
+            self.end_workers()
+        return made
 
-    def _upcoming(self, course: Course, epoch: int) -> Task | None:
-        if not (course.ahead or (course.expects(epoch) if self.job.plan else course.extend())):
+    def _pool_for(self, queue: TaskQueue, epoch: int) -> WorkerPool | None:
+        """A pool at work on the queue's first task, or None if the epoch has no further one."""
+        if not (queue.ahead or queue.may_go_on(epoch)):
             return None
-        if course.ahead and course.ahead[0].epoch != epoch:
+        if queue.ahead and queue.ahead[0].epoch != epoch:
             return None
-        feed = self._feed
-        if feed is None or not feed.running:
-            feed = self._start()
-        if course is not feed.course or not course.ahead:
+        pool = self._pool
+        if pool is None or not pool.running:
+            pool = self._start()
+        if queue is not pool.queue or not queue.ahead:
             try:
-                feed.follow(course, epoch)
+                pool.follow(queue, epoch)
             except BaseException:
-                feed.reset()
+                pool.reset()
                 raise
-        if not course.ahead and course.failure:
-            raise course.failure.exception()
-        return course.ahead[0] if course.ahead and course.ahead[0].epoch == epoch else None
+        if not queue.ahead and queue.failure:
+            raise queue.failure.exception()
+        return pool if queue.ahead and queue.ahead[0].epoch == epoch else None
 
-    def _deliver(self, course: Course) -> tuple[Any, Mended | None]:
-        """The upcoming task is popped, unless this raises."""
-        feed, task, output = self._feed, course.ahead[0], self._output
-        assert feed
+    def _deliver(self, queue: TaskQueue, pool: WorkerPool) -> Delivery:
+        """The first task is popped, unless this raises."""
+        task, output = queue.ahead[0], self.output
         try:
             with output.delivering():
-                if not feed.taken:
-                    self._staged = self._stage(feed.take(course), feed.pool.held)
-                (batch, mended), self._staged = self._staged, None
-                if type(batch) is not Failure:
-                    batch = output.deliver(batch)
-                    if self._finishers:
-                        batch = self._finish(batch)
-                feed.taken = 0
-                course.ahead.popleft()
-                if output.ahead and (lease := feed.take_early()):
-                    self._staged = self._stage(lease, 0)
-            if course.ahead or self.job.plan or not self.job.order.sampled:
-                feed.top_up(course)
+                if not pool.taken:
+                    self._staged = self._stage(task, pool.take(queue), pool.slots.held)
+                made, self._staged = self._staged, None
+                assert made
+                if type(made.batch) is not Failure:
+                    made.batch = output.deliver(made.batch)
+                    if self._device_steps:
+                        made.batch = self._run_device_ops(made.batch)
+                pool.taken = 0
+                queue.ahead.popleft()
+                if output.ahead and (lease := pool.take_early()):
+                    self._staged = self._stage(queue.ahead[0], lease, 0)
+            if queue.ahead or queue.prefetches:
+                pool.top_up(queue)
         except BaseException:
-            if not course.ahead or course.ahead[0] is not task:
-                course.ahead.appendleft(task)
-            feed.reset()
+            if not queue.ahead or queue.ahead[0] is not task:
+                queue.ahead.appendleft(task)
+            pool.reset()
             raise
-        return batch, mended
+        return made
 
-    def _finish(self, batch: Any) -> Any:
-        for op, finish in zip(self._device_ops, self._finishers, strict=True):
-            started = monotonic_ns()
-            batch = returned(finish(batch))
-            self.clock.add("trainer", name_of(op), (started, None), (monotonic_ns(), None))
+    def _run_device_ops(self, batch: Any) -> Any:
+        for op, step in zip(self._device_ops, self._device_steps, strict=True):
+            started_ns = monotonic_ns()
+            batch = returned(step(batch))
+            self.clock.add_own_work(name_of(op), started_ns)
         return batch
 
-    def _stage(self, lease: Any, held: int) -> Any:
+    def _stage(self, task: Task, lease: Lease, held: int) -> Delivery:
         if lease.description != self._raw:
             parsed = parse(lease.description)
             if isinstance(parsed, Failure):
-                return parsed, None
-            if parsed.mended and not parsed.mended.rows:
-                failure = parsed.mended.failures[0]
+                return Delivery(task, parsed, None)
+            if parsed.repairs and not parsed.repairs.rows:
+                failure = parsed.repairs.failures[0]
                 message = (
                     f"Every sample of a batch is bad, and so is every substitute. {failure.message}"
                 )
-                return replace(failure, message=message), parsed.mended
+                return Delivery(task, replace(failure, message=message), parsed.repairs)
             self._raw, self._description = lease.description, parsed
         copy = held > _HELD_SLOTS and (held > _MAX_HELD_SLOTS or held * lease.nbytes > _HELD_BYTES)
         self._copies += copy
-        return self._output.stage(lease, self._description, copy), self._description.mended
+        staged = self.output.stage(lease, self._description, copy)
+        return Delivery(task, staged, self._description.repairs)
 
     def _totals(self) -> Totals:
-        feed = self._feed
-        return self._earlier.plus(feed.counters, feed.running) if feed else self._earlier
+        if (pool := self._pool) is None:
+            return self._earlier
+        return self._earlier.plus(pool.counters, self.spec.stages(), pool.running)
 
     def stats(self) -> "Stats":
         from ringload._stats._gather import gather
 
-        slots, workers = self._feed.pool.slots if self._feed else 0, self.staffing.workers
-        totals = self._totals()
-        return gather(self.job, workers, slots, self._copies, totals, self.clock, self._output)
+        return gather(
+            self._totals(),
+            self.clock,
+            self.output,
+            workers=self.workers.count,
+            readers=self.spec.order.parallel_readers(),
+            slots=self._pool.slots.slots if self._pool else 0,
+            copies=self._copies,
+        )
 
-    def record_stream(self, stream: Any) -> None:
-        if not (hasattr(stream, "cuda_stream") and hasattr(stream, "device")):
-            raise TypeError(
-                f"record_stream takes a torch.cuda.Stream, not {stream!r}. For the stream of "
-                "another library, pass torch.cuda.ExternalStream(its handle)."
-            )
-        self._output.record_stream(stream)
+    def logs(self) -> Logs:
+        assert self._pool
+        return self._pool.logs()
 
-    def restaff(self, **changes: Any) -> None:
-        """Change the staffing, from the next batch on."""
-        if self._feed:
-            self._feed.close()
-        self.staffing = replace(self.staffing, **changes)
+    def end_workers(self) -> None:
+        """The next batch starts new ones, from `spec` and `workers` as they then are."""
+        if self._pool:
+            self._pool.close()
 
-    def logs(self) -> tuple[Any, list[tuple[int, int, str]]]:
-        """For a trace: the workers' counters, and the moves of the slots."""
-        assert self._feed
-        return self._feed.counters, self._feed.pool.log or []
-
-    def close(self, may_block: bool) -> None:
+    def close(self) -> None:
         self.closed, self._staged = True, None
-        if self._feed:
-            self._feed.close(may_block)
+        if self._pool:
+            self._pool.close(may_block=True)
         for store in (self._stores or {}).values():
             store.close()

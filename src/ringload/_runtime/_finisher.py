@@ -1,102 +1,107 @@
-"""What the worker that hands in a slot's last rows does: mend, collate, and run the batch ops."""
+"""What the worker that hands in a slot's last rows does: repair, collate, and run the batch ops."""
 
 import functools
 from collections.abc import Callable
 from typing import Any
 
-from ringload._collate._batch import Notes, settle
+from ringload._collate._batch import Misfit, OtherFields, Overflow, collate
 from ringload._collate._description import VerbatimCollate, describe_batch, describe_failure
-from ringload._collate._error_policy import Mender, Unmendable
-from ringload._core._errors import Condemned, Failure, Misfit, Origin, OtherFields
-from ringload._core._indexed import Reader
+from ringload._collate._error_policy import ErrorPolicy, Unrepairable
+from ringload._collate._layout import Layout
+from ringload._core._errors import Failure, Origin, Quarantined
 from ringload._core._op import returned
 from ringload._core._seeding import reseed
 from ringload._native.claims import FAILURE, Claim
-from ringload._native.meter import Now, Stage, enter
+from ringload._native.meter import LoopStage, Now, enter
 from ringload._native.rows import mix
-from ringload._runtime._spec import Job, batch_name
+from ringload._runtime._spec import PipelineSpec, batch_name
+from ringload._schedule._order import RowSource
 from ringload._schedule._tasks import Task
 
-Redo = Callable[[int, Any], Notes]
+Redo = Callable[[int, Any], Overflow]
 
 
 class Finisher:
-    def __init__(self, job: Job, claim: Claim, reader: Reader, now: Any) -> None:
-        self._job, self._claim, self._reader, self._now = job, claim, reader, now
-        self._plain = not (job.collate_fn or job.batch_ops or job.padding.always_acts)
-        self._checked: Any = None
+    """Each worker has one. `now` is its row of the counters that says what it is doing."""
+
+    def __init__(self, spec: PipelineSpec, claim: Claim, rows: RowSource, now: memoryview) -> None:
+        self._spec, self._claim, self._rows, self._now = spec, claim, rows, now
+        self._plain = not (spec.collate_fn or spec.batch_ops or spec.padding.always_acts)
+        self._checked: Layout | None = None
 
     def describe(self, samples: dict[int, Any], redo: Redo) -> bytes:
         """`samples` are the rows for a `collate_fn`. `redo` makes a row again, from another key."""
         claim = self._claim
-        self._enter(Stage.COLLATE, 1)
+        self._enter(LoopStage.COLLATE, 1)
         try:
-            notes = claim.notes()
-            if self._plain and not notes and claim.layout is self._checked is not None:
-                return bytes(claim.layout.description)
-            return self._finish(notes, samples, redo)
-        except Unmendable as unmendable:
-            return describe_failure(unmendable.failure)
+            overflow = claim.overflow()
+            if self._plain and not overflow and claim.layout is self._checked is not None:
+                return self._checked.description
+            return self._finish(overflow, samples, redo)
+        except Unrepairable as unrepairable:
+            return describe_failure(unrepairable.failure)
         except Exception as error:
             subject = "an empty batch"
-            if self._job.keys(self._task()):
+            if self._spec.order.keys(self._task()):
                 subject = f"the batch that starts with {self._origin(0)}"
-            stage = self._job.stages()[self._now[Now.STAGE]].name
+            stage = self._spec.stages()[self._now[Now.OUTER]].name
             return describe_failure(Failure.of(error, subject, stage))
 
     def _enter(self, stage: int, calls: int) -> None:
         enter(stage, calls)
-        self._now[Now.POSITION] = self._job.order.positions(self._claim.position)[0]
+        self._now[Now.POSITION] = self._spec.order.positions(self._claim.position).start
 
     def _task(self) -> Task:
         claim = self._claim
         return Task(claim.epoch, claim.origin, claim.position, claim.rows, 0, claim.keys())
 
     def _origin(self, row: int) -> Origin:
-        return self._reader.origin_of(self._job.keys(self._task())[row])
+        return self._rows.origin(self._spec.order.keys(self._task())[row])
 
-    def _finish(self, notes: Notes, samples: dict[int, Any], redo: Redo) -> bytes:
-        job, claim = self._job, self._claim
-        position = job.order.positions(claim.position)
-        if job.condemned and (verdict := job.condemned.get(batch_name(claim.epoch, position[0]))):
-            raise Condemned(verdict)
-        if self._plain and not notes:
+    def _finish(self, overflow: Overflow, samples: dict[int, Any], redo: Redo) -> bytes:
+        spec, claim = self._spec, self._claim
+        position = spec.order.positions(claim.position)
+        if spec.quarantined and (
+            verdict := spec.quarantined.get(batch_name(claim.epoch, position.start))
+        ):
+            raise Quarantined(verdict)
+        if self._plain and not overflow:
             if claim.layout is None:
                 claim.adopt_layout()
-            job.padding.check(claim.layout.paths)
+            spec.padding.check(claim.layout.paths)
             self._checked = claim.layout
             return bytes(claim.layout.description)
 
-        substitutes = functools.partial(job.substitutes, self._task())
-        mender = Mender(job.on_error, claim.rows, substitutes, redo)
-        batch, mended = self._collate(notes, samples, mender), mender.result
-        if job.batch_ops and mended.rows:
-            reseed(mix(job.order.draw_key(claim.epoch), *position))
-            for stage, op in enumerate(job.batch_ops, Stage.OPS + len(job.ops)):
+        substitutes = functools.partial(spec.order.substitutes, self._task())
+        policy = ErrorPolicy(spec.on_error, claim.rows, substitutes, redo)
+        batch, repairs = self._collate(overflow, samples, policy), policy.result
+        if spec.batch_ops and repairs.rows:
+            reseed(mix(spec.order.draw_key(claim.epoch), *position))
+            for stage, op in enumerate(spec.batch_ops, LoopStage.OPS + len(spec.ops)):
                 enter(stage)
                 batch = returned(op(batch))
-        verbatim = isinstance(job.collate_fn, VerbatimCollate)
-        return describe_batch(batch, claim, mended if mended.failures else None, verbatim)
+        verbatim = isinstance(spec.collate_fn, VerbatimCollate)
+        return describe_batch(batch, claim, repairs if repairs.failures else None, verbatim)
 
-    def _collate(self, notes: Notes, samples: dict[int, Any], mender: Mender) -> Any:
-        job, claim, rows = self._job, self._claim, mender.result.rows
-        for row, failure in sorted(notes.pop(FAILURE, {}).items()):
-            mender.mend(row, failure, notes)
+    def _collate(self, overflow: Overflow, samples: dict[int, Any], policy: ErrorPolicy) -> Any:
+        spec, claim, rows = self._spec, self._claim, policy.result.rows
+        for row, failure in sorted(overflow.pop(FAILURE, {}).items()):
+            policy.apply(row, failure, overflow)
         while rows:
-            self._enter(Stage.COLLATE, 0)
+            self._enter(LoopStage.COLLATE, 0)
             kept = [samples[row] for row in rows] if samples else []
-            if isinstance(job.collate_fn, VerbatimCollate):
-                return job.collate_fn(kept, claim.allocate)
-            if job.collate_fn:
-                return job.collate_fn(kept)
+            if isinstance(spec.collate_fn, VerbatimCollate):
+                return spec.collate_fn(kept, claim.allocate)
+            if spec.collate_fn:
+                return spec.collate_fn(kept)
             if claim.layout is None:
                 claim.adopt_layout()
             try:
-                return settle(claim, notes, job.padding, rows)
+                return collate(claim, overflow, spec.padding, rows)
             except Misfit as misfit:
                 origin = self._origin(rows[misfit.row])
                 message = misfit.template.replace("{}", str(origin), 1)
                 if isinstance(misfit, OtherFields):
-                    message += f" {self._reader.fields_remedy}"
-                mender.mend(rows[misfit.row], Failure(message, "collate", origin), notes)
+                    message += f" {self._rows.fields_remedy}"
+                policy.apply(rows[misfit.row], Failure(message, "collate", origin), overflow)
         return None

@@ -9,18 +9,19 @@ import select
 import signal
 import sys
 import time
-from dataclasses import dataclass
 from multiprocessing import reduction
-from typing import Any
+from multiprocessing.process import BaseProcess
+from typing import Any, NamedTuple
 
+from ringload._core._config import WorkerConfig
 from ringload._core._errors import Failure, WorkerError
-from ringload._core._resources import shortage_behind
+from ringload._core._resources import available_memory, shortage_behind
 from ringload._core._seeding import reseed
 from ringload._native.leaves import Array
 from ringload._native.memory import Ring
 from ringload._native.meter import Now
 from ringload._native.rows import mix
-from ringload._runtime._spec import Job
+from ringload._runtime._spec import PipelineSpec
 from ringload._runtime._threads import use_one_thread
 from ringload._runtime._worker import Worker
 from ringload._stats._counters import map_counters
@@ -33,18 +34,16 @@ _OUT_OF_MEMORY_STATUS = 112
 OUT_OF_MEMORY = "ran out of memory"
 
 
-@dataclass(frozen=True)
-class Staffing:
-    workers: int
-    start_method: str
-    timeout: float | None
-    depth: int | None = None
-    """How many batches to order ahead, if that is not left to us."""
-    log_entries: int = 0
-    """How many changes of stage each worker records for a trace."""
+class Exit(NamedTuple):
+    """A worker that has ended, and how it did."""
 
-    def counters(self, ring: Ring, job: Job) -> Array:
-        return map_counters(ring, self.workers, len(job.stages()), self.log_entries)
+    number: int
+    pid: int
+    how: str
+
+
+def counters_of(ring: Ring, spec: PipelineSpec, workers: WorkerConfig) -> Array:
+    return map_counters(ring, workers.count, len(spec.stages()), workers.log_entries)
 
 
 class _Descriptors:
@@ -61,7 +60,9 @@ def _receive(ring: Any, dumps: Any) -> _Descriptors:
     return _Descriptors(ring.detach(), dumps.detach())
 
 
-def _main(job: Job, descriptors: _Descriptors, number: int, staffing: Staffing) -> None:
+def _main(
+    spec: PipelineSpec, descriptors: _Descriptors, number: int, workers: WorkerConfig
+) -> None:
     gc.freeze()  # The trainer's garbage, CUDA tensors perhaps, must not be finalised here.
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGINT])
@@ -76,25 +77,26 @@ def _main(job: Job, descriptors: _Descriptors, number: int, staffing: Staffing) 
     faulthandler.register(_STACK_SIGNAL, descriptors.dumps)
 
     try:
-        _work(job, Ring(descriptors.ring), number, staffing)
+        _work(spec, Ring(available_memory, descriptors.ring), number, workers)
     except MemoryError as error:  # There was not even room to report it in the ring.
         os.write(descriptors.dumps, f"{error} {shortage_behind(error)}".strip().encode())
         sys.exit(_OUT_OF_MEMORY_STATUS)
 
 
-def _work(job: Job, ring: Ring, number: int, staffing: Staffing) -> None:
+def _work(spec: PipelineSpec, ring: Ring, number: int, workers: WorkerConfig) -> None:
     ring.become_worker()
-    counters = staffing.counters(ring, job)[number]
+    counters = counters_of(ring, spec, workers)[number]
     counters["now"][Now.SINCE] = time.monotonic_ns()  # From now on it may be asked for its stack.
-    worker = Worker(job, ring, counters, number)
-    if worker.runs_user_code or job.worker_init_fn:
+    worker = Worker(spec, ring, counters, number)
+    if worker.runs_user_code or spec.worker_init_fn or not worker.single_threaded:
         use_one_thread()
         with contextlib.suppress(Exception):  # A killed worker would lose what is buffered.
             sys.stdout.reconfigure(line_buffering=True)  # type: ignore[union-attr]
-    if job.worker_init_fn:
-        reseed(mix(job.reading_seed(), number))
+    worker.open()
+    if spec.worker_init_fn:
+        reseed(mix(spec.order.reading_seed(), number))
         try:
-            job.worker_init_fn(number)
+            spec.worker_init_fn(number)
         except Exception as error:
             subject = f"worker {number}"
             worker.broken = Failure.of(error, subject, "worker_init_fn", kind=WorkerError)
@@ -104,23 +106,25 @@ def _work(job: Job, ring: Ring, number: int, staffing: Staffing) -> None:
 
 
 class Processes:
+    """One pool's worker processes, from the trainer."""
+
     def __init__(self) -> None:
-        self._all: list[Any] = []
+        self._all: list[BaseProcess] = []
         self._starting: _Descriptors | None = None
         self._dumps: tuple[int, ...] = ()
 
-    def start(self, job: Job, fd: int, staffing: Staffing) -> None:
-        context: Any = multiprocessing.get_context(staffing.start_method)
+    def start(self, spec: PipelineSpec, fd: int, workers: WorkerConfig) -> None:
+        context: Any = multiprocessing.get_context(workers.start_method)
         # A forked child inherits the blocked signal, so Ctrl-C cannot reach it before it ignores
         # it, nor reach us before we know of the child.
-        blocked = [signal.SIGINT] if staffing.start_method == "fork" else []
-        if staffing.workers:
+        blocked = [signal.SIGINT] if workers.start_method == "fork" else []
+        if workers.count:
             self._dumps = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
-        for number in range(staffing.workers):
+        for number in range(workers.count):
             descriptors = _Descriptors(fd, self._dumps[1])
             process = context.Process(
                 target=_main,
-                args=(job, descriptors, number, staffing),
+                args=(spec, descriptors, number, workers),
                 name=f"ringload-worker-{number}",
                 daemon=True,
             )
@@ -133,8 +137,7 @@ class Processes:
                 self._starting = None
                 signal.pthread_sigmask(signal.SIG_SETMASK, mask)
 
-    def dead(self) -> tuple[int, int, str] | None:
-        """The number and pid of a worker that has ended, and how it did."""
+    def dead(self) -> Exit | None:
         for number, process in enumerate(self._all):
             if (code := process.exitcode) is not None:
                 how = f"exited with status {code}"
@@ -142,7 +145,7 @@ class Processes:
                     how = OUT_OF_MEMORY
                 elif code < 0:
                     how = f"was killed by signal {-code} ({signal.strsignal(-code)})"
-                return number, process.pid, how
+                return Exit(number, process.pid or 0, how)
         return None
 
     def last_words(self, wait_s: float = 0) -> str:
@@ -156,7 +159,8 @@ class Processes:
 
     def stack_of(self, number: int) -> str:
         self.last_words()
-        os.kill(self._all[number].pid, _STACK_SIGNAL)
+        if pid := self._all[number].pid:
+            os.kill(pid, _STACK_SIGNAL)
         return self.last_words(0.5) or "It does not answer, so it is stopped or inside the kernel."
 
     def _close_pipe(self) -> None:

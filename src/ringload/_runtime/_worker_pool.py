@@ -6,24 +6,27 @@ import multiprocessing.util  # noqa: F401  Its exit hook, which can hang, must r
 import os
 import time
 import weakref
+from typing import NamedTuple
 
+from ringload._core._config import WorkerConfig
 from ringload._core._errors import WorkerError
+from ringload._core._resources import available_memory
 from ringload._core._seeding import generators_restored
+from ringload._native.leaves import Array
 from ringload._native.memory import Ring
-from ringload._native.meter import Now, Stage
+from ringload._native.meter import LoopStage, Now
 from ringload._native.pool import SLOTS, Lease, Pool
-from ringload._runtime._processes import Processes, Staffing
+from ringload._runtime._processes import Processes, counters_of
 from ringload._runtime._recovery import Death
-from ringload._runtime._spec import Job
-from ringload._runtime._watchdog import Watch
+from ringload._runtime._spec import PipelineSpec
+from ringload._runtime._watchdog import Watchdog
 from ringload._runtime._worker import Worker
-from ringload._schedule._tasks import Course, Task
-from ringload._shards import Post
+from ringload._schedule._tasks import Task, TaskQueue
+from ringload._shards._block_pool import BlockPool
 from ringload._stats._clock import Clock
+from ringload._stats._counters import StageInfo, stages_of
 from ringload.outputs import Output
 
-_POLL_NS = 50_000_000
-_STREAM_POLL_NS = 3_000_000  # Errands wake nobody when they are done.
 _CHECK_S = 0.25
 _GRACE_S = 0.2
 
@@ -34,118 +37,135 @@ _HUGE_BYTES = 64 << 20
 _MAX_DEPTH = SLOTS // 2
 
 
-_feeds: "weakref.WeakSet[Feed]" = weakref.WeakSet()
+class WorkerLog(NamedTuple):
+    """`switches` has a time and a stage's number, or a `READY_MARK`, in each row."""
+
+    stages: list[StageInfo]
+    switches: Array
 
 
-def _disown_feeds() -> None:
-    for feed in list(_feeds):
-        feed.disown()
+class Logs(NamedTuple):
+    """For a trace. `moves` has a time, a slot and its new state in each entry."""
+
+    workers: list[WorkerLog]
+    moves: list[tuple[int, int, str]]
 
 
-def _close_feeds() -> None:
-    for feed in list(_feeds):
-        feed.close()
+_pools: "weakref.WeakSet[WorkerPool]" = weakref.WeakSet()
 
 
-os.register_at_fork(after_in_child=_disown_feeds)
-atexit.register(_close_feeds)
+def _disown_pools() -> None:
+    for pool in list(_pools):
+        pool.disown()
 
 
-class Feed:
-    """One ring and its workers.
+def _close_pools() -> None:
+    for pool in list(_pools):
+        pool.close()
 
-    Of the tasks ahead in the course, the first `taken` are leased and the next `pool.pending` are
+
+os.register_at_fork(after_in_child=_disown_pools)
+atexit.register(_close_pools)
+
+
+class WorkerPool:
+    """One ring and its workers. The executor replaces it as a whole when a worker dies.
+
+    Of the tasks ahead in the queue, the first `taken` are leased and the next `slots.pending` are
     ordered. The caller lowers `taken` when it pops one.
     """
 
     running = False
 
-    def __init__(self, job: Job, staffing: Staffing, output: Output, clock: Clock) -> None:
-        self._job, self._staffing, self._output, self._clock = job, staffing, output, clock
+    def __init__(
+        self, spec: PipelineSpec, config: WorkerConfig, output: Output, clock: Clock
+    ) -> None:
+        self._spec, self._config, self._output, self._clock = spec, config, output, clock
         self.taken = 0
-        ring = Ring()
-        self.pool = Pool(ring)
-        self.pool.log = [] if staffing.log_entries else None
-        self.counters = staffing.counters(ring, job)
-        self.counters["now"][:, Now.STAGE] = Stage.OFF
-        self.course: Course | None = None
+        ring = Ring(available_memory)
+        self.slots = Pool(ring)
+        self.slots.log = [] if config.log_entries else None
+        self.counters = counters_of(ring, spec, config)
+        self.counters["now"][:, Now.STAGE] = LoopStage.OFF
+        self.queue: TaskQueue | None = None
         self._depth, self._nbytes, self._checked = 0, -1, time.monotonic()
         self._processes = Processes()
-        self._post = Post(ring, self.pool, staffing.workers)
-        self._poll_ns = _STREAM_POLL_NS if job.plan else _POLL_NS
-        self._worker = None if staffing.workers else Worker(job, ring, self.counters[0], 0)
-        self._watch = None
-        if staffing.workers:
-            self._watch = Watch(job, ring, self.counters, self._processes, staffing.timeout)
-        _feeds.add(self)
+        self._blocks = BlockPool(ring, self.slots, config.count)
+        self._worker = None if config.count else Worker(spec, ring, self.counters[0], 0)
+        self._watchdog = None
+        if config.count:
+            self._watchdog = Watchdog(spec, ring, self.counters, self._processes, config.timeout)
+        _pools.add(self)
         self.running = True
         try:
-            self._processes.start(job, ring.fd, staffing)
-            output.attach(self.pool, staffing.timeout)
+            if self._worker:
+                self._worker.open()
+            self._processes.start(spec, ring.fd, config)
+            output.attach(self.slots, config.timeout)
         except BaseException:
             self.close()
             raise
 
-    def follow(self, course: Course, epoch: int) -> None:
-        """Work on this course, and wait until it is known whether `epoch` has another task."""
-        if course is not self.course:
-            self.pool.cancel()
-            self._post.abandon()
-            course.attach(self._post)
-            self.course, self.taken = course, 0
+    def follow(self, queue: TaskQueue, epoch: int) -> None:
+        """Work on this queue, and wait until it is known whether `epoch` has another task."""
+        if queue is not self.queue:
+            self.slots.cancel()
+            self._blocks.abandon()
+            queue.attach(self._blocks)
+            self.queue, self.taken = queue, 0
         started = time.monotonic()
-        while not course.ahead:
-            course.pump()
-            if course.extend() or course.failure or not course.expects(epoch):
+        while not queue.ahead:
+            queue.pump()
+            if queue.extend() or queue.failure or not queue.expects(epoch):
                 break
             if not (self._worker and self._work(self._worker)):
                 self._block()
-            self._check(course, started)
+            self._check(queue, started)
 
-    def take(self, course: Course) -> Lease:
-        """Lease the batch of `course.ahead[0]`."""
-        pool = self.pool
+    def take(self, queue: TaskQueue) -> Lease:
+        """Lease the batch of `queue.ahead[0]`."""
+        slots = self.slots
         if self._worker:
-            lease = self._make(course.ahead[0], self._worker)
+            lease = self._make(queue.ahead[0], self._worker)
         else:
-            lease = pool.take(0) or self._wait(course)
+            lease = slots.take(0) or self._wait(queue)
             if lease.nbytes > self._nbytes:
                 self._nbytes = lease.nbytes
-                self._depth = self._depth_for(course.ahead[0], lease.nbytes)
+                self._depth = self._depth_for(queue.ahead[0], lease.nbytes)
             if time.monotonic() > self._checked + _CHECK_S:
-                self._check(course)
+                self._check(queue)
         self.taken = 1
         return lease
 
     def take_early(self) -> Lease | None:
         """The same, only if it is ready."""
-        lease = self.pool.take(0)
+        lease = self.slots.take(0)
         self.taken = int(lease is not None)
         return lease
 
     def reset(self) -> None:
         """Forget what was ordered, after an exception has left it in doubt."""
-        self.course = None
+        self.queue = None
         if self._worker:  # Its claim will never be finished.
             self.close()
 
-    def top_up(self, course: Course) -> None:
-        pool, ahead = self.pool, course.ahead
-        course.pump()
+    def top_up(self, queue: TaskQueue) -> None:
+        slots, ahead = self.slots, queue.ahead
+        queue.pump()
         # Waking a worker is the dearest part of a batch, so a deep ring is filled in bursts.
-        if not self._staffing.depth and pool.pending >= self._depth - self._depth // 8:
+        if not self._config.depth and slots.pending >= self._depth - self._depth // 8:
             return
-        while pool.pending < self._depth:
-            ordered = self.taken + pool.pending
-            if not ((ordered < len(ahead) or course.extend()) and pool.order(ahead[ordered])):
+        while slots.pending < self._depth:
+            ordered = self.taken + slots.pending
+            if not ((ordered < len(ahead) or queue.extend()) and slots.order(ahead[ordered])):
                 break
 
     def _depth_for(self, task: Task, nbytes: int) -> int:
-        workers, runs = self._staffing.workers, -(-task.rows // task.range_rows)
-        if self._staffing.depth:
-            return min(self._staffing.depth, _MAX_DEPTH)
+        workers, ranges = self._config.count, -(-task.rows // task.range_rows)
+        if self._config.depth:
+            return min(self._config.depth, _MAX_DEPTH)
         # A worker with a whole batch to itself needs the next one at hand.
-        busy = 2 * workers if runs == 1 else -(-workers // runs)
+        busy = 2 * workers if ranges == 1 else -(-workers // ranges)
         small = min(max(_SMALL_DEPTH, 2 * workers), _SMALL_BYTES // max(nbytes, 1))
         return min(max(_MIN_DEPTH if nbytes < _HUGE_BYTES else 2, busy, small), _MAX_DEPTH)
 
@@ -160,52 +180,60 @@ class Feed:
                 worker.meter.stop()
                 self._clock.blocked_ns += time.monotonic_ns() - started
 
-    def _block(self, for_batch: bool = False) -> Lease | None:
+    def _block(self, for_batch_ns: int = 0) -> Lease | None:
         started, lease = time.monotonic_ns(), None
-        if for_batch:
-            lease = self.pool.take(self._poll_ns)
+        if for_batch_ns:
+            lease = self.slots.take(for_batch_ns)
         else:
             time.sleep(0.001)
         self._clock.blocked_ns += time.monotonic_ns() - started
         return lease
 
     def _make(self, task: Task, worker: Worker) -> Lease:
-        self.pool.order(task)
+        self.slots.order(task)
         self._work(worker)
-        lease = self.pool.take(0)
+        lease = self.slots.take(0)
         assert lease is not None
         return lease
 
-    def _wait(self, course: Course) -> Lease:
-        self._depth = self._depth or self._depth_for(course.ahead[0], _HUGE_BYTES)
+    def _wait(self, queue: TaskQueue) -> Lease:
+        self._depth = self._depth or self._depth_for(queue.ahead[0], _HUGE_BYTES)
         started = time.monotonic()
         while True:
             self._output.poll()
-            self.top_up(course)
+            self.top_up(queue)
             # Nothing is pending if every slot is fenced, or its work is being cancelled.
-            if lease := self._block(bool(self.pool.pending)):
+            if lease := self._block(queue.poll_ns if self.slots.pending else 0):
                 return lease
-            self._check(course, started)
+            self._check(queue, started)
 
-    def _check(self, course: Course, waiting_since: float | None = None) -> None:
+    def _check(self, queue: TaskQueue, waiting_since: float | None = None) -> None:
         self._checked = time.monotonic()
         try:
-            if self._watch:
-                self._watch.check(course, waiting_since)
+            if self._watchdog:
+                self._watchdog.check(queue, waiting_since)
         except (Death, WorkerError):
             self.close()
             raise
 
+    def logs(self) -> Logs:
+        known = self._spec.stages()
+        workers = [
+            WorkerLog(stages_of(row, known), row["log"][: row["now"][Now.LOGGED]])
+            for row in self.counters
+        ]
+        return Logs(workers, self.slots.log or [])
+
     def close(self, may_block: bool = False) -> None:
         if self.running:
             self.running = False
-            self.pool.stop()
+            self.slots.stop()
             try:
                 self._processes.end(_GRACE_S if may_block else 0)
                 self._output.detach(may_block)
             finally:
                 self._let_go()
-                self.pool.close()
+                self.slots.close()
 
     def __del__(self) -> None:
         self.close()
@@ -215,9 +243,9 @@ class Feed:
         self._processes.disown()
         self._output.disown()
         self._let_go()
-        self.pool.disown()
+        self.slots.disown()
 
     def _let_go(self) -> None:
         if self._worker:
             vars(self._worker).clear()  # It is in cycles, and holds mappings and descriptors.
-        self.counters, self._worker, self._watch = self.counters.copy(), None, None
+        self.counters, self._worker, self._watchdog = self.counters.copy(), None, None

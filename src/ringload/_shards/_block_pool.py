@@ -1,25 +1,42 @@
-"""Sending errands to the workers, and collecting the blocks that they have filled."""
+"""The trainer's pool of blocks: it sends read requests, and collects the filled blocks."""
 
 import heapq
 from collections import deque
+from typing import NamedTuple
 
 from ringload._core._errors import RingloadError
 from ringload._native.memory import BLOCKS, Ring
 from ringload._native.pool import Pool
+from ringload._native.read_request import ReadRequest
 from ringload._shards._assignment import Part
-from ringload._shards._readers import SUMMARY_BYTES, summary_of
+from ringload._shards._summary import SUMMARY_BYTES, Summary, summary_of
 
 
-class Post:
-    """One ring's blocks and errands. Errands are collected in the order in which they were sent."""
+class _Sent(NamedTuple):
+    ticket: int
+    request: ReadRequest
 
-    def __init__(self, ring: Ring, pool: Pool, workers: int) -> None:
-        self.ring, self._pool, self.workers = ring, pool, max(workers, 1)
-        self.sent: deque[tuple[int, int, int, int]] = deque()  # Ticket, block, round and lane.
-        self.rounds = 0
+
+class Filled(NamedTuple):
+    request: ReadRequest
+    summary: Summary
+
+
+class BlockPool:
+    """One ring's blocks. Requests are collected in the order in which they were sent."""
+
+    def __init__(self, ring: Ring, slots: Pool, workers: int) -> None:
+        self.ring, self._slots, self.workers = ring, slots, max(workers, 1)
+        self.generation = 0
+        """Raise it to have the shard readers start afresh."""
+        self._sent: deque[_Sent] = deque()
         self._free: list[int] = []
         self._blocks = 0
         self._abandoned = False
+
+    @property
+    def pending(self) -> int:
+        return len(self._sent)
 
     def abandon(self) -> None:
         """Give up all blocks. They are free once no worker can be using them."""
@@ -27,13 +44,13 @@ class Post:
 
     def is_open(self) -> bool:
         if self._abandoned:
-            while self.sent and self._pool.request_done(self.sent[0][0]):
-                self.sent.popleft()
-            if not (self.sent or self._pool.draining()):
+            while self._sent and self._slots.request_done(self._sent[0].ticket):
+                self._sent.popleft()
+            if not (self._sent or self._slots.draining()):
                 self._free, self._abandoned = list(range(self._blocks)), False
         return not self._abandoned
 
-    def send(self, round: int, part: Part, lane: int) -> None:
+    def request(self, part: Part, reader: int) -> None:
         if not self._free:
             if self._blocks == BLOCKS:
                 raise RingloadError(
@@ -44,15 +61,17 @@ class Post:
             self.ring.block(self._blocks, SUMMARY_BYTES, True)
             self._free, self._blocks = [self._blocks], self._blocks + 1
         block = heapq.heappop(self._free)
-        ticket = self._pool.send_request(lane % self.workers, round, *part, lane, block)
-        self.sent.append((ticket, block, round, lane))
+        request = ReadRequest(
+            self.generation, part.pass_number, part.rank, part.world_size, reader, block
+        )
+        self._sent.append(_Sent(self._slots.send_request(reader % self.workers, request), request))
 
-    def collect(self) -> tuple[int, int, list[int]] | None:
-        """The round, lane and summary of the oldest errand, if it is done."""
-        if not (self.sent and self._pool.request_done(self.sent[0][0])):
+    def collect(self) -> Filled | None:
+        """The oldest request's block, if it is filled."""
+        if not (self._sent and self._slots.request_done(self._sent[0].ticket)):
             return None
-        _, block, round, lane = self.sent.popleft()
-        return round, lane, summary_of(self.ring, block)
+        request = self._sent.popleft().request
+        return Filled(request, summary_of(self.ring, request.block))
 
     def free(self, block: int) -> None:
         heapq.heappush(self._free, block)

@@ -5,17 +5,21 @@ from collections import deque
 from collections.abc import Iterator
 from dataclasses import dataclass
 from time import monotonic_ns, sleep
-from typing import Any
+from typing import Any, NamedTuple
 
 from ringload.outputs import device_event, relaxed_capture
-
-# A moment on the host, and the event that marks it on the GPU's stream if a GPU is in use.
-Mark = tuple[int, Any]
 
 _MAX_SPANS = 1 << 18
 
 # How long `stats()` waits for the GPU, which may itself be waiting for another rank.
 _DEVICE_WAIT_NS = 2_000_000_000
+
+
+class Mark(NamedTuple):
+    """A moment on the host, and the event that marks it on the GPU's stream if one is in use."""
+
+    ns: int
+    event: Any = None
 
 
 @dataclass
@@ -28,6 +32,8 @@ class Tally:
 
 
 class Clock:
+    """One for each loader. A pickled loader gets a new one."""
+
     def __init__(self) -> None:
         self.batches = self.samples = self.first_samples = 0
         self.startup_ns = self.inside_ns = self.blocked_ns = self.between_ns = 0
@@ -79,22 +85,30 @@ class Clock:
 
     @staticmethod
     def mark() -> Mark:
-        return monotonic_ns(), device_event()
+        return Mark(monotonic_ns(), device_event())
 
     def add(self, kind: str, name: str, start: Mark, end: Mark, calls: int = 1) -> None:
         tally = self.tallies.setdefault((kind, name), Tally())
         tally.calls += calls
         self._enter(tally, start, end)
-        self._log(name, start[0], end[0])
+        self._log(name, start.ns, end.ns)
         if kind == "section" and not self._depth:
             self._outermost_spans.append((start, end))
 
+    def add_own_work(self, name: str, started_ns: int, calls: int = 1) -> None:
+        """A part of `next()` that ends now, and is timed on the host."""
+        ended_ns = monotonic_ns()
+        tally = self.tallies.setdefault(("trainer", name), Tally())
+        tally.calls += calls
+        tally.ns = tally.host_ns = tally.host_ns + ended_ns - started_ns
+        self._log(name, started_ns, ended_ns)
+
     def _enter(self, tally: Tally, start: Mark, end: Mark) -> None:
-        tally.host_ns += end[0] - start[0]
-        if start[1] is None or end[1] is None:
-            tally.ns += end[0] - start[0]
+        tally.host_ns += end.ns - start.ns
+        if start.event is None or end.event is None:
+            tally.ns += end.ns - start.ns
         else:
-            self._pending.append((start[1], end[1], tally))
+            self._pending.append((start.event, end.event, tally))
             self.collect(False)
 
     def collect(self, wait: bool) -> None:

@@ -2,41 +2,67 @@
 
 import os
 import time
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
 
 import numpy as np
 
 from ringload._native.leaves import Array
-from ringload._native.meter import Column, Event, Meter, Now, Stage
+from ringload._native.memory import Ring
+from ringload._native.meter import Column, Event, LoopStage, Meter, Now
 
 _SLOWEST = 5
 _SLOW_SAMPLE = np.dtype([("ns", "i8"), ("stage", "i8"), ("name", "S496")])
+_NAMED_STAGES = 32
+_NAMED_STAGE = np.dtype([("name", "S64"), ("outer", "i8"), ("native", "i8")])
 
 # In a worker's log, this minus a slot's number says that the slot has become ready.
 READY_MARK = -2
 
 
-def map_counters(ring: Any, workers: int, stages: int, log_entries: int) -> Array:
-    """A row for each worker."""
+class StageInfo(NamedTuple):
+    """`kind` is as in `Row`, and `python` marks the user's code."""
+
+    name: str
+    kind: str
+    python: bool = False
+    reads: bool = False
+    """It is part of reading the source."""
+
+
+def map_counters(ring: Ring, workers: int, stages: int, log_entries: int) -> Array:
+    """A row for each worker. `stages` counts those of its loop and its ops."""
     row = np.dtype(
         [
             ("now", "i8", Now.NOW_WORDS),
             ("events", "i8", Event.EVENTS),
-            ("times", "i8", (stages, Column.COLUMNS)),
+            ("times", "i8", (stages + _NAMED_STAGES, Column.COLUMNS)),
+            ("named", _NAMED_STAGE, _NAMED_STAGES),
             ("slowest", _SLOW_SAMPLE, _SLOWEST),
             ("log", "i8", (log_entries, 2)),
         ]
     )
     rows = max(workers, 1)
-    return np.ndarray(rows, row, ring.counters(rows * row.itemsize))
+    return np.ndarray(rows, row, memoryview(ring.counters(rows * row.itemsize)))
 
 
-def meter_of(row: Any) -> Meter:
-    return Meter(row["now"], row["events"], row["times"], row["log"])
+def meter_of(row: Array) -> Meter:
+    return Meter(row["now"], row["events"], row["times"], row["named"], row["log"])
 
 
-def note_slow(row: Any, elapsed_ns: int, stage: int, sample: str) -> int:
+def stages_of(row: Array, known: Sequence[StageInfo]) -> list[StageInfo]:
+    """A worker's stages by number: the `known` ones, and then the named ones that it has met."""
+    stages = list(known)
+    for name, number, native in row["named"].tolist():
+        outer = known[number]
+        kind = outer.kind if outer.kind in ("source", "batch") else "pass"
+        python = outer.python and not native
+        stages.append(StageInfo(name.decode(errors="ignore"), kind, python, outer.reads))
+    return stages
+
+
+def note_slow(row: Array, elapsed_ns: int, stage: int, sample: str) -> int:
     """Enter a sample among a worker's slowest. Returns the time that the next must exceed."""
     slowest, name = row["slowest"], os.fsencode(sample)[: _SLOW_SAMPLE["name"].itemsize]
     listed = np.flatnonzero(slowest["name"] == name)
@@ -46,28 +72,45 @@ def note_slow(row: Any, elapsed_ns: int, stage: int, sample: str) -> int:
     return int(slowest["ns"].min())
 
 
+class StageTimes(NamedTuple):
+    """`times` has an entry for each `Column`."""
+
+    stage: StageInfo
+    times: Array
+
+
+class Slow(NamedTuple):
+    """A sample's time, and the stage that took most of it."""
+
+    ns: int
+    stage: str
+
+
 @dataclass(frozen=True)
 class Totals:
     """The sums over workers, also over those of earlier rings."""
 
-    times: Array
-    events: Array
-    slowest: dict[str, tuple[int, int]]
-    """Nanoseconds and the longest stage of each sample."""
+    stages: dict[int | str, StageTimes] = field(default_factory=dict)
+    """By number or, since workers number those differently, by the name of a named stage."""
+    events: Array = field(default_factory=lambda: np.zeros(Event.EVENTS, np.int64))
+    slowest: dict[str, Slow] = field(default_factory=dict)
 
-    @classmethod
-    def zero(cls, stages: int) -> "Totals":
-        times = np.zeros((stages, Column.COLUMNS), np.int64)
-        return cls(times, np.zeros(Event.EVENTS, np.int64), {})
-
-    def plus(self, counters: Array, running: bool) -> "Totals":
-        times, now = self.times + counters["times"].sum(axis=0), counters["now"].copy()
-        if running:  # A stage is booked when it ends, and a sleep can be long.
-            asleep = time.monotonic_ns() - now[now[:, Now.STAGE] == Stage.IDLE, Now.SINCE]
-            times[Stage.IDLE, [Column.WALL, Column.BLOCKED]] += asleep.sum()
-        slowest = dict(self.slowest)
-        for elapsed_ns, stage, name in counters["slowest"].ravel().tolist():
-            if elapsed_ns > slowest.get(sample := os.fsdecode(name), (0, 0))[0]:
-                slowest[sample] = elapsed_ns, stage
+    def plus(self, counters: Array, known: Sequence[StageInfo], running: bool) -> "Totals":
+        sums, slowest = dict(self.stages), dict(self.slowest)
+        for row in counters:
+            times, now = row["times"].copy(), row["now"].copy()
+            if running and now[Now.STAGE] == LoopStage.IDLE:
+                # A stage is booked when it ends, and a sleep can be long.
+                asleep_ns = time.monotonic_ns() - now[Now.SINCE]
+                times[LoopStage.IDLE, [Column.WALL, Column.BLOCKED]] += asleep_ns
+            slow = row["slowest"].tolist()
+            stages = stages_of(row, known)  # Last, so that all that was read has its name.
+            for number in np.flatnonzero(times.any(axis=1)).tolist():
+                key = number if number < len(known) else stages[number].name
+                stage, before = sums.get(key, (stages[number], 0))
+                sums[key] = StageTimes(stage, before + times[number])
+            for elapsed_ns, number, name in slow:
+                if elapsed_ns > slowest.get(sample := os.fsdecode(name), Slow(0, "")).ns:
+                    slowest[sample] = Slow(elapsed_ns, stages[number].name)
         ranked = sorted(slowest.items(), key=lambda item: item[1], reverse=True)[:_SLOWEST]
-        return Totals(times, self.events + counters["events"].sum(axis=0), dict(ranked))
+        return Totals(sums, self.events + counters["events"].sum(axis=0), dict(ranked))

@@ -3,10 +3,9 @@
 from dataclasses import replace
 
 from ringload._core._resources import default_workers
-from ringload._native.meter import Event, Stage
-from ringload._runtime._spec import Job
+from ringload._native.meter import Event
 from ringload._stats._clock import Clock
-from ringload._stats._counters import Totals
+from ringload._stats._counters import StageTimes, Totals
 from ringload._stats._report import SlowSample, Stats
 from ringload._stats._stage import WAITING_KINDS, Row
 from ringload._stats._verdict import Costs, judge
@@ -14,10 +13,18 @@ from ringload.outputs import Output
 
 
 def gather(
-    job: Job, workers: int, slots: int, copies: int, totals: Totals, clock: Clock, output: Output
+    totals: Totals,
+    clock: Clock,
+    output: Output,
+    *,
+    workers: int,
+    readers: int | None,
+    slots: int,
+    copies: int,
 ) -> Stats:
+    """`readers` is how many workers can read at once, if the source is a stream."""
     clock.collect(True)
-    working, handing = _worker_rows(job, totals), _trainer_rows(clock, output)
+    working, handing = [*map(_worker_row, totals.stages.values())], _trainer_rows(clock, output)
     loop_s = (clock.inside_ns + clock.between_ns) / 1e9
     # The host runs ahead of a GPU, so its time in next() may hide behind the device's work.
     step_s = min(max(clock.between_ns / 1e9 + output.stalled_s, clock.outermost.ns / 1e9), loop_s)
@@ -27,13 +34,13 @@ def gather(
     costs = None
     if timed and totals.events[Event.SAMPLES]:
         costs = Costs(
-            _per_sample(job, working, totals),
-            step_s / timed,
-            max(handing, key=lambda row: row.seconds),
-            sum(row.seconds for row in handing) / timed,
-            len(job.plan.lanes(job.plan.own_part(0))) if job.plan else None,
-            bool(working[Stage.INFLATE].calls),
-            default_workers(),
+            stages=[_per_sample(each, totals, readers) for each in totals.stages.values()],
+            reading_stages={each.stage.name for each in totals.stages.values() if each.stage.reads},
+            step=step_s / timed,
+            trainer=max(handing, key=lambda row: row.seconds),
+            handing=sum(row.seconds for row in handing) / timed,
+            readers=readers,
+            cores=default_workers(),
         )
     rows = [row for row in working + handing + _loop_rows(clock, output) if row.calls]
     return Stats(
@@ -51,8 +58,7 @@ def gather(
         verdict=judge(costs, workers, wait_share),
         stages=sorted(rows, key=lambda row: (row.kind in WAITING_KINDS, -row.seconds)),
         slowest=[
-            SlowSample(sample, elapsed_ns / 1e9, working[stage].name)
-            for sample, (elapsed_ns, stage) in totals.slowest.items()
+            SlowSample(sample, slow.ns / 1e9, slow.stage) for sample, slow in totals.slowest.items()
         ],
         warnings=_lost_fast_paths(totals, copies) + output.warnings,
     )
@@ -62,24 +68,18 @@ def _counts(totals: Totals, group: str, *names: str) -> dict[str, int]:
     return {name: int(totals.events[Event[f"{group}_{name.upper()}"]]) for name in names}
 
 
-def _worker_rows(job: Job, totals: Totals) -> list[Row]:
-    rows = []
-    for (name, kind, python), times in zip(job.stages(), totals.times.tolist(), strict=True):
-        wall, calls, blocked, preempted = times
-        cpu = max(0, wall - blocked - preempted)
-        rows.append(Row(name, kind, wall / 1e9, calls, cpu / 1e9, blocked / 1e9, python))
-    return rows
+def _worker_row(entry: StageTimes) -> Row:
+    stage, (wall, calls, blocked, preempted) = entry.stage, entry.times.tolist()
+    cpu = max(0, wall - blocked - preempted)
+    return Row(stage.name, stage.kind, wall / 1e9, calls, cpu / 1e9, blocked / 1e9, stage.python)
 
 
-def _per_sample(job: Job, rows: list[Row], totals: Totals) -> list[Row]:
-    scaled = []
-    for stage, row in enumerate(rows):
-        # A stream's readers run ahead of the batches.
-        ahead = job.plan and stage in (Stage.READ, Stage.INFLATE)
-        samples = max(1, int(totals.events[Event.RECORDS if ahead else Event.SAMPLES]))
-        cpu, blocked = row.cpu_seconds or 0, 0 if stage == Stage.IDLE else row.blocked_seconds or 0
-        scaled.append(replace(row, cpu_seconds=cpu / samples, blocked_seconds=blocked / samples))
-    return scaled
+def _per_sample(entry: StageTimes, totals: Totals, readers: int | None) -> Row:
+    row = _worker_row(entry)
+    ahead = readers is not None and entry.stage.reads  # A stream's readers run ahead of batches.
+    samples = max(1, int(totals.events[Event.RECORDS if ahead else Event.SAMPLES]))
+    cpu, blocked = row.cpu_seconds or 0, 0 if row.kind == "idle" else row.blocked_seconds or 0
+    return replace(row, cpu_seconds=cpu / samples, blocked_seconds=blocked / samples)
 
 
 def _trainer_rows(clock: Clock, output: Output) -> list[Row]:

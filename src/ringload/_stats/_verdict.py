@@ -36,13 +36,14 @@ class Costs:
     """Seconds for one sample: of each worker stage, of the user's step, and of handing it over."""
 
     stages: list[Row]
+    reading_stages: set[str]
+    """The names of those that read the source."""
     step: float
     trainer: Row
     """The dearest part of `next()` that is not waiting."""
     handing: float
-    lanes: int | None
+    readers: int | None
     """How many workers can read at once, if the source is a stream."""
-    compressed: bool
     cores: int
 
     @property
@@ -56,8 +57,8 @@ class Costs:
     @property
     def reading(self) -> float:
         """What the stream's readers need for a sample, all of them together."""
-        rows = [row for row in self.stages if row.name in ("read", "inflate")]
-        return sum(row.demand for row in rows) / self.lanes if self.lanes else 0
+        rows = [row for row in self.stages if row.name in self.reading_stages]
+        return sum(row.demand for row in rows) / self.readers if self.readers else 0
 
     def period(self, workers: int) -> float:
         """The tightest of four limits: the trainer, the workers, the cores and the readers."""
@@ -100,24 +101,25 @@ def _diagnose(costs: Costs, workers: int) -> tuple[str, str, str]:
     # The readers are the limit once another worker would bring little.
     capped = costs.reading * (max(workers, 1) + 0.5) > costs.work
     rate = f"{1 / costs.reading:,.0f} samples a second" if capped else ""
-    if top.name == "read" and blocked > 0.5 and share > _DOMINANT:
+    if top.name in costs.reading_stages and blocked > 0.5 and share > _DOMINANT:
         remedy = (
-            f"Only {_workers(costs.lanes or 0)} can read at once: raise interleave= or split the "
+            f"Only {_workers(costs.readers or 0)} can read at once: raise interleave= or split the "
             "shards, or move the data to a faster disk."
             if capped
             else "More workers overlap the waits, or move the data to a faster disk."
         )
-        return "storage", "read", f"{part}, and {blocked:.0%} of that waits for storage. {remedy}"
+        return "storage", top.name, f"{part}, and {blocked:.0%} of that waits for storage. {remedy}"
     if capped:
-        one = "one gzip stream" if costs.compressed else "one stream"
-        what = f"{one} is" if costs.lanes == 1 else f"{costs.lanes} streams are"
+        compressed = "inflate" in costs.reading_stages
+        one = "one gzip stream" if compressed else "one stream"
+        what = f"{one} is" if costs.readers == 1 else f"{costs.readers} streams are"
         remedy = (
             "Move work from the iterable into ops, which all workers share."
             if any(row.python and row.name == "read" for row in costs.stages)
             else "Split the data into more shards, and let interleave= cover them."
         )
         text = f"{what} the limit, at about {rate}, since only one worker can read each. {remedy}"
-        return "stream", "inflate" if costs.compressed else "read", text
+        return "stream", "inflate" if compressed else "read", text
     if top.python and share > _DOMINANT:
         how = ", mostly blocked" if blocked > 0.5 else ""
         return "op", top.name, f"{part}{how}. That is your code: make it faster, or add workers."

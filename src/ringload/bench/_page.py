@@ -11,6 +11,7 @@ import numpy as np
 import ringload as rl
 from ringload import ops
 from ringload._core._errors import printable
+from ringload._loader import coordinator_of
 from ringload._native.leaves import Array
 from ringload.bench._report import Report, heading, table
 
@@ -93,7 +94,9 @@ def _grid(loader: rl.Loader) -> str:
     if not isinstance(batch, dict):
         batch = dict(enumerate(batch if isinstance(batch, tuple | list) else [batch]))
     fields = {name: _on_host(value) for name, value in batch.items()}
-    candidates = (_as_pictures(field, loader._engine.job.ops) for field in fields.values())
+    candidates = (
+        _as_pictures(field, coordinator_of(loader).config.ops) for field in fields.values()
+    )
     if (pictures := next((found for found in candidates if found is not None), None)) is None:
         return "<p>The batches hold no images.</p>"
     labels = fields.get("label", fields.get(1))

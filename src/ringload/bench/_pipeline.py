@@ -6,12 +6,13 @@ import os
 import re
 import sys
 from collections.abc import Callable, Generator, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import ringload as rl
 from ringload import ops
 from ringload._core._op import name_of
+from ringload._loader import coordinator_of, loader_around
 from ringload.sources import open_path
 
 MEAN = (0.485, 0.456, 0.406)
@@ -51,13 +52,20 @@ def users_factory(target: str) -> Factory:
 
     def make(workers: int | None) -> rl.Loader:
         made = function()
-        if hasattr(type(made), "_loader"):  # A ringload.torch.DataLoader.
-            made.num_workers = made.num_workers if workers is None else workers
-            made = made._loader
-        if not isinstance(made, rl.Loader):
-            raise ValueError(f"{target} must return a ringload loader, not {type(made).__name__}.")
+        if workers is not None and hasattr(made, "persistent_workers"):  # A DataLoader.
+            made.num_workers = workers
+        try:
+            coordinator = coordinator_of(made)
+        except TypeError:
+            raise ValueError(
+                f"{target} must return a ringload loader, not {type(made).__name__}."
+            ) from None
         if workers is not None:
-            made._restaff(workers=workers)
+            before = coordinator.executor.workers
+            coordinator.change_workers(replace(before, count=workers, is_default=False))
+        if not isinstance(made, rl.Loader):
+            return loader_around(coordinator)
+        made.num_workers = coordinator.executor.workers.count
         return made
 
     return make
@@ -85,16 +93,18 @@ def standard_factory(path: str, options: dict[str, Any], settings: Settings) -> 
 
 
 def op_names(loader: rl.Loader) -> list[str]:
-    return [name_of(op) for op in (*loader._engine.job.ops, *loader._engine.job.batch_ops)]
+    config = coordinator_of(loader).config
+    return [name_of(op) for op in (*config.ops, *config.batch_ops)]
 
 
 def batch_sizes(loader: rl.Loader) -> Generator[int, None, None]:
     """Take batch after batch, holding each as a loop would. Closing it ends the workers."""
+    clock = coordinator_of(loader).clock
     with loader:
-        before = loader._clock.samples
+        before = clock.samples
         for _batch in endless(loader):
-            yield loader._clock.samples - before
-            before = loader._clock.samples
+            yield clock.samples - before
+            before = clock.samples
 
 
 def endless(loader: Iterable[Any]) -> Generator[Any, None, None]:

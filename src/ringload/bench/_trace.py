@@ -3,55 +3,64 @@
 import itertools
 import json
 from collections import defaultdict
+from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import ringload as rl
-from ringload._native.meter import Now, Stage
+from ringload._loader import coordinator_of
+from ringload._native.meter import LoopStage
 from ringload._stats._counters import READY_MARK
 
 _LOG_ENTRIES = 1 << 17  # For each worker. A timeline ends where the first log is full.
 _TRAINER, _WORKERS, _SLOTS = 1, 2, 3
 
-_Span = tuple[int, int, str, int, int]  # Group, track, name, start and end.
+
+class _Span(NamedTuple):
+    group: int
+    track: int
+    name: str
+    start_ns: int
+    end_ns: int
 
 
 def record(loader: rl.Loader) -> None:
-    loader._restaff(log_entries=_LOG_ENTRIES)
-    loader._clock.spans = []
+    coordinator = coordinator_of(loader)
+    coordinator.change_workers(replace(coordinator.executor.workers, log_entries=_LOG_ENTRIES))
+    coordinator.clock.spans = []
 
 
 def _spans(loader: rl.Loader) -> list[_Span]:
-    counters, moves = loader._engine.logs()
-    names = [stage.name for stage in loader._engine.job.stages()]
-    spans: list[_Span] = [(_TRAINER, 0, *span) for span in loader._clock.spans or ()]
+    coordinator = coordinator_of(loader)
+    logs = coordinator.executor.logs()
+    spans = [_Span(_TRAINER, 0, *span) for span in coordinator.clock.spans or ()]
     slots = defaultdict(list)
-    for time_ns, slot, place in moves:
-        slots[slot].append((time_ns, place))
-    horizon = max(end for *_, end in spans)
-    for worker, row in enumerate(counters):
-        log = row["log"][: row["now"][Now.LOGGED]].tolist()
+    for time_ns, slot, state in logs.moves:
+        slots[slot].append((time_ns, state))
+    horizon = max(span.end_ns for span in spans)
+    for number, worker in enumerate(logs.workers):
+        log = worker.switches.tolist()
         if len(log) == _LOG_ENTRIES:
             horizon = min(horizon, log[-1][0])
         for time_ns, code in log:
             if code <= READY_MARK:
                 slots[READY_MARK - code].append((time_ns, "ready"))
         for (start, stage), (end, _) in itertools.pairwise(e for e in log if e[1] > READY_MARK):
-            if stage not in (Stage.OFF, Stage.IDLE):
-                spans.append((_WORKERS, worker, names[stage], start, end))
-    for slot, places in slots.items():
-        for (start, place), (end, _) in itertools.pairwise(sorted(places)):
-            if place != "free":
-                spans.append((_SLOTS, slot, place, start, end))
-    return [span for span in spans if span[3] <= horizon]
+            if stage not in (LoopStage.OFF, LoopStage.IDLE):
+                spans.append(_Span(_WORKERS, number, worker.stages[stage].name, start, end))
+    for slot, states in slots.items():
+        for (start, state), (end, _) in itertools.pairwise(sorted(states)):
+            if state != "free":
+                spans.append(_Span(_SLOTS, slot, state, start, end))
+    return [span for span in spans if span.start_ns <= horizon]
 
 
 def write(path: Path, loader: rl.Loader) -> None:
     spans = _spans(loader)
-    zero = min(span[3] for span in spans)
+    zero = min(span.start_ns for span in spans)
     groups = {_TRAINER: "trainer", _WORKERS: "worker", _SLOTS: "slot"}
     events: list[dict[str, Any]] = []
-    for group, track in sorted({span[:2] for span in spans}):
+    for group, track in sorted({(span.group, span.track) for span in spans}):
         place = {"ph": "M", "pid": group, "tid": 1000 * group + track}
         events.append({**place, "name": "process_name", "args": {"name": groups[group]}})
         events.append(

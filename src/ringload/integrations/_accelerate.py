@@ -10,9 +10,9 @@ from accelerate.state import GradientState
 from accelerate.utils import broadcast_object_list, send_to_device
 
 from ringload._core._errors import RingloadError
-from ringload._loader import Loader
+from ringload._loader import Loader, coordinator_of
+from ringload._runtime._coordinator import Coordinator
 from ringload._stats._report import Stats
-from ringload.integrations._blocks import deal_in_blocks, given_share, last_step_rows, sampler_seed
 from ringload.integrations._dataloader import DataLoader
 
 
@@ -54,8 +54,11 @@ class PreparedLoader:
         self._given, self._share = loader, data_parallel_share(accelerator)
         self._world_size = self._share[1]
         if isinstance(loader, Loader):
-            self.dataset, self._share = loader.source, given_share(loader, *self._share)
-            seed = sampler_seed(loader, loader.state_dict()["setup"]["seed"])
+            self.dataset, self._share = (
+                loader.source,
+                coordinator_of(loader).given_share(*self._share),
+            )
+            seed = coordinator_of(loader).sampler_seed(loader.state_dict()["setup"]["seed"])
         elif isinstance(loader, DataLoader):
             self.dataset = loader.dataset
             if self._world_size > 1 and isinstance(self.dataset, torch.utils.data.IterableDataset):
@@ -63,7 +66,7 @@ class PreparedLoader:
                     "A DataLoader cannot share an IterableDataset between ranks. Use "
                     "ringload.Loader, with steps_per_epoch if the dataset has no length."
                 )
-            seed = sampler_seed(loader._loader, torch.initial_seed())
+            seed = coordinator_of(loader).sampler_seed(torch.initial_seed())
         else:
             raise TypeError(
                 f"Expected a ringload.Loader or a ringload.torch.DataLoader, not {type(loader)}. "
@@ -80,13 +83,12 @@ class PreparedLoader:
         self.indices: Any = None
         self._state: dict[str, Any] | None = None
 
-    def _inner(self, renew: bool = False) -> Loader:
+    def _inner(self, renew: bool = False) -> Coordinator:
         """A DataLoader makes a new one after `close()`, and on `renew` if it has been changed."""
-        loader: Loader = self._given
-        if isinstance(self._given, DataLoader):
-            loader = self._given._current() if renew else self._given._loader
-        deal_in_blocks(loader, *self._share, self._seed)
-        return loader
+        renews = renew and isinstance(self._given, DataLoader)
+        coordinator: Coordinator = self._given._current() if renews else coordinator_of(self._given)
+        coordinator.share_contiguously(*self._share, self._seed)
+        return coordinator
 
     def __iter__(self) -> Iterator[Any]:
         self._inner(renew=True)
@@ -126,7 +128,7 @@ class PreparedLoader:
         """Where `gather_for_metrics` cuts the results of the last step."""
         if not self.end_of_dataloader:
             return -1
-        rows = last_step_rows(self._inner(), self._world_size)
+        rows = self._inner().last_step_rows(self._world_size)
         if rows and isinstance(self._given, DataLoader) and self._given.batch_sampler is None:
             rows = None if self._world_size > 1 else 0  # Each item is a batch of unknown size.
         if rows is None:
@@ -139,7 +141,7 @@ class PreparedLoader:
 
     def __len__(self) -> int:
         iterable = isinstance(self.dataset, torch.utils.data.IterableDataset)
-        return len(self._given if iterable else self._inner())
+        return len(self._given) if iterable else self._inner().batches_in_epoch()
 
     def set_epoch(self, epoch: int) -> None:
         self._inner(renew=True).set_epoch(epoch)
@@ -159,15 +161,15 @@ class PreparedLoader:
         self._state = None
 
     @property
-    def _loader(self) -> Loader:
+    def _coordinator(self) -> Coordinator:
         """Where `time_layers` finds the clock, as in a DataLoader."""
         return self._inner()
 
     def stats(self) -> Stats:
-        return self._inner().stats()
+        return self._inner().executor.stats()
 
     def section(self, name: str) -> AbstractContextManager[None]:
-        return self._inner().section(name)
+        return self._inner().clock.section(str(name))
 
     def record_stream(self, stream: Any) -> None:
         self._given.record_stream(stream)

@@ -12,7 +12,7 @@ from torch.utils.data._utils import collate as stock
 from ringload._collate._description import Allocate, VerbatimCollate
 from ringload._native.claims import stack_rows
 from ringload._native.leaves import is_number_type
-from ringload._native.meter import Stage, enter
+from ringload._native.meter import LoopStage, enter
 
 _LARGE_ROW_BYTES = 4 << 10
 
@@ -66,7 +66,7 @@ class Collation(VerbatimCollate):
 
     def __call__(self, samples: list[Any], allocate: Allocate | None = None) -> Any:
         if self._fetch:
-            caller = enter(Stage.READ, 0)
+            caller = enter(LoopStage.READ, 0)
             samples = self._fetch(samples)
             enter(caller, 0)
         if self._collate_fn is not default_collate or not self._batched or allocate is None:
@@ -78,7 +78,7 @@ class Collation(VerbatimCollate):
         return stock.collate(samples, collate_fn_map=functions)
 
 
-class Handover(VerbatimCollate):
+class InProcessBatch(VerbatimCollate):
     """Without workers a batch need not fit a ring: it may be on a GPU, or unable to pickle."""
 
     def __init__(self, collation: Collation | None) -> None:

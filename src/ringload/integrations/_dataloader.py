@@ -6,18 +6,21 @@ import warnings
 import weakref
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager
-from typing import Any, Generic, TypeVar
+from dataclasses import replace
+from typing import Any, Generic, NamedTuple, TypeVar
 
 import torch
 from torch.utils import data
 
+from ringload._core._config import Config, WorkerConfig
 from ringload._core._errors import Failure, RingloadError, StateError
-from ringload._loader import Loader
+from ringload._core._op import flat_ops
 from ringload._native.rows import mix
-from ringload._schedule._user_sampler import watch_epochs
+from ringload._runtime._coordinator import Coordinator
+from ringload._schedule.sampled._user_sampler import watch_epochs
 from ringload._stats._report import Stats
-from ringload.integrations._collation import Collation, Handover, fetches_batches
-from ringload.integrations._replicas import Fetched, InProcess, Replica, Replicas
+from ringload.integrations._collation import Collation, InProcessBatch, fetches_batches
+from ringload.integrations._replicas import Fetched, InProcessSampler, Replica, Replicas
 from ringload.integrations._reraising import as_raised
 from ringload.integrations._torchvision import natively
 from ringload.ops import Map
@@ -54,8 +57,11 @@ class _Keys:
         return len(self._dataset)
 
 
-class _Inner(Loader):
-    _tells_epochs = False
+class _Built(NamedTuple):
+    """The insides, and the attributes of the DataLoader that they were made from."""
+
+    setup: object
+    coordinator: Coordinator
 
 
 def _unchanged(batch: Any) -> Any:
@@ -97,7 +103,7 @@ class DataLoader(data.DataLoader[_Sample_co], Generic[_Sample_co]):  # type: ign
         self._pipe_group: Any = None
         self._streams: tuple[Any, ...] = ()
         watch_epochs(self.sampler if self.batch_sampler is None else self.batch_sampler)
-        self._built: tuple[Any, Loader] | None = None
+        self._built: _Built | None = None
         self._seeded = self._resuming = False
         self._latest: Callable[[], _Iterator | None] | None = None
 
@@ -106,25 +112,25 @@ class DataLoader(data.DataLoader[_Sample_co], Generic[_Sample_co]):  # type: ign
         return {**vars(self), **unbuilt, "_pipe_group": None, "_streams": ()}
 
     @property
-    def _loader(self) -> Loader:
-        return self._built[1] if self._built else self._current()
+    def _coordinator(self) -> Coordinator:
+        return self._built.coordinator if self._built else self._current()
 
-    def _current(self) -> Loader:
-        """The inner loader, made again if attributes that it depends on have been changed."""
+    def _current(self) -> Coordinator:
+        """The coordinator, made again if attributes that it depends on have been changed."""
         source, steps = self.dataset, None
         if self.native:
             source, steps = natively(self.dataset, self.collate_fn, quiet=self._built is not None)
         names = "num_workers collate_fn worker_init_fn timeout pin_memory prefetch_factor"
         setup = steps, [getattr(self, name) for name in names.split()]
-        gone = self._built is None or self._built[1]._engine.closed
-        if gone or (self._built and self._built[0] != setup and not self._resuming):
+        gone = self._built is None or self._built.coordinator.executor.closed
+        if gone or (self._built and self._built.setup != setup and not self._resuming):
             if self._built:
-                self._built[1].close()
-            self._built, self._seeded = (setup, self._build(source, steps)), False
+                self._built.coordinator.executor.close()
+            self._built, self._seeded = _Built(setup, self._build(source, steps)), False
         assert self._built
-        return self._built[1]
+        return self._built.coordinator
 
-    def _build(self, source: Any, steps: list[Any] | None) -> Loader:
+    def _build(self, source: Any, steps: list[Any] | None) -> Coordinator:
         workers, batched = self.num_workers, self.batch_sampler is not None
         self._replica = Replica(
             self.dataset,
@@ -138,12 +144,12 @@ class DataLoader(data.DataLoader[_Sample_co], Generic[_Sample_co]):  # type: ign
         indices = self.batch_sampler if batched else _Singly(self.sampler)
         fetch = source.__getitems__ if batched and fetches_batches(source) else None
         collate: Any = Collation(self.collate_fn, batched, fetch)
-        self._handover = None if workers else Handover(None if iterable else collate)
+        self._in_process = None if workers else InProcessBatch(None if iterable else collate)
         # Only PyTorch's own collation is sure to give its types for what the user's code returns.
         if steps and self.collate_fn is data.default_collate and not isinstance(steps[-1], Map):
-            collate = self._handover = None
-        elif iterable and self._handover:
-            source, indices = [0], InProcess(self._replica, self._handover)
+            collate = self._in_process = None
+        elif iterable and self._in_process:
+            source, indices = [0], InProcessSampler(self._replica, self._in_process)
         elif iterable:
             source, indices, collate = (
                 Replicas(self._replica),
@@ -157,24 +163,27 @@ class DataLoader(data.DataLoader[_Sample_co], Generic[_Sample_co]):  # type: ign
         pins = self.pin_memory and not missing_gpu(None, may_start=False)
         if self.pin_memory and not pins:
             warnings.warn(_NO_GPU, stacklevel=4)
-        self._pins, self._pins_itself = pins, pins and self._handover is not None
-        loader = _Inner(
-            source,
-            steps or (),
+        self._pins, self._pins_itself = pins, pins and self._in_process is not None
+        start_method = context.get_start_method(allow_none=True) or "fork"
+        depth = max(1, (self.prefetch_factor or 0) * workers) if workers else None
+        config = Config(
+            source=source,
+            workers=replace(
+                WorkerConfig.of(workers, start_method, self.timeout or None), depth=depth
+            ),
+            ops=flat_ops("ops", steps or ()),
             batch_sampler=indices,
-            collate_fn=self._handover or collate,
+            collate_fn=self._in_process or collate,
             output="torch",
             pin_memory=pins and not self._pins_itself,
-            num_workers=workers,
             worker_init_fn=self._replica,
-            start_method=context.get_start_method(allow_none=True) or "fork",
-            timeout=self.timeout or None,
             world_size=1,
+            tells_epochs=False,
         )
-        loader._restaff(depth=max(1, (self.prefetch_factor or 0) * workers) if workers else None)
+        coordinator = Coordinator(config)
         for stream in self._streams:
-            loader.record_stream(stream)
-        return loader
+            coordinator.record_stream(stream)
+        return coordinator
 
     def _seed(self, seed: int, epoch: int, pipe_seed: int | None) -> None:
         """New workers come with it, which see the dataset as it is then."""
@@ -185,7 +194,7 @@ class DataLoader(data.DataLoader[_Sample_co], Generic[_Sample_co]):  # type: ign
         self._replica.seed, self._replica.epoch, self._seeded = seed, epoch, True
         # Where PyTorch's own draws can be repeated exactly, they are left alone.
         reseeds = self.num_workers > 0 and not isinstance(self.dataset, data.IterableDataset)
-        self._loader._run.redraw(seed, epoch, reseeds)
+        self._coordinator.redraw(seed, epoch, reseeds)
 
     def _draw_seeds(self, epoch: int) -> None:
         """In PyTorch's order, so that the generator ends up in the same state."""
@@ -209,35 +218,35 @@ class DataLoader(data.DataLoader[_Sample_co], Generic[_Sample_co]):  # type: ign
     def __iter__(self) -> Iterator[Any]:
         if self._latest and (earlier := self._latest()) is not None:
             earlier.step_aside()
-        loader = self._current()
-        progress = loader._run.progress()
+        coordinator = self._current()
         if not self._resuming:
-            self._draw_seeds(progress.start.epoch + (progress.restored and progress.ended))
-        iterator = _Iterator(self, loader)
+            self._draw_seeds(coordinator.upcoming_epoch())
+        iterator = _Iterator(self, coordinator)
         self._latest = weakref.ref(iterator)
         return iterator
 
     @property
     def indices(self) -> Any:
         """The sampler's keys for the batch just delivered; None for an `IterableDataset`."""
-        return None if isinstance(self.dataset, data.IterableDataset) else self._loader.indices
+        iterable = isinstance(self.dataset, data.IterableDataset)
+        return None if iterable else self._coordinator.indices()
 
     def stats(self) -> Stats:
         """Where the time has gone so far."""
-        return self._loader.stats()
+        return self._coordinator.executor.stats()
 
     def section(self, name: str) -> AbstractContextManager[None]:
         """Time a `with` block as a row of `stats()`."""
-        return self._loader.section(name)
+        return self._coordinator.clock.section(str(name))
 
     def record_stream(self, stream: Any) -> None:
         """Say once that this stream reads pinned batches in a way that torch hides."""
-        self._loader.record_stream(stream)
+        self._coordinator.record_stream(stream)
         self._streams += (stream,)
 
     def state_dict(self) -> dict[str, Any]:
         """The place behind the last delivered batch."""
-        state = self._loader.state_dict()
+        state = self._coordinator.state()
         seed = [self._replica.seed, self._replica.epoch] if self._seeded else None
         pipe = {} if self._replica.pipe_seed is None else {"pipe_seed": self._replica.pipe_seed}
         return {"version": _STATE_VERSION, "base_seed": seed, **pipe, "loader": state}
@@ -249,7 +258,7 @@ class DataLoader(data.DataLoader[_Sample_co], Generic[_Sample_co]):  # type: ign
         if state.get("version") != _STATE_VERSION:
             raise StateError(f"The state has version {state.get('version')}. Upgrade ringload.")
         inner = state["loader"]
-        self._current().load_state_dict(inner)
+        self._current().restore(inner)
         if state["base_seed"]:
             seed, epoch = state["base_seed"]
             self._seed(seed, epoch, state.get("pipe_seed"))
@@ -258,20 +267,20 @@ class DataLoader(data.DataLoader[_Sample_co], Generic[_Sample_co]):  # type: ign
     def close(self) -> None:
         """End the workers and free the ring. Another iterator starts afresh."""
         if self._built:
-            self._built[1].close()
+            self._built.coordinator.executor.close()
         self._resuming = False
 
 
 class _Iterator:
-    def __init__(self, owner: DataLoader[Any], loader: Loader) -> None:
-        self._owner, self._loader, self._batches = owner, loader, iter(loader)
-        self._handover, self._as_list = owner._handover, owner._as_list
-        self._engine, self._started, self._rows = loader._engine, False, 0
+    def __init__(self, owner: DataLoader[Any], coordinator: Coordinator) -> None:
+        self._owner, self._coordinator, self._batches = owner, coordinator, iter(coordinator)
+        self._in_process, self._as_list = owner._in_process, owner._as_list
+        self._executor, self._started, self._rows = coordinator.executor, False, 0
         self._aside: dict[str, Any] | None = None
 
     def step_aside(self) -> None:
         """A newer iterator takes the workers, and with them the replicas of an iterable."""
-        if self._started and self._loader._engine.job.plan:
+        if self._started and self._coordinator.executor.spec.order.is_iterable:
             self._aside, self._started = self._owner.state_dict(), False
 
     def __iter__(self) -> "_Iterator":
@@ -281,7 +290,7 @@ class _Iterator:
         return len(self._owner)
 
     def __next__(self) -> Any:
-        with self._engine.lock:
+        with self._executor.lock:
             try:
                 batch = self._advance()
             except RingloadError as error:
@@ -297,24 +306,24 @@ class _Iterator:
         if state := self._aside:
             self._aside, self._owner = None, copy.copy(self._owner)
             self._owner.load_state_dict(state)
-            self._loader = self._owner._loader
-            self._loader.set_epoch(state["loader"]["epoch"])
-            self._batches = iter(self._loader)
+            self._coordinator = self._owner._coordinator
+            self._coordinator.set_epoch(state["loader"]["epoch"])
+            self._batches = iter(self._coordinator)
         self._started, self._owner._resuming = True, False
         try:
             batch = next(self._batches)
         except StopIteration:
             self._end()
             raise
-        if handover := self._handover:
-            batch, handover.batch = handover.batch, None
+        if in_process := self._in_process:
+            batch, in_process.batch = in_process.batch, None
         return batch
 
     def _unpack(self, fetched: Fetched | Failure | Exception) -> Any:
         """What a replica of an iterable has sent."""
         owner = self._owner
         rows, batch = fetched if isinstance(fetched, tuple) else (0, None)
-        self._loader._clock.recount((owner.batch_size or 1) if self._handover else 1, rows)
+        self._coordinator.clock.recount((owner.batch_size or 1) if self._in_process else 1, rows)
         if not isinstance(fetched, tuple):
             raise as_raised(fetched.exception()) if isinstance(fetched, Failure) else fetched
         self._rows += rows
@@ -328,12 +337,13 @@ class _Iterator:
         return batch
 
     def _end(self) -> None:
-        if self._started and self._loader.num_workers and not self._owner.persistent_workers:
+        executor = self._coordinator.executor
+        if self._started and executor.workers.count and not self._owner.persistent_workers:
             self._started = False
             # If another thread has the lock, its iterator is using the workers.
-            if (lock := self._loader._engine.lock).acquire(blocking=False):
+            if (lock := executor.lock).acquire(blocking=False):
                 try:
-                    self._loader._restaff()
+                    executor.end_workers()
                 finally:
                     lock.release()
 

@@ -6,6 +6,7 @@ from typing import Any
 
 import torch
 
+from ringload._loader import coordinator_of
 from ringload._stats._clock import Clock, Mark
 
 
@@ -27,7 +28,7 @@ class LayerTimer:
     def __init__(self, model: Any, clock: Clock) -> None:
         self._clock = clock
         self._open: list[tuple[str, set[Any]]] = []  # Each running module, and its inputs' nodes.
-        self._since: Mark = (0, None)
+        self._since = Mark(0)
         self._handles = []
         for path, module in model.named_modules():
             name = f"{path} ({type(module).__name__})" if path else type(module).__name__
@@ -37,20 +38,20 @@ class LayerTimer:
                 module.register_forward_hook(self._after, always_call=True),
             ]
 
-    def _lap(self, calls: int) -> None:
+    def _book(self, calls: int) -> None:
         now = self._clock.mark()
         if self._open:
             self._clock.add("layer", f"{self._open[-1][0]} forward", self._since, now, calls)
         self._since = now
 
     def _before(self, name: str, module: Any, args: Any, kwargs: Any) -> None:
-        self._lap(0)
+        self._book(0)
         self._open.append((name, {tensor.grad_fn for tensor in _tensors((args, kwargs))}))
 
     def _after(self, module: Any, args: Any, output: Any) -> None:
         if not self._open:  # Another hook raised before ours ran.
             return
-        self._lap(1)
+        self._book(1)
         name, inputs = self._open.pop()
         waiting, seen, calls = [tensor.grad_fn for tensor in _tensors(output)], set(inputs), 1
         while waiting:
@@ -86,4 +87,4 @@ def time_layers(model: Any, loader: Any) -> LayerTimer:
     The hooks slow small layers down. Take them off with the result's `remove()`, or use it in a
     `with` block.
     """
-    return LayerTimer(model, getattr(loader, "_loader", loader)._clock)
+    return LayerTimer(model, coordinator_of(loader).clock)

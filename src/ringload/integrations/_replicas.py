@@ -3,7 +3,7 @@
 import itertools
 import pickle
 import random
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Generator, Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -15,11 +15,11 @@ from torch.utils.data.graph_settings import apply_random_seed, apply_sharding
 
 from ringload._core._errors import Failure, Origin
 from ringload._core._seeding import reseed
+from ringload._core._sharded import Block, Parser, ShardedSource
 from ringload._native.leaves import pickled
 from ringload._native.meter import Event, count
 from ringload._native.rows import mix
-from ringload._shards import Parse, Stream
-from ringload.integrations._collation import Handover, avoid_dev_shm
+from ringload.integrations._collation import InProcessBatch, avoid_dev_shm
 
 Fetched = tuple[int, Any]
 """A batch's rows, and the batch. It is pickled twice, and a named tuple would be slower."""
@@ -83,7 +83,7 @@ class Replica:
             yield result
 
 
-class Replicas(Stream):
+class Replicas(ShardedSource):
     """Each worker's replica is a shard, whose records are whole batches, one to a block."""
 
     _runs_user_code = True
@@ -92,50 +92,46 @@ class Replicas(Stream):
     def __init__(self, replica: Replica) -> None:
         self._replica, self._begun = replica, False
 
-    def _shards(self) -> int:
+    def shard_count(self) -> int:
         return self._replica.workers
 
-    def _lanes(self, shuffle: bool) -> int:
+    def shards_at_once(self, shuffle: bool) -> int:
         return self._replica.workers
 
-    def _fingerprint(self) -> str:
+    def _summary(self) -> str:
         return f"an iterable on {self._replica.workers} workers"
 
-    def _counts(self, needed: bool) -> None:
-        return None
-
-    def _read(self, shard: int, lap: int) -> Any:
-        block = yield
+    def _read_in_pass(self, shard: int, block: Block, number: int) -> Generator[None, None, None]:
         replica = self._replica
-        if lap != replica.epoch:  # So that a persistent worker's successor repeats its draws.
-            reseed(mix(replica.seed, lap - replica.epoch, shard))
+        if number != replica.epoch:  # So that a persistent worker's successor repeats its draws.
+            reseed(mix(replica.seed, number - replica.epoch, shard))
         elif self._begun:  # Ctrl-C has made the trainer start over.
             replica.seed_worker(shard)
         self._begun = True
         for record, fetched in enumerate(replica.batches()):
             if isinstance(fetched, Exception):
-                block.append(pickled(Failure.of(fetched, str(self._origin(shard, record)), "read")))
+                subject = str(self.record_origin(shard, record))
+                block.add(pickled(Failure.of(fetched, subject, "read")))
             else:
-                block.append(pickled(fetched))
+                block.add(pickled(fetched))
                 for event in (Event.RECORDS, Event.SAMPLES):  # The loader counts the record too.
                     count(event, fetched[0] - 1)
-            block.bounds += 0, block.used
-            block = yield
+            yield
 
-    def _parser(self) -> Parse:
-        return Parse(pickle.loads)
+    def open_parser(self) -> Parser:
+        return Parser(pickle.loads)
 
-    def _origin(self, shard: int, record: int) -> Origin:
+    def record_origin(self, shard: int, record: int) -> Origin:
         return Origin(record, place=f"of worker {shard}", noun="batch")
 
 
-class InProcess:
+class InProcessSampler:
     """A batch sampler that reads an iterable as it goes, and so never ahead of the loop."""
 
-    def __init__(self, replica: Replica, handover: Handover) -> None:
-        self._replica, self._handover = replica, handover
+    def __init__(self, replica: Replica, kept: InProcessBatch) -> None:
+        self._replica, self._kept = replica, kept
 
     def __iter__(self) -> Iterator[list[int]]:
         for fetched in self._replica.batches():
-            self._handover.batch = fetched
+            self._kept.batch = fetched
             yield [0] * (self._replica.batch_size or 1)

@@ -3,7 +3,7 @@
 import itertools
 import os
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -15,8 +15,8 @@ from torch.utils.data import Subset, default_collate
 from ringload import ops
 from ringload._core._errors import Origin
 from ringload._core._fingerprints import content_of
-from ringload._core._indexed import Reader, Source
-from ringload._core._op import name_of
+from ringload._core._indexed import IndexedSource, Reader
+from ringload._core._op import Step, name_of
 from ringload._native.files import read_ahead, read_file
 
 # The attributes that each transform shares with the op of its name.
@@ -110,7 +110,7 @@ class _Unchanged:
 class _OnImage(ops.Map):
     """`Map` takes no key to mean the whole sample. This takes it to mean the image."""
 
-    def _step(self, shared: bool) -> Any:
+    def _step(self, shared: bool) -> Step:
         return self._on_fields(self._editor(shared))
 
 
@@ -168,8 +168,10 @@ def from_torchvision(transform: Any) -> list[Any]:
     return steps
 
 
-class _Files(Source):
+class _Files(IndexedSource):
     """A torchvision folder's samples as (encoded bytes, label). It reads the live list."""
+
+    single_threaded = True
 
     def __init__(self, folder: Any, rows: Callable[[int], int]) -> None:
         self._folder, self._rows = folder, rows
@@ -181,18 +183,19 @@ class _Files(Source):
     def _path(self, index: int) -> str:
         return str(self._folder.samples[self._rows(index)][0])
 
-    def _identity(self) -> Any:
-        yield str(len(self._folder.samples)).encode()
+    def open_reader(self) -> Reader:
+        return Reader(
+            self.__getitem__, read_ahead=lambda index: read_ahead(os.fsencode(self._path(index)))
+        )
 
-    def _content(self) -> Any:
+    def sample_origin(self, index: int) -> Origin:
+        return Origin(index, self._path(index))
+
+    def data_fingerprint(self) -> object:
         return content_of(self._folder)
 
-    def _reader(self) -> Reader:
-        return Reader(
-            self.__getitem__,
-            lambda index: Origin(index, self._path(index)),
-            read_ahead=lambda index: read_ahead(os.fsencode(self._path(index))),
-        )
+    def _identity(self) -> Iterator[bytes]:
+        yield str(len(self._folder.samples)).encode()
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,6 @@ import torch
 
 from ringload._loader import Loader
 from ringload.integrations._accelerate import PreparedLoader, data_parallel_share
-from ringload.integrations._blocks import skip_batches
 from ringload.integrations._dataloader import DataLoader
 
 
@@ -53,7 +52,7 @@ class TrainerMixin:
         except TypeError:  # The Trainer takes a stream of unknown length for one long epoch.
             updates = self.args.max_steps
         epoch = self.state.global_step // updates
-        skip_batches(dataloader._inner(renew=True), epoch, num_batches)
+        dataloader._inner(renew=True).skip_to(epoch, num_batches)
         return dataloader
 
 

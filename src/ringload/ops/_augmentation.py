@@ -5,18 +5,19 @@ from typing import Any
 
 import numpy as np
 
+from ringload._core._field_op import Edit
 from ringload._core._op import Step
 from ringload._native.image import Image, as_image
 from ringload._native.rows import Rng
 from ringload._native.samples import FieldStep
 from ringload.ops._arguments import check_probability
-from ringload.ops._field import Edit, FieldOp
+from ringload.ops._kernel_op import KernelOp
 
 _UINT8 = np.dtype(np.uint8)
 
 
 @dataclass(frozen=True)
-class Augmentation(FieldOp):
+class Augmentation(KernelOp):
     """Edits an image with probability `p`. Several keys are all images, and share one draw."""
 
     def __post_init__(self) -> None:
@@ -44,7 +45,7 @@ class Augmentation(FieldOp):
     def _augment(self, image: Image, rng: Rng) -> None:
         raise NotImplementedError
 
-    def _editor(self, shared: bool) -> Edit:
+    def make_edit(self) -> Edit:
         open_image, augment, p = self._open, self._augment, vars(self)["p"]
 
         def edit(value: Any, rng: Rng) -> Image:
@@ -55,8 +56,8 @@ class Augmentation(FieldOp):
 
         return edit
 
-    def _step(self, shared: bool) -> Step:
-        steps = [FieldStep(self._editor(shared), *field) for field in self._fields()]
+    def make_step(self) -> Step:
+        steps = [FieldStep(self.make_edit(), *field) for field in self._fields()]
 
         def each(sample: Any, rng: Rng) -> Any:
             key = rng.bits()

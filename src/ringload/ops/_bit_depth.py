@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from ringload._core._errors import DecodeError
+from ringload._native.decode_errors import DecodeError
 from ringload._native.leaves import Array
 
 _TIFF_BITS = 258

@@ -7,16 +7,25 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
 from typing import Any
 
-from ringload._core._op import Compose, Op, Step, flat_ops, returned, runs_user_code
+from ringload._core._field_op import Key
+from ringload._core._op import (
+    AnyOp,
+    Compose,
+    Op,
+    Step,
+    flat_ops,
+    is_single_threaded,
+    returned,
+    runs_user_code,
+)
 from ringload._native.rows import Rng
 from ringload._native.samples import get_field, realize, set_field
 from ringload.ops._arguments import as_numbers
 from ringload.ops._cache import Cache
-from ringload.ops._field import Key
 
 
 class _Branching(Op):
-    _chains: tuple[tuple[Any, ...], ...]
+    _chains: tuple[tuple[AnyOp, ...], ...]
 
     def _adopt(self, branches: Iterable[Any]) -> None:
         """Check the branches, each of which is an op or a list of them."""
@@ -26,11 +35,18 @@ class _Branching(Op):
         user_code = any(runs_user_code(op) for chain in chains for op in chain)
         vars(self).update(_chains=chains, _runs_user_code=user_code)
 
-    def _check_place(self, earlier: Sequence[Any], own_source: bool, stream: bool) -> None:
+    @property
+    def single_threaded(self) -> bool:  # type: ignore[override]
+        return all(is_single_threaded(op) for chain in self._chains for op in chain)
+
+    def make_step(self) -> Step:
+        return self._step(True)
+
+    def _check_place(self, earlier: Sequence[AnyOp], own_source: bool, iterable: bool) -> None:
         for chain in self._chains:
             for number, op in enumerate(chain):
                 if isinstance(op, Op):
-                    op._check_place((*earlier, *chain[:number]), own_source, stream)
+                    op._check_place((*earlier, *chain[:number]), own_source, iterable)
 
 
 @dataclass(frozen=True)
@@ -93,8 +109,8 @@ class Views(_Branching):
     def __hash__(self) -> int:
         return hash((frozenset(self.views), self.key))
 
-    def _is_random(self) -> bool:
-        return any(isinstance(op, Op) and op._is_random() for ops in self._chains for op in ops)
+    def is_random(self) -> bool:
+        return any(isinstance(op, Op) and op.is_random() for ops in self._chains for op in ops)
 
     def _step(self, shared: bool) -> Step:
         steps = {name: Compose(ops)._step(True) for name, ops in self.views.items()}
@@ -113,7 +129,7 @@ class Views(_Branching):
         return step
 
 
-def _after_deferred(ops: Sequence[Any], shared: bool) -> Step:
+def _after_deferred(ops: Sequence[AnyOp], shared: bool) -> Step:
     """The ops as one step, for a sample that may hold deferred arrays."""
     run = Compose(ops)._step(shared)
     if shared or not ops or isinstance(ops[0], Op):

@@ -8,7 +8,7 @@ from dataclasses import KW_ONLY, dataclass
 from typing import Any
 
 from ringload._core._launchers import local_ranks
-from ringload._core._op import Op, Step, name_of, runs_user_code
+from ringload._core._op import AnyOp, Op, Step, name_of, runs_user_code
 from ringload._core._resources import available_memory
 from ringload._native.blobs import BlobStore
 from ringload._native.leaves import pickled
@@ -32,14 +32,19 @@ class Cache(Op):
     _: KW_ONLY
     deterministic: bool = False
 
+    single_threaded = True
+
     def __post_init__(self) -> None:
         size = int(self.max_bytes) if isinstance(self.max_bytes, float) else self.max_bytes
         if operator.index(size) <= 0:
             raise ValueError(f"max_bytes must be positive, such as 8 << 30, not {self.max_bytes}.")
         object.__setattr__(self, "max_bytes", size)
 
-    def _check_place(self, earlier: Sequence[Any], own_source: bool, stream: bool) -> None:
-        if own_source and stream:
+    def is_random(self) -> bool:
+        return False
+
+    def _check_place(self, earlier: Sequence[AnyOp], own_source: bool, iterable: bool) -> None:
+        if iterable:
             raise ValueError(
                 "Cache knows a sample by its place, and an iterable may change its order. "
                 "Make the source indexable, for instance with list()."
@@ -47,7 +52,7 @@ class Cache(Op):
         for op in earlier:
             if isinstance(op, Cache):
                 raise ValueError("A loader takes one Cache. Keep only the later one.")
-            if isinstance(op, Op) and op._is_random():
+            if isinstance(op, Op) and op.is_random():
                 raise ValueError(
                     f"{name_of(op)} is random, and Cache would repeat its first draw for ever. "
                     "Put Cache before it."
@@ -67,7 +72,7 @@ class Cache(Op):
     def _in_worker(self, store: BlobStore | None, identify: Callable[[Any], bytes]) -> Op:
         return _OpenCache(store, identify) if store else self
 
-    def _step(self, shared: bool) -> Step:
+    def make_step(self) -> Step:
         return lambda sample, _: realize(sample, False)
 
 
@@ -109,5 +114,5 @@ class _OpenCache(Op):
         count(Event.CACHE_FULL)
         return sample
 
-    def _step(self, shared: bool) -> Step:
+    def make_step(self) -> Step:
         return self._keep

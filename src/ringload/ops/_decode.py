@@ -15,15 +15,17 @@ import numpy as np
 
 from ringload._core._blob_stores import disk_blob_store
 from ringload._core._disk_cache import cache_folder
-from ringload._core._errors import TRUNCATED, DecodeError, RingloadError
+from ringload._core._errors import RingloadError
+from ringload._core._field_op import Edit
 from ringload._core._launchers import local_ranks
 from ringload._core._resources import available_memory
 from ringload._native import image as native
 from ringload._native import meter
 from ringload._native.blobs import BlobStore
+from ringload._native.decode_errors import TRUNCATED, DecodeError
 from ringload._native.leaves import Array
 from ringload.ops._endings import with_proper_end
-from ringload.ops._field import Edit, FieldOp
+from ringload.ops._kernel_op import KernelOp
 
 _INDEX_FILE = "jpeg-index-v1"
 _MEMORY_SHARE = 8  # The indexes of a node's ranks take at most this part of what is available.
@@ -34,7 +36,7 @@ class _Default(str):
 
 
 @dataclass(frozen=True)
-class Decode(FieldOp):
+class Decode(KernelOp):
     """Decodes an image to the pixels of Pillow's `convert(mode)`. The bytes decide the format.
 
     Only the part that later crops keep is decoded, where the format allows it.
@@ -88,7 +90,7 @@ class Decode(FieldOp):
             ) from error
         return 0
 
-    def _in_worker(self, store: BlobStore | None, identify: Any) -> "Decode":
+    def _in_worker(self, store: BlobStore | None, identify: object) -> "Decode":
         stores = []
         if self.index and native.CAN_INDEX:
             with contextlib.suppress(OSError, ValueError):
@@ -98,7 +100,7 @@ class Decode(FieldOp):
         bound._set("_stores", (*stores, store) if store else tuple(stores))
         return bound
 
-    def _editor(self, shared: bool) -> Edit:
+    def make_edit(self) -> Edit:
         mode, reduce, exif, stores = self.mode, self.reduce, self.exif, self._stores
         is_default = isinstance(mode, _Default)
 
@@ -124,9 +126,8 @@ class Decode(FieldOp):
                     raise
             if image is None or (exif and _is_turned(data)):
                 meter.count(meter.Event.PILLOW)
-                caller = meter.enter(meter.Stage.DECODE)
-                image = native.open_array(_with_pillow(data, mode, exif, is_default))
-                meter.enter(caller, 0)
+                with meter.Stage("decode"):
+                    image = native.open_array(_with_pillow(data, mode, exif, is_default))
             return image
 
         return decode

@@ -5,13 +5,14 @@ from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
 from typing import Any
 
+from ringload._core._field_op import Edit, Keys, as_tuple
 from ringload._core._op import Step
 from ringload._native.effects import rotation
 from ringload._native.image import Image, as_array, as_image
 from ringload._native.rows import Rng
 from ringload._native.samples import get_field, set_field
 from ringload.ops._arguments import as_bounds, as_numbers, as_sizes, check_probability, filter_name
-from ringload.ops._field import Edit, FieldOp, Keys, as_tuple
+from ringload.ops._kernel_op import KernelOp
 from ringload.ops._targets import ImageWithTargets
 
 Size = int | Sequence[int]
@@ -21,7 +22,7 @@ _PADDING_MODES = ("constant", "edge", "reflect", "symmetric")
 
 
 @dataclass(frozen=True)
-class _Geometric(FieldOp):
+class _Geometric(KernelOp):
     """With several keys there is one draw: the first is the image, and the others are masks.
 
     `boxes` names fields of (N, 4) xyxy pixel coordinates that move along, clipped to the image.
@@ -53,7 +54,7 @@ class _Geometric(FieldOp):
     def _move(self, view: View, rng: Rng) -> None:
         raise NotImplementedError
 
-    def _editor(self, shared: bool) -> Edit:
+    def make_edit(self) -> Edit:
         move, p = self._move, getattr(self, "p", 1)
 
         def edit(value: Any, rng: Rng) -> Image:
@@ -64,11 +65,11 @@ class _Geometric(FieldOp):
 
         return edit
 
-    def _step(self, shared: bool) -> Step:
+    def make_step(self) -> Step:
         fields, p = self._fields(), getattr(self, "p", 1)
         box_keys = () if self.boxes is None else as_tuple(self.boxes)
         if len(fields) == 1 and not box_keys and not isinstance(getattr(self, "fill", 0), Mapping):
-            return super()._step(shared)
+            return super().make_step()
 
         def step(sample: Any, rng: Rng) -> Any:
             targets = ImageWithTargets(

@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 
+from ringload._core._field_op import Edit, FieldOp
 from ringload._core._op import Step, name_of, returned
 from ringload._native.image import as_array
 from ringload._native.rows import Rng
 from ringload._native.samples import realize, set_field
-from ringload.ops._field import Edit, FieldOp
 
 
 @dataclass(frozen=True)
@@ -35,8 +35,14 @@ class Map(FieldOp):
         if not callable(self.fn):
             raise TypeError(f"Map needs a function, and {self.fn!r} is not one.")
 
-    def _is_random(self) -> bool:
+    def is_random(self) -> bool:
         return self.rng
+
+    def make_edit(self) -> Edit:
+        return self._editor(True)
+
+    def make_step(self) -> Step:
+        return self._step(True)
 
     def _name(self) -> str:
         return name_of(self.fn)
@@ -63,7 +69,7 @@ class Map(FieldOp):
         # With out=, the input stays in the sample and must survive whatever `fn` does to it.
         shared = shared or self.out is not None
         if self.key is not None or self.pil:
-            return super()._step(shared)
+            return self._on_fields(self._editor(shared))
         apply = self._editor(shared)
         if self.out is None:
             return apply

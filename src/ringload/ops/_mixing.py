@@ -9,13 +9,13 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from ringload._core._op import Op, Step
+from ringload._core._field_op import Key
+from ringload._core._op import AnyOp, Op, Step
 from ringload._native.effects import mix_with_previous
 from ringload._native.image import as_array
 from ringload._native.leaves import Array, is_bfloat16
 from ringload._native.samples import get_field, set_field
 from ringload.ops._arguments import as_numbers, check_probability
-from ringload.ops._field import Key
 
 _MAX_CHANNELS = 4  # An axis that is longer is taken for a side of the image.
 
@@ -31,6 +31,8 @@ class _Mixing(Op):
     key: Key = None
     label_key: Key = None
 
+    single_threaded = True
+
     def __post_init__(self) -> None:
         check_probability(self._name(), self.p)
         if np.ndim(self.alpha) or not as_numbers(self.alpha) or self.alpha <= 0:
@@ -42,10 +44,10 @@ class _Mixing(Op):
     def _refuse_samples(self) -> NoReturn:
         raise TypeError(f"{self._name()} works on whole batches. Move it to batch_ops=.")
 
-    def _check_place(self, earlier: Sequence[Any], own_source: bool, stream: bool) -> None:
+    def _check_place(self, earlier: Sequence[AnyOp], own_source: bool, iterable: bool) -> None:
         self._refuse_samples()
 
-    def _step(self, shared: bool) -> Step:
+    def make_step(self) -> Step:
         self._refuse_samples()
 
     def _on_batch(self) -> NoReturn:

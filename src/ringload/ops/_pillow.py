@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 from PIL import Image, ImageFile, ImageOps, UnidentifiedImageError
 
-from ringload._core._errors import TRUNCATED, DecodeError
 from ringload._core._resources import shortage_behind
 from ringload._native import image as native
+from ringload._native.decode_errors import TRUNCATED, DecodeError
 from ringload._native.leaves import Array
 from ringload.ops._bit_depth import full_depth, joined, lost_bits
 from ringload.ops._endings import PNG_START, with_proper_end

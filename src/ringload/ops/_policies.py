@@ -5,12 +5,12 @@ import numbers
 from dataclasses import KW_ONLY, dataclass
 from typing import Any, ClassVar, NamedTuple
 
+from ringload._core._field_op import as_tuple
 from ringload._native.effects import Adjusted, rotation
 from ringload._native.image import Image
 from ringload._native.rows import Rng
 from ringload.ops._arguments import as_numbers, filter_name
 from ringload.ops._augmentation import Augmentation, check_per_channel
-from ringload.ops._field import as_tuple
 
 _FACTORS = ("brightness", "saturation", "contrast", "sharpness")
 _MOVES = ("shear x", "shear y", "translate x", "translate y", "rotate")

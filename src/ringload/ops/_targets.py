@@ -1,4 +1,4 @@
-"""Several fields that one draw moves together."""
+"""An image and its targets, which one draw moves together."""
 
 from collections.abc import Mapping
 from typing import Any

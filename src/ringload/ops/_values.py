@@ -8,16 +8,17 @@ from typing import Any
 
 import numpy as np
 
+from ringload._core._field_op import Edit
 from ringload._core._op import Step
 from ringload._native.effects import UnitRange
 from ringload._native.image import Image, as_array, as_image, open_array
 from ringload._native.leaves import Array, bfloat16, is_bfloat16
 from ringload._native.rows import Rng
-from ringload.ops._field import Edit, FieldOp
+from ringload.ops._kernel_op import KernelOp
 
 
 @dataclass(frozen=True)
-class Normalize(FieldOp):
+class Normalize(KernelOp):
     """Computes `(x * scale - mean) / std` for each channel, or with one mean and std for all.
 
     `scale` defaults to 1/255 for uint8 and to 1 for floats. It must be given for other integers,
@@ -70,7 +71,7 @@ class Normalize(FieldOp):
         affine[1] = -np.array(self.mean) / np.array(self.std)
         return affine
 
-    def _editor(self, shared: bool) -> Edit:
+    def make_edit(self) -> Edit:
         affine = functools.lru_cache(16)(self._affine)
         dtype = bfloat16() if self.dtype == "bfloat16" else np.dtype(self.dtype)
 
@@ -122,10 +123,10 @@ class Normalize(FieldOp):
 
 
 @dataclass(frozen=True)
-class ToCHW(FieldOp):
+class ToCHW(KernelOp):
     """Moves the channels first. An HW image becomes 1HW."""
 
-    def _editor(self, shared: bool) -> Edit:
+    def make_edit(self) -> Edit:
         def to_chw(value: Any, _: Any) -> Image:
             image = as_image(value)
             image.to_planar()
@@ -146,22 +147,22 @@ class ToCHW(FieldOp):
 
 
 @dataclass(frozen=True)
-class ExpandDims(FieldOp):
+class ExpandDims(KernelOp):
     """Inserts an axis of size 1, as `numpy.expand_dims` does."""
 
     axis: int = -1
 
-    def _editor(self, shared: bool) -> Edit:
+    def make_edit(self) -> Edit:
         if self.axis == -1:
             return lambda value, _: as_array(value)[..., None]
         return lambda value, _: np.expand_dims(as_array(value), self.axis)
 
 
 @dataclass(frozen=True)
-class MinMax(FieldOp):
+class MinMax(KernelOp):
     """Maps a sample's least value to 0 and its greatest to 1, as float32. A constant gives 0."""
 
-    def _editor(self, shared: bool) -> Edit:
+    def make_edit(self) -> Edit:
         return lambda value, _: UnitRange(as_array(value))
 
 

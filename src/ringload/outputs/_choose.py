@@ -40,5 +40,5 @@ def _unpinned(convert: Callable[[Any], Any], reason: str | None) -> Output:
     output = Output(convert)
     if reason:
         output.warnings.append(f"pin_memory=True has no effect: {reason}.")
-        warnings.warn(output.warnings[0], stacklevel=4)
+        warnings.warn(output.warnings[0], stacklevel=5)
     return output

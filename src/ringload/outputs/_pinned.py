@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from ringload._collate._description import Description, Reader
+from ringload._collate._description import Description, SkeletonReader
 from ringload._native.leaves import Array
 from ringload._native.pool import Lease
 from ringload.outputs import _cuda
@@ -18,7 +18,7 @@ from ringload.outputs._host import SMALL_FIELD_BYTES, to_numpy
 from ringload.outputs._locked import CudaOutput
 
 
-class _PinnedReader(Reader):
+class _PinnedReader(SkeletonReader):
     """Gives no pinned address to a part of the batch that cannot note who reads it."""
 
     def __init__(

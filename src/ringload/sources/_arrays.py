@@ -7,19 +7,20 @@ from typing import Any
 
 import numpy as np
 
-from ringload._core._errors import Origin
 from ringload._core._fingerprints import described, some_rows
-from ringload._core._indexed import Reader, Source
+from ringload._core._indexed import IndexedSource, Reader
 from ringload._native.leaves import Array, Kind, classify, from_tensor
 from ringload._native.samples import realize
 
 
-class Arrays(Source):
+class Arrays(IndexedSource):
     """Sample i is `{name: array[i]}` for each of `arrays`, which have one length.
 
     A value may be a NumPy array, a CPU tensor, or a sequence with an item for each sample, such as
     a list of rows of different lengths. Nothing is copied whole, or written to.
     """
+
+    single_threaded = True
 
     def __init__(self, arrays: Mapping[Any, Any]) -> None:
         if not hasattr(arrays, "keys") or not (names := list(arrays.keys())):
@@ -43,27 +44,27 @@ class Arrays(Source):
     def _views(self, index: int) -> dict[Any, Any]:
         return {name: column[index] for name, column in self._columns.items()}
 
-    def _gather(self, rows: Array, outs: list[Array]) -> None:
+    def _read_rows(self, rows: Array, outs: list[Array]) -> None:
         for column, out in zip(self._columns.values(), outs, strict=True):
             if column.flags.c_contiguous and column.flags.aligned and column.dtype == out.dtype:
                 column.take(rows, 0, out, "clip")  # Any other mode goes through a buffer.
             else:  # `take` would first copy the whole array.
                 out[...] = column[rows]
 
-    def _identity(self) -> Iterator[Any]:
+    def _identity(self) -> Iterator[bytes]:
         for column in self._columns.values():
             if isinstance(column, np.ndarray | list | tuple):
                 yield from some_rows(column)
 
-    def _content(self) -> Any:
+    def data_fingerprint(self) -> object:
         return [described(column) for column in self._columns.values()]
 
-    def _reader(self) -> Reader:
+    def open_reader(self) -> Reader:
         numeric = all(
             isinstance(column, np.ndarray) and column.dtype.kind in "biufc"
             for column in self._columns.values()
         )
-        return Reader(self._views, Origin, shared=True, gather=self._gather if numeric else None)
+        return Reader(self._views, shared=True, read_rows=self._read_rows if numeric else None)
 
     def __getstate__(self) -> dict[Any, Any]:
         columns = {name: _by_reference(column) for name, column in self._columns.items()}

@@ -3,16 +3,16 @@
 import operator
 import os
 import warnings
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
 
-from ringload._core._errors import FormatError, Origin, printable
-from ringload._core._indexed import Reader, Source
+from ringload._core._errors import FormatError, printable
+from ringload._core._indexed import Reader
 from ringload._native.files import read_file
-from ringload._native.leaves import Array
 from ringload.sources._classes import class_names, unicode_remedy
+from ringload.sources._labelled_files import LabelledFiles
 from ringload.sources.io._locations import local_path, refuse_loop, require_existing
 from ringload.sources.io._paths import Paths
 from ringload.sources.io._side_files import tally
@@ -21,7 +21,7 @@ _TORCHVISIONS = (".jpg", ".jpeg", ".png", ".ppm", ".bmp", ".pgm", ".tif", ".tiff
 EXTENSIONS = (*_TORCHVISIONS, ".apng", ".avif", ".gif", ".jfif", ".jp2", ".jpe", ".pbm", ".pnm")
 
 
-class ImageFolder(Source):
+class ImageFolder(LabelledFiles):
     """The images below `root`, as `{"image": encoded bytes, "label": int}`.
 
     Each subfolder is a class, and classes and files are in torchvision's order. Without
@@ -53,7 +53,7 @@ class ImageFolder(Source):
         walker = _Walker(root, _endings(extensions))
         folders, loose = walker.entries("")
         groups = {folder: walker.images_below(folder) for folder in folders}
-        self.labels: Array | None = None
+        self.labels = None
         self.classes: list[str] = []
         if any(groups.values()):
             self.classes = given or folders
@@ -82,9 +82,6 @@ class ImageFolder(Source):
                 f"extensions={_TORCHVISIONS} to ImageFolder. "
             )
 
-    def __len__(self) -> int:
-        return len(self.paths)
-
     def __getitem__(self, index: int) -> dict[str, Any]:
         index = operator.index(index)
         image = read_file(self.paths.encoded(index))
@@ -92,21 +89,8 @@ class ImageFolder(Source):
             return {"image": image}
         return {"image": image, "label": self.labels.item(index)}
 
-    def _identity(self) -> Iterator[Any]:
-        return self.paths.identity()
-
-    def _content(self) -> Any:
-        return self.paths.content(self.labels)
-
-    def _some_files(self) -> list[str]:
-        return self.paths.some()
-
-    def _reader(self) -> Reader:
-        return Reader(
-            self.__getitem__,
-            lambda index: Origin(index, self.paths[index]),
-            read_ahead=self.paths.read_ahead,
-        )
+    def open_reader(self) -> Reader:
+        return Reader(self.__getitem__, read_ahead=self.paths.read_ahead)
 
 
 def _endings(extensions: str | Iterable[str] | None) -> tuple[str, ...]:

@@ -8,7 +8,7 @@ import logging
 import os
 import re
 import warnings
-from collections.abc import Generator, Iterator
+from collections.abc import Generator
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -17,7 +17,7 @@ from ringload._core._disk_cache import cache_folder, write_whole
 from ringload._core._errors import FormatError, Origin, printable
 from ringload._core._fingerprints import digest_of, spread
 from ringload._core._resources import default_workers
-from ringload._shards import Block, Stream
+from ringload._core._sharded import Block, ShardedSource
 from ringload.sources.io import _remote
 from ringload.sources.io._bytes import Damage, ShardBytes
 from ringload.sources.io._locations import Listing, listings
@@ -25,9 +25,9 @@ from ringload.sources.io._side_files import sort_out, tally
 
 _COUNTS_VERSION = 1
 _OTHER_VERSION_KEYS = ("CRC", "Last-Modified", "created", "last_modified", "modify")
-_SHUFFLED_LANES, _COMPRESSED_LANES = 64, 16
+_SLOW_SHARDS_AT_ONCE = 16
 
-Filler = Generator[None, Block, None]
+Filler = Generator[None, None, None]
 
 
 class _First(NamedTuple):
@@ -37,7 +37,11 @@ class _First(NamedTuple):
     warning: str | None
 
 
-class Shards(Stream):
+class ShardFiles(ShardedSource):
+    """A subclass defines `_name_pattern`, `_is_plain`, `_fill` and `open_parser`."""
+
+    single_threaded = True
+
     _name_pattern = ""
     """Matches the names that mark a file as a shard."""
     _only_named_in_folders = False
@@ -47,7 +51,6 @@ class Shards(Stream):
         if interleave is not None and interleave < 1:
             raise ValueError(f"interleave must be at least 1, not {interleave}.")
         self._interleave, self._options = interleave, storage_options
-        self._known_counts: list[int] | None = None
         found = [self._only_shards(listing) for listing in listings(paths, storage_options)]
         self.paths = [path for listing, _ in found for path in listing.files]
         if not self.paths:
@@ -97,7 +100,7 @@ class Shards(Stream):
         except Damage:
             if not block.bounds:
                 return _First("damaged", None)  # The loader says where.
-        return _First(digest_of([next(block.records())]) if block.bounds else "", block.warning)
+        return _First(digest_of([next(block._records())]) if block.bounds else "", block.warning)
 
     def _first_of(self, paths: list[str], name: str) -> _First:
         warning = None
@@ -114,23 +117,23 @@ class Shards(Stream):
         raise NotImplementedError
 
     def _fill(self, content: ShardBytes, block: Block) -> Filler:
-        """Fill `block`, then each that a bare `yield` brings. Raises Damage."""
+        """As `read_shard`, from the shard's bytes. Raises Damage."""
         raise NotImplementedError
 
     def _open(self, path: str) -> ShardBytes:
         return ShardBytes(path, self._options, self._is_plain)
 
-    def _shards(self) -> int:
+    def shard_count(self) -> int:
         return len(self.paths)
 
-    def _fingerprint(self) -> str:
+    def _summary(self) -> str:
         sizes = [None if _remote.is_url(path) else os.path.getsize(path) for path in self.paths]
         names = [os.path.basename(_remote.shown(path)) for path in self.paths]
         return (
             f"{len(names):,} shards with the digest {digest_of([ascii([names, sizes]).encode()])}"
         )
 
-    def _content(self) -> str:
+    def data_fingerprint(self) -> str:
         # A state must not depend on the network, so of remote shards there is only the first.
         digests = [self._first]
         for path in (self.paths[shard] for shard in spread(len(self.paths))):
@@ -139,86 +142,62 @@ class Shards(Stream):
                     digests.append(self._first_record(content).digest)
         return digest_of([" ".join(digests).encode()])
 
-    def _only(self, shard: int) -> "Shards":
+    def _only(self, shard: int) -> "ShardFiles":
         part = copy.copy(self)
         part.paths, part._known_counts = [self.paths[shard]], None
         return part
 
-    def _lanes(self, shuffle: bool) -> int:
-        unshuffled = _COMPRESSED_LANES if self._slow_to_read else 1
-        return self._interleave or (_SHUFFLED_LANES if shuffle else unshuffled)
+    def shards_at_once(self, shuffle: bool) -> int:
+        slow = self._slow_to_read and not shuffle
+        return self._interleave or (
+            _SLOW_SHARDS_AT_ONCE if slow else super().shards_at_once(shuffle)
+        )
 
-    def _origin(self, shard: int, record: int) -> Origin:
+    def record_origin(self, shard: int, record: int) -> Origin:
         return Origin(record, _remote.shown(self.paths[shard]), noun="record")
 
-    def _read(self, shard: int, lap: int) -> Filler:
-        block, before = (yield), 0
+    def read_shard(self, shard: int, block: Block) -> Filler:
+        before = 0
         try:
             with contextlib.closing(self._open(self.paths[shard])) as content:
-                filler = self._fill(content, block)
-                with contextlib.suppress(StopIteration):
-                    next(filler)
-                    while True:
-                        before += len(block.bounds) // 2
-                        block = yield
-                        filler.send(block)
+                for _ in self._fill(content, block):
+                    before += len(block.bounds) // 2
+                    yield
         except Damage as damage:
             raise FormatError(
                 f"Cannot read record {before + len(block.bounds) // 2:,} of "
                 f"{_remote.shown(self.paths[shard])}: {damage}. {damage.remedy}"
             ) from None
 
-    def _blocks(self, shard: int) -> Iterator[Block]:
-        with contextlib.closing(self._read(shard, 0)) as reader:
-            next(reader)
-            while True:
-                block = Block(256 << 10)
-                try:
-                    reader.send(block)
-                except (StopIteration, FormatError) as end:
-                    yield block
-                    if isinstance(end, FormatError):
-                        raise
-                    return
-                yield block
-
-    def _records(self, shard: int) -> Iterator[memoryview]:
-        return (record for block in self._blocks(shard) for record in block.records())
-
-    def __iter__(self) -> Iterator[Any]:
-        """The samples in the order of the files, read by this process."""
-        parse, has_warned = self._parser().sample, False
-        for shard in range(len(self.paths)):
-            for block in self._blocks(shard):
-                if block.warning and not has_warned:
-                    has_warned = True
-                    warnings.warn(block.warning, stacklevel=2)
-                yield from map(parse, block.records())
-
     def count(self) -> int:
         """The number of samples. Finding it takes one pass over the data, and is cached on disk.
 
         From then on a loader has a `len()`, and notices a shard that loses records.
         """
-        return sum(self._counts(True) or [])
+        return sum(self._count_all())
 
-    def _counts(self, needed: bool) -> list[int] | None:
-        if self._known_counts is None and (needed or not _remote.is_url(self.paths[0])):
-            entries = [self._count_file(path) for path in self.paths] if not needed else None
+    def record_counts(self) -> list[int] | None:
+        # Looking up a remote shard's count would take a request for each.
+        if self._known_counts is None and not _remote.is_url(self.paths[0]):
+            counts = [_load_count(self._count_file(path)) for path in self.paths]
+            if None not in counts:
+                self._known_counts = [count or 0 for count in counts]
+        return self._known_counts
+
+    def _count_all(self) -> list[int]:
+        if self._known_counts is None:
             with ThreadPoolExecutor(max(4, default_workers())) as pool:
-                entries = entries or list(pool.map(self._count_file, self.paths))
+                entries = list(pool.map(self._count_file, self.paths))
                 counts = {shard: _load_count(entry) for shard, entry in enumerate(entries)}
-                missing = [shard for shard, count in counts.items() if count is None]
-                if missing and needed:
+                if missing := [shard for shard, count in counts.items() if count is None]:
                     logging.getLogger("ringload").warning(
                         "Counting the records of %d shards, once; the counts are kept in %s.",
                         len(missing),
                         printable(str(entries[0].parent)),
                     )
-                    found = pool.map(self._count, missing, [entries[shard] for shard in missing])
+                    found = pool.map(self._count_and_keep, missing, [entries[n] for n in missing])
                     counts.update(zip(missing, found, strict=True))
-            if needed or not missing:
-                self._known_counts = [count or 0 for count in counts.values()]
+            self._known_counts = [count or 0 for count in counts.values()]
         return self._known_counts
 
     def _count_file(self, path: str) -> Path:
@@ -241,8 +220,8 @@ class Shards(Stream):
         with contextlib.suppress(OSError):
             self._count_file(self.paths[shard]).unlink()
 
-    def _count(self, shard: int, entry: Path) -> int:
-        count = sum(1 for _ in self._records(shard))
+    def _count_and_keep(self, shard: int, entry: Path) -> int:
+        count = self._count(shard)
         try:
             write_whole(entry, json.dumps({"version": _COUNTS_VERSION, "records": count}).encode())
         except OSError as error:

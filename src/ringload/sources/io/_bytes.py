@@ -6,8 +6,8 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from ringload._core._extras import require
-from ringload._native.meter import Stage, enter
-from ringload._shards import Block
+from ringload._core._sharded import Block
+from ringload._native.meter import Stage
 from ringload.sources.io import _remote
 
 MAX_RECORD_BYTES = 1 << 30
@@ -67,15 +67,13 @@ def _inflated(chunks: Iterator[bytes], data: bytes, make: Callable[[], Any]) -> 
             data += more
         while not inflater.eof:
             ended = not data and inflater.needs_input and not (data := next(chunks, b""))
-            caller = enter(Stage.INFLATE)
             try:
-                out, data = inflater.decompress(data, _STEP), b""
+                with Stage("inflate"):
+                    out, data = inflater.decompress(data, _STEP), b""
             except MemoryError:
                 raise
             except Exception as error:
                 raise Damage(f"its compressed data is invalid ({error})") from None
-            finally:
-                enter(caller, 0)
             if out:
                 yield out
             elif ended and not inflater.eof:

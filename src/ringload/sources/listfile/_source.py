@@ -2,13 +2,14 @@
 
 import operator
 import os
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any, Literal
 
 from ringload._core._errors import Origin, printable
-from ringload._core._indexed import Reader, Source
+from ringload._core._indexed import Reader
 from ringload._native.files import read_file
 from ringload.sources._classes import class_names
+from ringload.sources._labelled_files import LabelledFiles
 from ringload.sources.io._locations import local_path, require_existing
 from ringload.sources.listfile._columns import choose
 from ringload.sources.listfile._labels import labels_of
@@ -17,7 +18,7 @@ from ringload.sources.listfile._memory import from_columns
 from ringload.sources.listfile._paths import Naming, paths_of, why_missing
 
 
-class ListFile(Source):
+class ListFile(LabelledFiles):
     """The rows of a "path label" list or a CSV, as `{"image": encoded bytes, "label": ...}`.
 
     Options left at None are read off the list. Where it is ambiguous, a `FormatError` names the
@@ -122,9 +123,6 @@ class ListFile(Source):
         self.labels, self.classes = labels_of(table, labels, label_as, names)
         self._places = table.places
 
-    def __len__(self) -> int:
-        return len(self.paths)
-
     def __getitem__(self, index: int) -> dict[str, Any]:
         try:
             return self._fetch(index)
@@ -150,19 +148,13 @@ class ListFile(Source):
             sample["label"] = labels[index] if labels.dtype.kind == "f" else labels.item(index)
         return sample
 
-    def _origin(self, index: int) -> Origin:
+    def sample_origin(self, index: int) -> Origin:
         # An op that fails does not say on which field, so every file of the row is named.
         further = "".join(f", {field} {paths[index]}" for field, paths in self._further)
         return Origin(index, self.paths[index], self._places.of(index % len(self)) + further)
 
-    def _identity(self) -> Iterator[Any]:
-        return self.paths.identity()
+    def data_fingerprint(self) -> object:
+        return super().data_fingerprint(), [paths.content(None) for _, paths in self._further]
 
-    def _content(self) -> Any:
-        return self.paths.content(self.labels), [paths.content(None) for _, paths in self._further]
-
-    def _some_files(self) -> list[str]:
-        return self.paths.some()
-
-    def _reader(self) -> Reader:
-        return Reader(self._fetch, self._origin, read_ahead=self.paths.read_ahead)
+    def open_reader(self) -> Reader:
+        return Reader(self._fetch, read_ahead=self.paths.read_ahead)

@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 
 from ringload._core._errors import printable
-from ringload._shards import Block, Parse
-from ringload.sources._shard_files import Filler, Shards
+from ringload._core._sharded import Block, Parser
+from ringload.sources._shard_files import Filler, ShardFiles
 from ringload.sources.io._bytes import MAX_RECORD_BYTES, Damage, ShardBytes
 from ringload.sources.tar import _format
 from ringload.sources.tar._files import SampleFiles
@@ -29,7 +29,7 @@ _DECODERS: dict[str, Callable[[bytes], Any]] = {
 }
 
 
-class TarShards(Shards):
+class TarShards(ShardFiles):
     """The samples in tar archives: `"__key__"`, and a field for each extension.
 
     Adjacent members whose paths agree up to the first dot of the name form a sample. Members that
@@ -77,8 +77,8 @@ class TarShards(Shards):
                 if sample != key:
                     if table:
                         finish()
-                    if block.used >= block.target:
-                        block = yield
+                    if block.is_full:
+                        yield
                     key, table, start = sample, {}, block.used
                 field = extension.lower()
                 if field == "__key__":
@@ -98,8 +98,8 @@ class TarShards(Shards):
             finish()
         block.warning = files.warning()
 
-    def _parser(self) -> Parse:
-        return Parse(self._sample)
+    def open_parser(self) -> Parser:
+        return Parser(self._sample)
 
     def _sample(self, record: memoryview) -> dict[str, Any]:
         key, table = marshal.loads(record[-4 - int.from_bytes(record[-4:], "little") : -4])

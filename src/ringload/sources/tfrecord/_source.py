@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 
 from ringload._core._errors import FormatError
+from ringload._core._sharded import Block, Parser
 from ringload._native import records
-from ringload._shards import Block, Parse
-from ringload.sources._shard_files import Filler, Shards
+from ringload.sources._shard_files import Filler, ShardFiles
 from ringload.sources.io._bytes import MAX_RECORD_BYTES, Damage, ShardBytes
 from ringload.sources.tfrecord._features import Feature, Survey
 
@@ -17,7 +17,7 @@ _SURVEY_RECORDS, _SURVEY_BYTES = 1000, 8 << 20
 _HEAD_BYTES, _TAIL_BYTES = 12, 4
 
 
-class TFRecords(Shards):
+class TFRecords(ShardFiles):
     """The Examples or SequenceExamples in TFRecord files, each as a dict of its features.
 
     Compression is detected from the bytes, and all checksums are verified. Features of varying
@@ -63,8 +63,8 @@ class TFRecords(Shards):
     def _fill(self, content: ShardBytes, block: Block) -> Filler:
         """Where a block ends shapes the order, so it must not depend on how the bytes arrive."""
         while buffered := content.peek():
-            if block.used >= block.target:
-                block = yield
+            if block.is_full:
+                yield
             # Checked before the copy, while they are still in the processor's cache.
             bounds: list[int] = []
             whole = records.scan(buffered, block.used, block.target, bounds)[0]
@@ -77,13 +77,14 @@ class TFRecords(Shards):
         survey, nbytes = Survey(), 0
         for shard in range(len(self.paths)):
             try:
-                for number, record in enumerate(self._records(shard)):
+                found = (record for block in self._blocks(shard) for record in block._records())
+                for number, record in enumerate(found):
                     try:
                         survey.add(record)
                         if survey.records == 1 and record and not survey.features():
                             raise records.NotAnExample
                     except records.NotAnExample as error:
-                        origin = str(self._origin(shard, number))
+                        origin = str(self.record_origin(shard, number))
                         raise FormatError(f"Cannot read {origin}. {error}") from None
                     nbytes += len(record)
                     if survey.records == _SURVEY_RECORDS or nbytes > _SURVEY_BYTES:
@@ -94,9 +95,9 @@ class TFRecords(Shards):
                 break  # The loader reports it when it gets there.
         return survey
 
-    def _parser(self) -> Parse:
+    def open_parser(self) -> Parser:
         if not (self.features or self._survey):
-            return Parse(bytes)
+            return Parser(bytes)
         fields = {key: feature._field(key) for key, feature in self.features.items()}
         parser = records.Parser(fields, strict=self._survey is not None)
 
@@ -111,7 +112,7 @@ class TFRecords(Shards):
         columnar = all(
             isinstance(f.dtype, np.dtype) and None not in f.shape for f in self.features.values()
         )
-        return Parse(sample, parser.fill if columnar else None)
+        return Parser(sample, parse_rows=parser.fill if columnar else None)
 
     def _remedy(self, record: memoryview) -> str:
         survey = copy.deepcopy(self._survey) or Survey()

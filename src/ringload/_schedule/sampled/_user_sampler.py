@@ -107,6 +107,10 @@ class Sampler:
             return torch.default_generator if shared else None
         return self._drawing.generator if type(self._drawing.generator) is torch.Generator else None
 
+    def own_seed(self) -> int | None:
+        generator = self._generator(shared=False)
+        return None if generator is None else int(generator.initial_seed())
+
     def has_state(self) -> bool:
         """Of its own, which the global generator is not."""
         return self.stateful is not None or self._generator(shared=False) is not None

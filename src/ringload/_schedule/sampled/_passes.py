@@ -11,10 +11,9 @@ import zlib
 from collections.abc import Iterator
 from typing import Any
 
-from ringload._schedule._tasks import plain_keys
-from ringload._schedule._user_sampler import Sampler
-
-Bookmark = dict[str, Any]
+from ringload._schedule._tasks import Bookmark
+from ringload._schedule.sampled._order import plain_keys
+from ringload._schedule.sampled._user_sampler import Sampler
 
 _SPARES = 8
 

@@ -1,4 +1,4 @@
-"""What the ops that work on fields of a sample have in common."""
+"""The protocol of an op that works on fields of a sample."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -15,6 +15,12 @@ Edit = Callable[[Any, Rng], Any]
 
 @dataclass(frozen=True, kw_only=True)
 class FieldOp(Op):
+    """An op with `key=` and `out=`, as the built-in ones have. It replaces a field's value.
+
+    A subclass is a frozen dataclass whose fields are its arguments, and defines `make_edit`. If it
+    has a `__post_init__`, that calls this class's.
+    """
+
     key: Keys = None
     out: Keys = None
 
@@ -36,12 +42,15 @@ class FieldOp(Op):
         outs = (None,) * len(keys) if self.out is None else as_tuple(self.out)
         return list(zip(keys, outs, strict=True))
 
-    def _editor(self, shared: bool) -> Edit:
-        """The function from a field's value to its new one."""
-        raise NotImplementedError
+    def make_edit(self) -> Edit:
+        """Called once in each worker. Returns the function `edit(value, rng)`.
 
-    def _step(self, shared: bool) -> Step:
-        return self._on_fields(self._editor(shared))
+        What `Op.make_step` says of fields holds for the value and the result.
+        """
+        raise NotImplementedError(f"{type(self).__name__} must define make_edit.")
+
+    def make_step(self) -> Step:
+        return self._on_fields(self.make_edit())
 
     def _on_fields(self, edit: Edit) -> Step:
         steps: list[Step] = [FieldStep(edit, *field) for field in self._fields()]

@@ -1,0 +1,11 @@
+from libc.stdint cimport uint8_t, uintptr_t
+
+
+cdef class DeferredArray:
+    cdef readonly tuple shape
+    cdef readonly object dtype
+    cdef object fill
+    cdef int stage
+
+    cdef int write(self, uint8_t *out) except -1
+    cpdef render_into(self, uintptr_t address)

@@ -1,0 +1,16 @@
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import numpy as np
+from numpy.typing import DTypeLike, NDArray
+
+class DeferredArray:
+    @property
+    def shape(self) -> tuple[int, ...]: ...
+    @property
+    def dtype(self) -> np.dtype[Any]: ...
+    def __init__(
+        self, shape: Iterable[int], dtype: DTypeLike, fill: Callable[[NDArray[Any]], object]
+    ) -> None: ...
+    def render(self) -> NDArray[Any]: ...
+    def __array__(self, dtype: DTypeLike = ..., copy: bool | None = ...) -> NDArray[Any]: ...

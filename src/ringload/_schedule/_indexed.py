@@ -1,0 +1,158 @@
+"""The loader's own order of an indexed source: a pure function of the position."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from ringload._collate._repairs import Substitute
+from ringload._core._config import Config
+from ringload._core._seeding import SeedUse
+from ringload._native.claims import Claim
+from ringload._native.leaves import Array
+from ringload._native.memory import Ring
+from ringload._native.rows import mix, source_rows
+from ringload._schedule._by_key import KeyedOrder, KeyedRows, setup_of
+from ringload._schedule._order import MAX_SUBSTITUTES, Draws, RowPositions, RowSource
+from ringload._schedule._protocol import Schedule, Sharing
+from ringload._schedule._ranks import Ranks
+from ringload._schedule._tasks import Position, Task, TaskQueue, range_rows
+
+# After a training step the caches are cold, and of several tasks only the first is slow.
+_TASKS_AT_ONCE = 16
+
+
+@dataclass(frozen=True, kw_only=True)
+class IndexedOrder(KeyedOrder):
+    """The ranks take turns at the positions or, with `contiguous_rows`, take that many in a row."""
+
+    size: int
+    shuffle: bool
+    carries_on: bool
+    contiguous_rows: int
+
+    def check_source(self) -> None:
+        if len(self.source) != self.size:
+            raise ValueError(
+                f"The source now has {len(self.source):,} samples, and had {self.size:,} "
+                "when the loader was made. Make a new loader after each change of length."
+            )
+
+    def connect(self, ring: Ring, told: list[Any]) -> RowSource:
+        return _IndexedRows(self, told)
+
+    def positions(self, position: int) -> RowPositions:
+        ranks, rows = self.ranks, self.contiguous_rows
+        if not rows:
+            return RowPositions(position + ranks.rank, ranks.world_size)
+        if not self.carries_on:
+            rows = min(rows, max(0, -((position - self.size) // ranks.world_size)))
+        return RowPositions(position + ranks.rank * rows, 1)
+
+    def draw_key(self, epoch: int) -> int:
+        return self._draw_key(epoch, 0)  # No two ranks have the same position.
+
+    def reading_seed(self) -> int:
+        return self._seed_of(self.ranks.rank)
+
+    def rows(self, batch: Task | Claim, first: int, count: int) -> Array:
+        """The source's rows for some rows of a batch."""
+        start, stride = self.positions(batch.origin + batch.position)
+        key = mix(self.draws.seed, SeedUse.SHUFFLE) if self.shuffle else None
+        pass_number = 0 if self.carries_on else batch.epoch
+        return source_rows(
+            key, self.size, pass_number, start + first * stride, stride, count, self.carries_on
+        )
+
+    def keys(self, task: Task) -> list[Any]:
+        return list(self.rows(task, 0, task.rows).tolist())
+
+    def indices(self, task: Task) -> Array:
+        rows = self.rows(task, 0, task.rows)
+        if not self.carries_on:
+            start, stride = self.positions(task.position)
+            rows[start + stride * np.arange(task.rows) >= self.size] = -1
+        return rows
+
+    def substitutes(self, task: Task, row: int) -> Iterator[Substitute]:
+        key, count = self._substitution_key(task, row), min(self.size, MAX_SUBSTITUTES)
+        for index in source_rows(key, self.size, 0, 0, 1, count, False).tolist():
+            yield Substitute(index, index)
+
+
+class _IndexedRows(KeyedRows):
+    _order: IndexedOrder
+
+    def keys(self, claim: Claim) -> Array:
+        return self._order.rows(claim, claim.first, claim.count)
+
+
+class IndexedSchedule(Schedule):
+    kind = "own"
+    order: IndexedOrder
+
+    def __init__(self, config: Config, ranks: Ranks, draws: Draws) -> None:
+        order = IndexedOrder(
+            source=config.source,
+            ranks=ranks,
+            draws=draws,
+            size=len(config.source),
+            shuffle=config.shuffle,
+            carries_on=bool(config.steps_per_epoch),
+            contiguous_rows=0 if config.contiguous_seed is None else config.batch_size,
+        )
+        if order.carries_on and not order.size:
+            raise ValueError("The source is empty, so steps_per_epoch cannot be met.")
+        super().__init__(order, config)
+
+    def queue(self, position: Position) -> TaskQueue:
+        return _IndexedQueue(self, position)
+
+    def _items(self) -> int:
+        return self.order.size
+
+    def task_at(self, start: Position) -> Task | None:
+        if self.is_over(start):
+            return None
+        rows, ranks = self.batch_size, self.order.ranks.world_size
+        if not self.steps:
+            rows = min(rows, -((start.taken - self.order.size) // ranks))
+        ranges, end = range_rows(rows, self.whole_ranges), start.taken + rows * ranks
+        return Task(start.epoch, start.origin, start.taken, rows, ranges, None, end)
+
+    def may_lose_steps(self) -> bool:
+        return False  # Substitutes come from all the data, so a lack of them is no accident.
+
+    def last_step_rows(self, last: Task) -> int:
+        return (self.order.size - last.position) % self.step_items
+
+    def setup(self) -> dict[str, Any]:
+        return setup_of(self.order.source)
+
+    def sharing(self) -> Sharing:
+        return Sharing(self.order.ranks.world_size, is_global=True)
+
+
+class _IndexedQueue(TaskQueue):
+    """Runs on into the following epochs, so that the workers do not idle at an epoch's end."""
+
+    def __init__(self, schedule: IndexedSchedule, position: Position) -> None:
+        super().__init__()
+        self._schedule = schedule
+        self._next = schedule.task_at(position)
+
+    def extend(self) -> bool:
+        schedule, task = self._schedule, self._next
+        tasks: list[Task] = []
+        while task and len(tasks) < _TASKS_AT_ONCE:
+            tasks.append(task)
+            after = task.after
+            task = schedule.task_at(after) or schedule.task_at(schedule.following(after, True))
+        # Python checks for signals after calls, so Ctrl-C cannot come between these two.
+        self._next = task
+        self.ahead.extend(tasks)
+        return bool(tasks)
+
+    def continues(self, position: Position) -> bool:
+        return bool(self.ahead) and self.ahead[0].start == position

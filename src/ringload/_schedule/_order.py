@@ -1,0 +1,174 @@
+"""The part of a schedule that workers get: from a task to its samples and their random draws."""
+
+import pickle
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+
+from ringload._collate._repairs import Substitute
+from ringload._core._errors import SAME_FIELDS, Origin
+from ringload._core._indexed import Reader
+from ringload._core._seeding import SeedUse
+from ringload._core._source_epochs import UsersEpochs
+from ringload._native.claims import Claim
+from ringload._native.leaves import Array, pickled
+from ringload._native.memory import Ring
+from ringload._native.meter import LoopStage
+from ringload._native.read_request import ReadRequest
+from ringload._native.rows import mix
+from ringload._schedule._ranks import Ranks
+from ringload._schedule._tasks import Task
+
+MAX_SUBSTITUTES = 64
+
+Keys = Array | list[Any]
+"""What a reader is asked for in some rows: indices, a sampler's keys, or a stream's."""
+
+
+class RowPositions(NamedTuple):
+    """Row i of this rank's batch draws its random numbers for position `start + i * stride`."""
+
+    start: int
+    stride: int
+
+
+@dataclass(frozen=True)
+class Draws:
+    """What random draws depend on. Only the DataLoader changes it while a loader lives."""
+
+    seed: int
+    first_epoch: int = 0
+    """Draws count their epochs from here."""
+    reseeds: bool = True
+    """Whether the global generators are seeded for user code."""
+    by_rank: bool = True
+    """False for a run whose state does not say so: its iterable must repeat the draws it made."""
+
+
+class RowSource:
+    """Where one worker gets its rows from. The trainer makes one only to name a sample."""
+
+    stage: int = LoopStage.READ
+    """Where the time for reading a row goes."""
+    runs_user_code = False
+    single_threaded = False
+    fields_remedy = SAME_FIELDS
+
+    def __init__(self) -> None:
+        self._ticket = -1
+        self._keys: Any = None
+
+    def open_reader(self) -> Reader:
+        raise NotImplementedError
+
+    def keys(self, claim: Claim) -> Keys:
+        """Of the claimed rows."""
+        if self._ticket != claim.ticket:
+            self._ticket, self._keys = claim.ticket, pickle.loads(claim.keys())
+        keys: Keys = self._keys[claim.first : claim.first + claim.count]
+        return keys
+
+    def serve(self, request: ReadRequest) -> None:
+        """Called for each read request, if the task queue sends any."""
+        raise NotImplementedError
+
+    def set_epoch(self, epoch: int) -> None:
+        """Called before each claim, if the source is to be told the epoch."""
+
+    def identity(self, key: Any) -> bytes:
+        """Bytes that belong to a key's sample alone, for as long as the loader lives."""
+        return b"%d" % key if type(key) is int else pickled(key)
+
+    def _origin(self, key: Any) -> Origin:
+        raise NotImplementedError
+
+    def origin(self, key: Any) -> Origin:
+        try:
+            return replace(self._origin(key), identity=self.identity(key))
+        except Exception:  # The key itself may be what is wrong.
+            return Origin(key, identity=RowSource.identity(self, key))
+
+
+@dataclass(frozen=True, kw_only=True)
+class Order:
+    """Every method is a pure function, so any worker gets the same answer. It pickles."""
+
+    source: Any
+    ranks: Ranks
+    draws: Draws
+
+    @property
+    def runs_user_code(self) -> bool:
+        """Whether reading the source does."""
+        raise NotImplementedError
+
+    @property
+    def is_iterable(self) -> bool:
+        """Whether user code decides which sample comes where."""
+        return False
+
+    @property
+    def replays(self) -> bool:
+        """Whether new workers can read the source again."""
+        return True
+
+    @property
+    def needs_all_workers(self) -> bool:
+        """Whether fewer workers would give other batches."""
+        return False
+
+    @property
+    def ragged_fields(self) -> tuple[str, ...]:
+        """The fields that come as lists of arrays unless they are padded."""
+        return ()
+
+    def parallel_readers(self) -> int | None:
+        """How many workers can read at once, if there is a limit."""
+        return None
+
+    def users_epochs(self) -> UsersEpochs | None:
+        """A watch on the source's `set_epoch`, if the user may take that over."""
+        return None
+
+    def check_source(self) -> None:
+        """Raise if the source no longer fits the order, as after its `set_epoch`."""
+
+    def connect(self, ring: Ring, told: list[Any]) -> RowSource:
+        """Called in each worker. The datasets in `told` are to have their epoch set."""
+        raise NotImplementedError
+
+    def keys(self, task: Task) -> list[Any]:
+        """Of all rows."""
+        raise NotImplementedError
+
+    def indices(self, task: Task) -> Keys | None:
+        """For `Loader.indices`."""
+        raise NotImplementedError
+
+    def substitutes(self, task: Task, row: int) -> Iterator[Substitute]:
+        """What to try in place of a bad row."""
+        raise NotImplementedError
+
+    def positions(self, position: int) -> RowPositions:
+        """Of the batch at a task's `position`."""
+        return RowPositions(position, 1)
+
+    def draw_key(self, epoch: int) -> int:
+        """Where all ranks have the same positions, their own number keeps their draws apart."""
+        return self._draw_key(epoch, self.ranks.process)
+
+    def reading_seed(self) -> int:
+        """For `worker_init_fn` and iterables. No other rank has it, unless all load the same."""
+        return self._seed_of(self.ranks.process)
+
+    def _draw_key(self, epoch: int, rank: int) -> int:
+        draws = self.draws
+        return mix(draws.seed, SeedUse.DRAWS, (epoch - draws.first_epoch) % 2**64, rank)
+
+    def _seed_of(self, rank: int) -> int:
+        seed = self.draws.seed
+        return mix(seed, SeedUse.RANKS, rank) if rank and self.draws.by_rank else seed
+
+    def _substitution_key(self, task: Task, row: int) -> int:
+        start, stride = self.positions(task.position)
+        return mix(self.draw_key(task.epoch), SeedUse.SUBSTITUTES, start + row * stride)

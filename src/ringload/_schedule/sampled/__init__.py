@@ -1,0 +1,1 @@
+"""The schedule that follows a sampler or batch sampler, which runs in the trainer."""

@@ -1,0 +1,30 @@
+"""What the sources with a file for each sample have in common."""
+
+from collections.abc import Iterator
+
+from ringload._core._errors import Origin
+from ringload._core._indexed import IndexedSource
+from ringload._native.leaves import Array
+from ringload.sources.io._paths import Paths
+
+
+class LabelledFiles(IndexedSource):
+    paths: Paths
+    labels: Array | None
+
+    single_threaded = True
+
+    def __len__(self) -> int:
+        return len(self.paths)
+
+    def sample_origin(self, index: int) -> Origin:
+        return Origin(index, self.paths[index])
+
+    def data_fingerprint(self) -> object:
+        return self.paths.content(self.labels)
+
+    def _identity(self) -> Iterator[bytes]:
+        return self.paths.identity()
+
+    def _some_files(self) -> list[str]:
+        return self.paths.some()
