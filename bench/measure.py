@@ -50,20 +50,26 @@ def consume(batches: Iterator[Any], seconds: float, workers: int) -> tuple[int, 
     return count, elapsed
 
 
-def main() -> None:
-    request = json.loads(sys.argv[1])
+def warmed_up(request: dict[str, Any]) -> Iterator[Any]:
+    """A contender's endless batches."""
     workload = WORKLOADS[request["workload"]]
     job = Job(request["root"], workload.batch_size, request["workers"], request["variant"])
     module = importlib.import_module(f"contenders.{request['module']}")
-    batches = getattr(module, request["workload"].replace("-", "_"))(job)
-
+    batches: Iterator[Any] = getattr(module, request["workload"].replace("-", "_"))(job)
     check(next(batches), workload)
     # This empties whatever was prefetched during start-up, which would otherwise count as free.
     consume(batches, workload.warm_up_seconds, job.workers)
-    count, elapsed = consume(batches, request["seconds"], job.workers)
+    return batches
+
+
+def main() -> None:
+    request = json.loads(sys.argv[1])
+    workload, batches = WORKLOADS[request["workload"]], warmed_up(request)
+    count, elapsed = consume(batches, request["seconds"], request["workers"])
     check(next(batches), workload)
 
-    result = {"rate": count * job.batch_size / elapsed, "versions": module.VERSIONS}
+    versions = sys.modules[f"contenders.{request['module']}"].VERSIONS
+    result = {"rate": count * workload.batch_size / elapsed, "versions": versions}
     Path(request["result"]).write_text(json.dumps(result))
     # Some loaders take seconds to shut down; run.py ends the whole process group instead.
     os._exit(0)
