@@ -4,10 +4,12 @@
  *   level n  4 << n buckets of 8 slots; a slot is 24 bits of the key, then an entry's offset
  *   entry    key, size, content
  *
- * An entry is appended first and entered after, in the first level whose bucket has room. So a
- * writer may die anywhere. Two that race can lose an entry, which is then made again. Nothing read
- * from the file is trusted with memory, but content needs a checksum of its own if the file
- * outlives its writers. Numbers are little-endian. */
+ * The levels are hash tables, each twice the size of the one before. A writer first appends an
+ * entry, and then points a slot at it, in the first level whose bucket has room. So a writer may
+ * die at any moment. Two writers that race can lose an entry, which is then made again.
+ *
+ * A damaged file cannot cause a bad memory access, but it can give wrong content. Content therefore
+ * needs a checksum of its own if the file outlives its writers. Numbers are little-endian. */
 #ifndef RINGLOAD_BLOB_STORE_H
 #define RINGLOAD_BLOB_STORE_H
 
@@ -31,13 +33,13 @@ typedef struct {
 /* Fills in the BLOB_STORE_HEADER bytes of an empty blob store. */
 void blob_store_format(uint8_t *header, blob_key salt);
 /* Reads the salt. -1 if the file is not a blob store of this version. */
-int blob_store_attach(blob_store *s);
+int blob_store_attach(blob_store *store);
 
 /* The size of an entry's content, which lies at *offset, or -1. */
-int64_t blob_store_find(const blob_store *s, blob_key key, int64_t *offset);
+int64_t blob_store_find(const blob_store *store, blob_key key, int64_t *offset);
 /* Reads the content, and returns its size; -1 if there is none or it exceeds `room`. */
-int64_t blob_store_get(const blob_store *s, blob_key key, void *into, size_t room);
+int64_t blob_store_get(const blob_store *store, blob_key key, void *into, size_t room);
 /* Adds or replaces an entry, whose content starts at a multiple of 8. -1 if there is no room. */
-int blob_store_put(const blob_store *s, blob_key key, const void *content, size_t bytes);
+int blob_store_put(const blob_store *store, blob_key key, const void *content, size_t bytes);
 
 #endif

@@ -2,15 +2,15 @@
  *
  *   FREE -> ORDERED   trainer: ring_order
  *   ORDERED -> READY  whoever accounts for the slot's last row: ring_finish, then ring_publish
- *   READY -> LEASED -> FENCED -> FREE   private to the trainer's process, see ring.pyx
+ *   READY -> LEASED -> FENCED -> FREE   private to the trainer's process, see pool.pyx
  *
  * Orders queue up in ticket order. One cursor (ticket, row) marks the first unclaimed row, so
  * workers always help the oldest batch. No party holds a lock. If a worker dies, its rows are
  * never finished; the trainer notices between timed waits and abandons the whole ring. If the
  * trainer dies, each worker's watchdog ends it.
  *
- * A read request is work for one particular worker: sent by the trainer, taken, and marked done. The
- * trainer has at most RING_REQUESTS out at a time.
+ * A read request is work for one particular worker. The trainer sends it, and that worker takes it
+ * and marks it done. The trainer has at most RING_REQUESTS out at a time.
  *
  * A slot has two bump-allocated regions: DATA holds arrays, META what describes them. */
 #ifndef RINGLOAD_CONTROL_H
@@ -29,7 +29,8 @@ typedef uint64_t ring_span;
 typedef struct {
     uint64_t epoch, origin, position;
     ring_span keys;
-    uint32_t rows, range_rows;
+    uint32_t rows;
+    uint32_t range_rows; /* Workers claim rows in ranges of this many. */
 } ring_task;
 
 typedef struct {
@@ -56,9 +57,9 @@ int ring_request_done(ring_control *ring, uint32_t ticket);
 void ring_cancel(ring_control *ring);
 void ring_stop(ring_control *ring);
 
-/* Workers. ring_take gives 1 with a claim of at most `runs` runs, 0 without, and -1 on stop. It
- * does not sleep if there are requests from `next_request` on. */
-int ring_take(ring_control *ring, uint32_t runs, uint32_t next_request, int64_t timeout_ns,
+/* Workers. ring_take returns 1 with a claim of at most `ranges` row ranges, 0 without a claim, and
+ * -1 on stop. It does not sleep if there are requests from `next_request` on. */
+int ring_take(ring_control *ring, uint32_t ranges, uint32_t next_request, int64_t timeout_ns,
               ring_claim *claim);
 /* Moves *next to this worker's next request and returns 1, or past all requests and returns 0. */
 int ring_find_request(ring_control *ring, uint32_t worker, uint32_t *next, ring_request *request);
@@ -70,9 +71,11 @@ void ring_publish(ring_control *ring, uint32_t slot, ring_span result);
 
 /* The first layout offered to a slot stands, and is returned. Offer 0 to only look. */
 ring_span ring_layout(ring_control *ring, uint32_t slot, ring_span offer);
-/* Makes `note` the head of the slot's list and returns the head before it. */
-uint64_t ring_overflow(ring_control *ring, uint32_t slot, uint64_t note);
+/* Puts the overflow value at `offset` in META at the head of the slot's list of such values.
+ * Returns the offset of the previous head, or 0. */
+uint64_t ring_overflow(ring_control *ring, uint32_t slot, uint64_t offset);
 
+/* Reserves `bytes` of a region, rounded up to RING_ALIGN, and returns their offset. */
 uint64_t ring_allocate(ring_control *ring, uint32_t slot, int region, uint64_t bytes);
 /* These raise a mark to at least `bytes` and return it. The committed mark survives a reset. */
 uint64_t ring_used(ring_control *ring, uint32_t slot, int region, uint64_t bytes);

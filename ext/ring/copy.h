@@ -5,22 +5,30 @@
 #include <stdint.h>
 #include <string.h>
 
+#include "sys.h"
+
+enum {
+    STREAM_MIN_BYTES = 1024,      /* Shorter copies are left to memcpy. */
+    STREAM_PREFETCH_BYTES = 2048, /* How far ahead of the loads the source is requested. */
+    COPY_LARGE_ROW_BYTES = 64 << 10,
+};
+
 #ifdef __x86_64__
 #include <immintrin.h>
 
 /* Both take whole cache lines, and an aligned destination. */
 __attribute__((target("avx512f"))) static void stream_avx512(char *into, const char *source,
                                                              size_t bytes) {
-    for (size_t at = 0; at < bytes; at += 64) {
-        _mm_prefetch(source + at + 2048, _MM_HINT_T1);
+    for (size_t at = 0; at < bytes; at += sizeof(__m512i)) {
+        _mm_prefetch(source + at + STREAM_PREFETCH_BYTES, _MM_HINT_T1);
         _mm512_stream_si512((void *)(into + at), _mm512_loadu_si512(source + at));
     }
 }
 
 __attribute__((target("avx"))) static void stream_avx(char *into, const char *source,
                                                       size_t bytes) {
-    for (size_t at = 0; at < bytes; at += 32) {
-        _mm_prefetch(source + at + 2048, _MM_HINT_T1);
+    for (size_t at = 0; at < bytes; at += sizeof(__m256i)) {
+        _mm_prefetch(source + at + STREAM_PREFETCH_BYTES, _MM_HINT_T1);
         _mm256_stream_si256((void *)(into + at), _mm256_loadu_si256((const void *)(source + at)));
     }
 }
@@ -30,12 +38,17 @@ __attribute__((target("avx"))) static void stream_avx(char *into, const char *so
  * That is twice as fast for memory that nobody has touched lately. Follow with `stream_fence`. */
 static inline void stream_bytes(char *into, const char *source, size_t bytes) {
 #ifdef __x86_64__
-    if (bytes >= 1024 && __builtin_cpu_supports("avx")) {
-        size_t head = -(uintptr_t)into & 63, body = (bytes - head) & ~(size_t)63;
+    if (bytes >= STREAM_MIN_BYTES && __builtin_cpu_supports("avx")) {
+        /* Only the whole cache lines of the destination are streamed. */
+        size_t head = -(uintptr_t)into & (CACHE_LINE_BYTES - 1);
+        size_t body = (bytes - head) & ~(size_t)(CACHE_LINE_BYTES - 1);
         memcpy(into, source, head);
-        (__builtin_cpu_supports("avx512f") ? stream_avx512 : stream_avx)(into + head, source + head,
-                                                                         body);
-        into += head + body, source += head + body, bytes -= head + body;
+        void (*stream)(char *, const char *, size_t) =
+            __builtin_cpu_supports("avx512f") ? stream_avx512 : stream_avx;
+        stream(into + head, source + head, body);
+        into += head + body;
+        source += head + body;
+        bytes -= head + body;
     }
 #endif
     memcpy(into, source, bytes);
@@ -48,9 +61,9 @@ static inline void stream_fence(void) {
 #endif
 }
 
-/* No worker reads a large row again soon. */
+/* Copies a row into a batch. A large row bypasses the cache, since no worker reads it soon. */
 static inline void copy_row(char *into, const char *source, size_t bytes) {
-    if (bytes < 64 << 10) {
+    if (bytes < COPY_LARGE_ROW_BYTES) {
         memcpy(into, source, bytes);
         return;
     }

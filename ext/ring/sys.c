@@ -16,6 +16,9 @@
 #include <time.h>
 #include <unistd.h>
 
+enum { NS_PER_SECOND = 1000000000, MEBIBYTE = 1 << 20 };
+
+/* For failure paths: closes `fd` and returns -1, with errno as the failed call left it. */
 static int close_keeping_errno(int fd) {
     int reason = errno;
     close(fd);
@@ -23,17 +26,23 @@ static int close_keeping_errno(int fd) {
     return -1;
 }
 
-int sys_memory_named(const char *name) { return memfd_create(name, MFD_CLOEXEC); }
+int sys_memory_named(const char *name) {
+    return memfd_create(name, MFD_CLOEXEC);
+}
 
 int sys_memory_create(uint64_t bytes) {
     int fd = sys_memory_named("ringload");
-    if (fd < 0) return -1;
+    if (fd < 0) {
+        return -1;
+    }
     return ftruncate(fd, (off_t)bytes) < 0 ? close_keeping_errno(fd) : fd;
 }
 
 uint64_t sys_memory_limit(void) {
     struct rlimit limit;
-    if (getrlimit(RLIMIT_FSIZE, &limit) < 0 || limit.rlim_cur == RLIM_INFINITY) return UINT64_MAX;
+    if (getrlimit(RLIMIT_FSIZE, &limit) < 0 || limit.rlim_cur == RLIM_INFINITY) {
+        return UINT64_MAX;
+    }
     return limit.rlim_cur;
 }
 
@@ -44,8 +53,12 @@ int64_t sys_memory_bytes(int fd) {
 
 int sys_memory_commit(int fd, uint64_t offset, uint64_t bytes) {
     while (fallocate(fd, 0, (off_t)offset, (off_t)bytes) < 0) {
-        if (errno == EOPNOTSUPP || errno == ENOSYS) return 0; /* Pages then come on first touch. */
-        if (errno != EINTR) return -1;
+        if (errno == EOPNOTSUPP || errno == ENOSYS) {
+            return 0; /* Pages then come on first touch. */
+        }
+        if (errno != EINTR) {
+            return -1;
+        }
     }
     return 0;
 }
@@ -56,18 +69,22 @@ int sys_memory_discard(int fd, uint64_t offset, uint64_t bytes) {
 
 void *sys_map(int fd, uint64_t offset, uint64_t bytes) {
     void *address = mmap(NULL, bytes, PROT_READ | PROT_WRITE, MAP_SHARED, fd, (off_t)offset);
-    if (address == MAP_FAILED) return NULL;
+    if (address == MAP_FAILED) {
+        return NULL;
+    }
     madvise(address, bytes, MADV_DONTDUMP); /* A core dump would fill in the sparse part. */
     return address;
 }
 
 void sys_unmap(void *address, uint64_t bytes, int discard) {
-    if (discard) madvise(address, bytes, MADV_REMOVE);
+    if (discard) {
+        madvise(address, bytes, MADV_REMOVE);
+    }
     munmap(address, bytes);
 }
 
 void sys_wait(void *word, uint32_t seen, int64_t timeout_ns) {
-    struct timespec timeout = {timeout_ns / 1000000000, timeout_ns % 1000000000};
+    struct timespec timeout = {timeout_ns / NS_PER_SECOND, timeout_ns % NS_PER_SECOND};
     syscall(SYS_futex, word, FUTEX_WAIT, seen, &timeout, NULL, 0);
 }
 
@@ -82,20 +99,25 @@ int sys_lifeline_hold(int fd) {
     return fcntl(fd, F_SETLK, &lock);
 }
 
+/* Gets the lock only when the trainer has let go of it. */
 static void *watchdog(void *fd) {
     struct flock lock = {.l_type = F_RDLCK, .l_whence = SEEK_SET, .l_len = 1};
-    while (fcntl((int)(intptr_t)fd, F_SETLKW, &lock) < 0 && errno == EINTR) {}
+    while (fcntl((int)(intptr_t)fd, F_SETLKW, &lock) < 0 && errno == EINTR) {
+    }
     _exit(0);
 }
 
 int sys_lifeline_watch(int fd) {
     sigset_t all, before;
     pthread_t thread;
+    /* The thread inherits a full mask, so that signals keep going to the worker's own threads. */
     sigfillset(&all);
     pthread_sigmask(SIG_SETMASK, &all, &before);
     int reason = pthread_create(&thread, NULL, watchdog, (void *)(intptr_t)fd);
     pthread_sigmask(SIG_SETMASK, &before, NULL);
-    if (reason == 0) reason = pthread_detach(thread);
+    if (reason == 0) {
+        reason = pthread_detach(thread);
+    }
     errno = reason;
     return reason ? -1 : 0;
 }
@@ -103,21 +125,28 @@ int sys_lifeline_watch(int fd) {
 void sys_tune_worker(void) {
     /* Same share of the CPU, but a worker that wakes does not preempt the trainer that woke it. */
     struct sched_param priority = {0};
-    if (sched_getscheduler(0) == SCHED_OTHER) sched_setscheduler(0, SCHED_BATCH, &priority);
+    if (sched_getscheduler(0) == SCHED_OTHER) {
+        sched_setscheduler(0, SCHED_BATCH, &priority);
+    }
 #ifdef M_MMAP_THRESHOLD
     /* Otherwise image-sized blocks go back to the kernel and fault in again for every sample. */
-    mallopt(M_MMAP_THRESHOLD, 32 << 20);
-    mallopt(M_TRIM_THRESHOLD, 128 << 20);
+    mallopt(M_MMAP_THRESHOLD, 32 * MEBIBYTE);
+    mallopt(M_TRIM_THRESHOLD, 128 * MEBIBYTE);
 #endif
 }
 
 int sys_open_file(const char *path, int64_t *bytes) {
     struct stat status;
     int fd;
-    do fd = open(path, O_RDONLY | O_CLOEXEC);
-    while (fd < 0 && errno == EINTR);
-    if (fd < 0) return -1;
-    if (fstat(fd, &status) < 0) return close_keeping_errno(fd);
+    do {
+        fd = open(path, O_RDONLY | O_CLOEXEC);
+    } while (fd < 0 && errno == EINTR);
+    if (fd < 0) {
+        return -1;
+    }
+    if (fstat(fd, &status) < 0) {
+        return close_keeping_errno(fd);
+    }
     *bytes = status.st_size;
     return fd;
 }
@@ -126,9 +155,15 @@ int64_t sys_read_file(int fd, char *into, int64_t bytes) {
     int64_t have = 0;
     while (have < bytes) {
         ssize_t got = read(fd, into + have, (size_t)(bytes - have));
-        if (got == 0) break;
-        if (got < 0 && errno != EINTR) return -1;
-        if (got > 0) have += got;
+        if (got == 0) {
+            break;
+        }
+        if (got < 0 && errno != EINTR) {
+            return -1;
+        }
+        if (got > 0) {
+            have += got;
+        }
     }
     return have;
 }
@@ -145,34 +180,48 @@ int64_t sys_append(int fd, const void *a, uint64_t a_bytes, const void *b, uint6
                    uint64_t zeros) {
     static const char padding[8];
     struct iovec parts[] = {{(void *)a, a_bytes}, {(void *)b, b_bytes}, {(void *)padding, zeros}};
-    return writev(fd, parts, 3) == (ssize_t)(a_bytes + b_bytes + zeros) ? lseek(fd, 0, SEEK_CUR) : -1;
+    if (writev(fd, parts, 3) != (ssize_t)(a_bytes + b_bytes + zeros)) {
+        return -1;
+    }
+    return lseek(fd, 0, SEEK_CUR);
 }
 
 void sys_read_ahead(const char *path) {
     int fd = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
-    if (fd < 0) return;
+    if (fd < 0) {
+        return;
+    }
     posix_fadvise(fd, 0, 0, POSIX_FADV_WILLNEED);
     close(fd);
 }
 
-void sys_close(int fd) { close(fd); }
+void sys_close(int fd) {
+    close(fd);
+}
 
-int sys_pid(void) { return getpid(); }
+int sys_pid(void) {
+    return getpid();
+}
 
 static int64_t read_clock(clockid_t clock) {
     struct timespec now;
     clock_gettime(clock, &now);
-    return (int64_t)now.tv_sec * 1000000000 + now.tv_nsec;
+    return (int64_t)now.tv_sec * NS_PER_SECOND + now.tv_nsec;
 }
 
-int64_t sys_now_ns(void) { return read_clock(CLOCK_MONOTONIC); }
+int64_t sys_now_ns(void) {
+    return read_clock(CLOCK_MONOTONIC);
+}
 
-int64_t sys_cpu_ns(void) { return read_clock(CLOCK_THREAD_CPUTIME_ID); }
+int64_t sys_cpu_ns(void) {
+    return read_clock(CLOCK_THREAD_CPUTIME_ID);
+}
 
 int64_t sys_sleeps(void) {
     /* Some sandboxes count no switches. There, every absence passes for a sleep. */
     struct rusage usage;
-    return getrusage(RUSAGE_THREAD, &usage) == 0 && usage.ru_nvcsw + usage.ru_nivcsw
-               ? usage.ru_nvcsw
-               : sys_now_ns();
+    if (getrusage(RUSAGE_THREAD, &usage) == 0 && usage.ru_nvcsw + usage.ru_nivcsw) {
+        return usage.ru_nvcsw;
+    }
+    return sys_now_ns();
 }

@@ -5,10 +5,14 @@
 
 #include <stdint.h>
 
+enum { CACHE_LINE_BYTES = 64 };
+
 /* Nameless, sparse shared memory that vanishes with its last descriptor and mapping. */
 int sys_memory_create(uint64_t bytes);
 int sys_memory_named(const char *name); /* An empty memfd. */
+/* The largest size that this process may give a file, shared memory included. */
 uint64_t sys_memory_limit(void);
+/* The size of shared memory, or of any other file. */
 int64_t sys_memory_bytes(int fd);
 /* Takes the pages now, so that a shortage is an error here instead of a SIGBUS later. */
 int sys_memory_commit(int fd, uint64_t offset, uint64_t bytes);
