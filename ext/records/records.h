@@ -10,6 +10,7 @@ const char *crc32c_select(int hardware);
 uint32_t crc32c_masked(const uint8_t *data, size_t bytes);
 
 typedef enum { FRAME_OK, FRAME_SHORT, FRAME_BAD_LENGTH, FRAME_BAD_PAYLOAD } frame_status;
+/* Before the payload come its length and the CRC of that length. After it comes its own CRC. */
 enum { FRAME_HEAD = 12, FRAME_TAIL = 4 };
 
 /* Checks the record at `data`. Sets *length as soon as it is known to be sound. */
@@ -34,7 +35,7 @@ int next_entry(entry_cursor *cursor, span *key, span *value);
 typedef struct {
     span name;
     int sequence;
-    span value;  /* Set by example_locate; `at` is NULL if the record lacks the feature. */
+    span value;   /* Set by example_locate; `at` is NULL if the record lacks the feature. */
     int follower; /* The feature that came after this one last time. */
 } wanted_feature;
 
@@ -48,12 +49,16 @@ int feature_kind_of(span *feature);
  * or MALFORMED. */
 int64_t feature_values(span feature, feature_kind kind, void *out, int64_t room);
 
-/* One of `parts` of the record's start. All at once would stall the processor. */
+/* Prefetches the start of a record in `parts` calls, of which this is number `part`. Asking for all
+ * of it at once would stall the processor. */
 static inline void prefetch(span record, size_t part, size_t parts) {
-    size_t bytes = (size_t)(record.end - record.at), lines = (bytes < 16384 ? bytes : 16384) / 64;
+    enum { MAX_BYTES = 16384, LINE_BYTES = 64 };
+    size_t bytes = (size_t)(record.end - record.at);
+    size_t lines = (bytes < MAX_BYTES ? bytes : MAX_BYTES) / LINE_BYTES;
     size_t each = lines / parts + 1;
-    for (size_t line = part * each; line < (part + 1) * each && line <= lines; line++)
-        __builtin_prefetch(record.at + 64 * line);
+    for (size_t line = part * each; line < (part + 1) * each && line <= lines; line++) {
+        __builtin_prefetch(record.at + LINE_BYTES * line);
+    }
 }
 
 #endif
