@@ -13,15 +13,15 @@ enum { CODEC_MESSAGE = 200 };
 typedef struct {
     int width, height, channels;
     int scans;
-    int native;   /* Our decoder handles this kind of file, and its library was compiled in. */
-    int croppable;
+    int native;    /* Our decoder handles this kind of file, and its library was compiled in. */
+    int croppable; /* A JPEG whose sampling factors allow decoding only a part of it. */
 } codec_header;
 
 /* The pixels [left, right) x [top, bottom) of the image at 1 / reduction of its size. */
 typedef struct {
     int left, right, top, bottom, reduction;
     codec_mode mode;
-    const blob_store *stores; /* Where to look for a JPEG's index. A new one goes on the last. */
+    const blob_store *stores; /* Where to look for a JPEG's index. A new one goes in the last. */
     int store_count;
 } codec_request;
 
@@ -55,8 +55,11 @@ codec_status png_decode(const uint8_t *data, size_t bytes, const codec_header *h
 
 /* Pillow's conversion to mode "L". `out` may be `rgb`. */
 static inline void codec_luma(const uint8_t *rgb, int pixels, uint8_t *out) {
-    for (int i = 0; i < pixels; i++, rgb += 3)
-        out[i] = (uint8_t)((rgb[0] * 19595 + rgb[1] * 38470 + rgb[2] * 7471 + 0x8000) >> 16);
+    for (int i = 0; i < pixels; i++) {
+        int sum = rgb[0] * LUMA_RED + rgb[1] * LUMA_GREEN + rgb[2] * LUMA_BLUE;
+        out[i] = (uint8_t)((sum + LUMA_HALF) >> LUMA_BITS);
+        rgb += 3;
+    }
 }
 
 #endif

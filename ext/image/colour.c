@@ -5,11 +5,13 @@
 
 #include "effects.h"
 
+enum { LEVELS = UINT8_MAX + 1 };
+
 /* A whole number of vectors and of pixels, so that a lane keeps to one channel. */
 enum { LANES = 96 };
 
 INLINE uint8_t grey_of(const uint8_t *rgb) {
-    return (rgb[0] * 19595 + rgb[1] * 38470 + rgb[2] * 7471 + 0x8000) >> 16;
+    return (rgb[0] * LUMA_RED + rgb[1] * LUMA_GREEN + rgb[2] * LUMA_BLUE + LUMA_HALF) >> LUMA_BITS;
 }
 
 /* `value` at `factor` times its distance from `base`. */
@@ -21,55 +23,92 @@ INLINE uint8_t spread(int base, int value, float factor) {
 
 VECTORISED static void spread_from(const uint8_t *restrict in, size_t count, int base, float factor,
                                    uint8_t *restrict out) {
-    for (size_t i = 0; i < count; i++) out[i] = spread(base, in[i], factor);
+    for (size_t i = 0; i < count; i++) {
+        out[i] = spread(base, in[i], factor);
+    }
 }
 
 VECTORISED static int mean_grey(const uint8_t *in, size_t pixels, int channels) {
-    enum { CHUNK = 1 << 16 };
+    enum { CHUNK = 1 << 16 }; /* Few enough pixels for a 32-bit sum, which vectorises better. */
     uint64_t total = 0;
     for (size_t start = 0; start < pixels; start += CHUNK) {
         size_t end = pixels - start < CHUNK ? pixels : start + CHUNK;
         uint32_t sum = 0;
-        if (channels == 1) for (size_t i = start; i < end; i++) sum += in[i];
-        else for (size_t i = start; i < end; i++) sum += grey_of(in + 3 * i);
+        if (channels == 1) {
+            for (size_t i = start; i < end; i++) {
+                sum += in[i];
+            }
+        } else {
+            for (size_t i = start; i < end; i++) {
+                sum += grey_of(in + 3 * i);
+            }
+        }
         total += sum;
     }
     return (total + pixels / 2) / pixels;
 }
 
 VECTORISED static void to_grey(const uint8_t *restrict in, size_t pixels, uint8_t *restrict out) {
-    for (size_t i = 0; i < 3 * pixels; i += 3) out[i] = out[i + 1] = out[i + 2] = grey_of(in + i);
+    for (size_t i = 0; i < 3 * pixels; i += 3) {
+        uint8_t grey = grey_of(in + i);
+        out[i + 2] = grey;
+        out[i + 1] = grey;
+        out[i] = grey;
+    }
 }
 
+/* Spreads each channel from its pixel's grey level. */
 VECTORISED static void saturate(const uint8_t *restrict in, size_t pixels, float factor,
                                 uint8_t *restrict out) {
     enum { CHUNK = 1024 };
     uint8_t grey[3 * CHUNK];
-    for (size_t count; pixels; pixels -= count, in += 3 * count, out += 3 * count) {
-        count = pixels < CHUNK ? pixels : CHUNK;
+    while (pixels) {
+        size_t count = pixels < CHUNK ? pixels : CHUNK;
         to_grey(in, count, grey);
-        for (size_t i = 0; i < 3 * count; i++) out[i] = spread(grey[i], in[i], factor);
+        for (size_t i = 0; i < 3 * count; i++) {
+            out[i] = spread(grey[i], in[i], factor);
+        }
+        pixels -= count;
+        in += 3 * count;
+        out += 3 * count;
     }
 }
 
-INLINE int16_t least(int16_t a, int16_t b) { return a < b ? a : b; }
-INLINE int16_t most(int16_t a, int16_t b) { return a > b ? a : b; }
+INLINE int16_t least(int16_t a, int16_t b) {
+    return a < b ? a : b;
+}
+INLINE int16_t most(int16_t a, int16_t b) {
+    return a > b ? a : b;
+}
 
+/* A turn is given in sixths of the circle, with TURN_BITS of fraction. */
+enum { TURN_BITS = 13 };
+
+/* One channel of HSV to RGB, where `hue` includes that channel's offset. Around the circle, the
+ * channel falls from `high` by `chroma`, stays low for two sixths, rises, and stays high. */
 INLINE uint8_t channel_at(int16_t hue, int16_t high, int16_t chroma) {
-    int16_t circle = 6 * chroma, back = hue - circle;
+    int16_t circle = 6 * chroma;
+    int16_t back = hue - circle;
     hue = back < 0 ? hue : back;
     return high - most(0, least(chroma, least(hue, 4 * chroma - hue)));
 }
 
-/* A turn keeps a pixel's highest and lowest value. Measuring hue on a circle of six times their
- * difference avoids all division. */
-VECTORISED static void turn_hue(const uint8_t *restrict in, size_t pixels, uint16_t sixths_q13,
+/* Turns the hue. That keeps a pixel's highest and lowest value, whose difference is its chroma.
+ * Measuring hue on a circle of six times the chroma avoids all division. */
+VECTORISED static void turn_hue(const uint8_t *restrict in, size_t pixels, uint16_t sixths,
                                 uint8_t *restrict out) {
     for (size_t i = 0; i < 3 * pixels; i += 3) {
-        int16_t r = in[i], g = in[i + 1], b = in[i + 2];
-        int16_t high = most(r, most(g, b)), chroma = high - least(r, least(g, b));
-        int16_t red = g - b, green = 2 * chroma + b - r, blue = 4 * chroma + r - g;
-        uint16_t halves = ((uint32_t)(uint16_t)(chroma << 4) * sixths_q13) >> 16;
+        int16_t r = in[i];
+        int16_t g = in[i + 1];
+        int16_t b = in[i + 2];
+        int16_t high = most(r, most(g, b));
+        int16_t chroma = high - least(r, least(g, b));
+        /* The hue if red, green or blue is the highest channel. */
+        int16_t red = g - b;
+        int16_t green = 2 * chroma + b - r;
+        int16_t blue = 4 * chroma + r - g;
+        /* The turn on this pixel's circle, in half units, as the high word of a product. */
+        uint16_t halves = ((uint32_t)(uint16_t)(chroma << (16 + 1 - TURN_BITS)) * sixths) >> 16;
         int16_t hue = high == g ? green : blue;
         hue = (high == r ? red : hue) + ((uint16_t)(halves + 1) >> 1);
         int16_t back = hue - 6 * chroma;
@@ -80,33 +119,45 @@ VECTORISED static void turn_hue(const uint8_t *restrict in, size_t pixels, uint1
     }
 }
 
-/* The base is the 3 x 3 mean in which the centre counts five times. The border stays. */
-VECTORISED static void sharpen(const uint8_t *restrict in, ptrdiff_t row, int height, ptrdiff_t step,
-                               float factor, uint8_t *restrict out) {
+/* Spreads each value from a smoothed one: the 3 x 3 mean in which the centre counts five times.
+ * The border stays as it is. */
+VECTORISED static void sharpen(const uint8_t *restrict in, ptrdiff_t row, int height,
+                               ptrdiff_t step, float factor, uint8_t *restrict out) {
+    enum { CENTRE_WEIGHT = 5, TOTAL_WEIGHT = 8 + CENTRE_WEIGHT };
     memcpy(out, in, row * height);
     for (int y = 1; y < height - 1; y++) {
-        const uint8_t *at = in + y * row, *up = at - row, *down = at + row;
+        const uint8_t *at = in + y * row;
+        const uint8_t *up = at - row;
+        const uint8_t *down = at + row;
         for (ptrdiff_t i = step; i < row - step; i++) {
-            uint16_t sum = up[i - step] + up[i] + up[i + step] + at[i - step] + 5 * at[i] +
-                           at[i + step] + down[i - step] + down[i] + down[i + step] + 6;
-            out[y * row + i] = spread(sum / 13, at[i], factor);
+            uint16_t sum = up[i - step] + up[i] + up[i + step] + at[i - step] +
+                           CENTRE_WEIGHT * at[i] + at[i + step] + down[i - step] + down[i] +
+                           down[i + step] + TOTAL_WEIGHT / 2;
+            out[y * row + i] = spread(sum / TOTAL_WEIGHT, at[i], factor);
         }
     }
 }
 
 VECTORISED static void posterize(const uint8_t *restrict in, size_t count, uint8_t mask,
                                  uint8_t *restrict out) {
-    for (size_t i = 0; i < count; i++) out[i] = in[i] & mask;
+    for (size_t i = 0; i < count; i++) {
+        out[i] = in[i] & mask;
+    }
 }
 
 VECTORISED static void solarize(const uint8_t *restrict in, size_t count, uint8_t threshold,
                                 uint8_t *restrict out) {
-    for (size_t i = 0; i < count; i++) out[i] = in[i] < threshold ? in[i] : 255 - in[i];
+    for (size_t i = 0; i < count; i++) {
+        out[i] = in[i] < threshold ? in[i] : 255 - in[i];
+    }
 }
 
+/* Autocontrast: maps each channel's lowest value to 0 and its highest to 255. It finds the extremes
+ * of each lane, joins the lanes of each channel, and then scales lane by lane. */
 VECTORISED static void stretch(const uint8_t *restrict in, size_t count, int channels,
                                uint8_t *restrict out) {
-    uint8_t low[LANES], high[LANES] = {0};
+    uint8_t low[LANES];
+    uint8_t high[LANES] = {0};
     float gain[LANES];
     memset(low, 255, LANES);
     for (size_t at = 0; at < count; at += LANES) {
@@ -117,46 +168,78 @@ VECTORISED static void stretch(const uint8_t *restrict in, size_t count, int cha
         }
     }
     for (int c = 0; c < channels; c++) {
-        int from = 255, to = 0;
-        for (int i = c; i < LANES; i += channels) from = least(from, low[i]), to = most(to, high[i]);
-        if (from == to) from = 0, to = 255;
+        int from = 255;
+        int to = 0;
+        for (int i = c; i < LANES; i += channels) {
+            from = least(from, low[i]);
+            to = most(to, high[i]);
+        }
+        if (from == to) {
+            from = 0;
+            to = 255;
+        }
         /* Rounded up, so that a whole quotient is not truncated to the level below. */
         float factor = nextafterf(255.0f / (to - from), INFINITY);
-        for (int i = c; i < LANES; i += channels) low[i] = from, gain[i] = factor;
+        for (int i = c; i < LANES; i += channels) {
+            low[i] = from;
+            gain[i] = factor;
+        }
     }
     for (size_t at = 0; at < count; at += LANES) {
         size_t lanes = count - at < LANES ? count - at : LANES;
-        for (size_t i = 0; i < lanes; i++) out[at + i] = (int)((in[at + i] - low[i]) * gain[i]);
+        for (size_t i = 0; i < lanes; i++) {
+            out[at + i] = (int)((in[at + i] - low[i]) * gain[i]);
+        }
     }
 }
 
-INLINE void equalize(const uint8_t *restrict in, size_t count, int channels, uint8_t *restrict out) {
+/* Maps each level to the share of its channel's values that lie below it. Like Pillow, it leaves
+ * the highest level that occurs out of the total. */
+INLINE void equalize(const uint8_t *restrict in, size_t count, int channels,
+                     uint8_t *restrict out) {
     /* Neighbours are often equal, and would wait for each other on one counter. */
     enum { WAYS = 6 };
-    size_t counts[WAYS][256] = {{0}}, at = 0;
-    uint8_t table[3][256];
-    for (; at + WAYS <= count; at += WAYS)
-        for (int way = 0; way < WAYS; way++) counts[way][in[at + way]]++;
-    for (; at < count; at++) counts[at % WAYS][in[at]]++;
-    for (int way = channels; way < WAYS; way++)
-        for (int level = 0; level < 256; level++) counts[way % channels][level] += counts[way][level];
-    for (int c = 0; c < channels; c++) {
-        int top = 255;
-        while (!counts[c][top]) top--;
-        size_t step = (count / channels - counts[c][top]) / 255, below = step / 2;
-        for (size_t level = 0; level < 256; below += counts[c][level++]) {
-            size_t result = step ? below / step : level;
-            table[c][level] = result > 255 ? 255 : result;
+    size_t counts[WAYS][LEVELS] = {{0}};
+    size_t at = 0;
+    uint8_t table[3][LEVELS];
+    for (; at + WAYS <= count; at += WAYS) {
+        for (int way = 0; way < WAYS; way++) {
+            counts[way][in[at + way]]++;
         }
     }
-    for (at = 0; at < count; at += channels)
-        for (int c = 0; c < channels; c++) out[at + c] = table[c][in[at + c]];
+    for (; at < count; at++) {
+        counts[at % WAYS][in[at]]++;
+    }
+    for (int way = channels; way < WAYS; way++) {
+        for (int level = 0; level < LEVELS; level++) {
+            counts[way % channels][level] += counts[way][level];
+        }
+    }
+    for (int c = 0; c < channels; c++) {
+        int top = 255;
+        while (!counts[c][top]) {
+            top--;
+        }
+        size_t step = (count / channels - counts[c][top]) / 255;
+        size_t below = step / 2;
+        for (size_t level = 0; level < LEVELS; level++) {
+            size_t result = step ? below / step : level;
+            table[c][level] = result > 255 ? 255 : result;
+            below += counts[c][level];
+        }
+    }
+    for (at = 0; at < count; at += channels) {
+        for (int c = 0; c < channels; c++) {
+            out[at + c] = table[c][in[at + c]];
+        }
+    }
 }
 
 void adjust(const byte_image *image, adjustment kind, double amount, uint8_t *out) {
     const uint8_t *in = image->pixels;
     int channels = image->channels;
-    size_t pixels = (size_t)image->width * image->height, count = pixels * channels;
+    size_t pixels = (size_t)image->width * image->height;
+    size_t count = pixels * channels;
     switch (kind) {
     case ADJUST_BRIGHTNESS:
         spread_from(in, count, 0, amount, out);
@@ -165,13 +248,20 @@ void adjust(const byte_image *image, adjustment kind, double amount, uint8_t *ou
         spread_from(in, count, mean_grey(in, pixels, channels), amount, out);
         break;
     case ADJUST_SATURATION:
-        if (channels == 1) memcpy(out, in, count);
-        else if (amount == 0) to_grey(in, pixels, out);
-        else saturate(in, pixels, amount, out);
+        if (channels == 1) {
+            memcpy(out, in, count);
+        } else if (amount == 0) {
+            to_grey(in, pixels, out);
+        } else {
+            saturate(in, pixels, amount, out);
+        }
         break;
     case ADJUST_HUE:
-        if (channels == 1) memcpy(out, in, count);
-        else turn_hue(in, pixels, lround((amount - floor(amount)) * (6 << 13)), out);
+        if (channels == 1) {
+            memcpy(out, in, count);
+        } else {
+            turn_hue(in, pixels, lround((amount - floor(amount)) * (6 << TURN_BITS)), out);
+        }
         break;
     case ADJUST_SHARPNESS:
         sharpen(in, (ptrdiff_t)image->width * channels, image->height, channels, amount, out);
@@ -186,7 +276,10 @@ void adjust(const byte_image *image, adjustment kind, double amount, uint8_t *ou
         stretch(in, count, channels, out);
         break;
     case ADJUST_EQUALIZE:
-        if (channels == 1) equalize(in, count, 1, out);
-        else equalize(in, count, 3, out);
+        if (channels == 1) {
+            equalize(in, count, 1, out);
+        } else {
+            equalize(in, count, 3, out);
+        }
     }
 }

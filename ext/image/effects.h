@@ -29,7 +29,7 @@ typedef struct {
 void warp(const warp_job *job, uint8_t *out);
 
 /* Maps the least of `count` U8 or F32 values to 0 and the greatest to 1; all to 0 if they are
- * equal. Returns -1 if one is not finite. */
+ * equal. Returns -1 if a value, or the distance between the two ends, is not finite. */
 int min_max(const uint8_t *values, image_type type, size_t count, float *out);
 
 typedef struct {

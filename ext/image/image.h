@@ -8,8 +8,38 @@
 typedef enum { IMAGE_U8, IMAGE_U16, IMAGE_F32, IMAGE_F16, IMAGE_BF16, IMAGE_OTHER } image_type;
 typedef enum { IMAGE_NEAREST, IMAGE_BILINEAR, IMAGE_BICUBIC } image_filter;
 
+/* The bits of a float, and of the 16-bit types. A bfloat16 is the high half of a float. A float16
+ * has a narrower exponent and F16_SHIFT fewer bits of fraction than a float. */
+enum {
+    F32_FRACTION_BITS = 23,
+    F32_MAGNITUDE = 0x7fffffff,
+    F32_INFINITY = 0x7f800000,
+
+    BF16_SHIFT = 16,
+    BF16_BELOW_HALF = 0x7fff, /* Just under half of the last bit that is kept. */
+    BF16_NAN = 0x7fc0,
+
+    F16_SHIFT = 13,
+    F16_BELOW_HALF = 0xfff,
+    F16_REBIAS = 127 - 15, /* The difference between the biases of the two exponents. */
+    F16_SIGN = 0x8000,
+    F16_MAGNITUDE = 0x7fff,
+    F16_MIN_NORMAL = 0x400,
+    F16_INFINITY = 0x7c00,
+    F16_NAN = 0x7e00,
+    F16_NAN_PAYLOAD = 0x1ff,
+
+    /* As floats: the least normal float16, and the least value that rounds to its infinity. */
+    F32_OF_F16_MIN_NORMAL = 0x38800000,
+    F32_OF_F16_OVERFLOW = 0x477ff000,
+};
+
 /* Vector kernels may read, but never use, this many bytes past a padded view's last row. */
 enum { IMAGE_SLACK = 64 };
+
+/* Pillow's grey level of an RGB pixel: 0.299 R + 0.587 G + 0.114 B, in fixed point. */
+enum { LUMA_BITS = 16, LUMA_HALF = 1 << (LUMA_BITS - 1) };
+enum { LUMA_RED = 19595, LUMA_GREEN = 38470, LUMA_BLUE = 7471 };
 
 /* Rows of interleaved channels. `pixels` is the pixel at (left, top) of the whole image. */
 typedef struct {
@@ -25,6 +55,7 @@ typedef struct {
     int start, length, scaled, first, count, flip;
 } image_axis;
 
+/* A crop, a resize, flips and a normalisation, which image_render carries out together. */
 typedef struct {
     image_axis x, y;
     image_filter filter;

@@ -4,7 +4,14 @@
 
 #include "image.h"
 
-enum { WEIGHT_BITS = 14, WEIGHT_HALF = 1 << (WEIGHT_BITS - 1) };
+/* Weights are fixed-point. A sum starts at WEIGHT_HALF, so that the final shift rounds it. */
+enum { WEIGHT_BITS = 14, WEIGHT_ONE = 1 << WEIGHT_BITS, WEIGHT_HALF = WEIGHT_ONE / 2 };
+
+enum {
+    TAPS_GROUP = 4,         /* The taps are padded with zeros to a multiple of this many outputs. */
+    TAPS_VECTOR_BYTES = 16, /* The room in `vectors` for each weight. */
+    CONVERT_STEP = 8,       /* The values that a vector kernel converts at once. */
+};
 
 /* Output i weighs `count[i]` inputs from `first[i]`. Its weights start at i * width, where width
  * is even, and are zero after its count. */
@@ -12,11 +19,11 @@ typedef struct {
     int outputs, width;
     int32_t *first, *count;
     int16_t *weights;
-    float *exact;
+    float *exact;  /* The same weights as floats, for pixels wider than a byte. */
     void *vectors; /* Whatever the kernels' `prepare` made of the weights. */
 } image_taps;
 
-/* Gains and biases repeat with a period that is a multiple of both 8 and the channel count. */
+/* Gains and biases repeat. The period is a multiple of CONVERT_STEP and of the channel count. */
 typedef struct {
     const float *gain, *bias;
     int period;
@@ -25,12 +32,15 @@ typedef struct {
 
 typedef struct {
     const char *name;
-    /* Fills taps->vectors, which has room for 16 bytes for each weight. */
+    /* Fills taps->vectors, for `across`. */
     void (*prepare)(image_taps *taps, int channels);
-    /* May read `width` pixels and IMAGE_SLACK bytes past the row, and write the slack of `out`. */
+    /* Resamples a row horizontally. It may read `width` pixels and IMAGE_SLACK bytes past the row,
+     * and write the slack of `out`. */
     void (*across)(const uint8_t *row, const image_taps *taps, int channels, uint8_t *out);
+    /* Resamples vertically: `out` is the weighted sum of `count` rows. */
     void (*down)(const uint8_t *rows, ptrdiff_t stride, const int16_t *weights, int count,
                  int bytes, uint8_t *out);
+    /* For pixels of three bytes: mirrors a row, and splits a row into three planes. */
     void (*reverse3)(const uint8_t *row, int pixels, uint8_t *out);
     void (*split3)(const uint8_t *row, int pixels, uint8_t *out, ptrdiff_t plane);
     /* Converts `count` values of type U8, U16 or F32 to F32, F16 or BF16. */
@@ -44,7 +54,11 @@ extern const image_kernels *kernels;
 const image_kernels *vector_kernels(void);
 
 static inline int image_type_bytes(image_type type) {
-    return type == IMAGE_U8 ? 1 : type == IMAGE_F32 ? 4 : 2;
+    int bytes = 1;
+    if (type != IMAGE_U8) {
+        bytes = type == IMAGE_F32 ? 4 : 2;
+    }
+    return bytes;
 }
 
 #endif

@@ -1,4 +1,9 @@
-/* The kernels for AArch64, where every processor has NEON. */
+/* The kernels for AArch64, where every processor has NEON. portable.c defines what each of them
+ * computes.
+ *
+ * Resampling widens bytes to 16 bits, and adds their products with one weight at a time to 32-bit
+ * sums. The inline functions are called with constants for the common tap counts, so that their
+ * loops unroll. */
 #include "kernels.h"
 
 #ifdef __aarch64__
@@ -9,9 +14,14 @@
 #define INLINE static inline __attribute__((always_inline))
 
 /* NEON multiplies by a single lane, so the weights serve as they are. */
-static void prepare(image_taps *taps, int channels) { (void)taps, (void)channels; }
+static void prepare(image_taps *taps, int channels) {
+    (void)taps;
+    (void)channels;
+}
 
-INLINE int16x8_t widen(uint8x8_t bytes) { return vreinterpretq_s16_u16(vmovl_u8(bytes)); }
+INLINE int16x8_t widen(uint8x8_t bytes) {
+    return vreinterpretq_s16_u16(vmovl_u8(bytes));
+}
 
 /* Both narrowings saturate, which clamps to [0, 255]. */
 INLINE uint8x8_t to_bytes(int32x4_t low, int32x4_t high) {
@@ -20,9 +30,9 @@ INLINE uint8x8_t to_bytes(int32x4_t low, int32x4_t high) {
 
 /* Adds two RGB pixels to the first three lanes. Reads two bytes more than it uses. */
 INLINE int32x4_t weigh_two(int32x4_t sum, const uint8_t *pixels, const int16_t *weights) {
-    int32_t two;
-    memcpy(&two, weights, 4);
-    int16x4_t weight = vreinterpret_s16_s32(vdup_n_s32(two));
+    int32_t two_weights;
+    memcpy(&two_weights, weights, 4);
+    int16x4_t weight = vreinterpret_s16_s32(vdup_n_s32(two_weights));
     int16x8_t in = widen(vld1_u8(pixels));
     sum = vmlal_lane_s16(sum, vget_low_s16(in), weight, 0);
     return vmlal_lane_s16(sum, vget_low_s16(vextq_s16(in, in, 3)), weight, 1);
@@ -32,9 +42,13 @@ INLINE int32x4_t weigh_two(int32x4_t sum, const uint8_t *pixels, const int16_t *
 INLINE void across3(const uint8_t *row, const image_taps *taps, int width, uint8_t *out) {
     const uint8x16_t tight = {0, 1, 2, 4, 5, 6, 8, 9, 10, 12, 13, 14, 255, 255, 255, 255};
     const int16_t *weights = taps->weights;
-    const int32_t *first = taps->first, *end = first + taps->outputs;
-    for (; first < end; first += 4, weights += 4 * (size_t)width, out += 12) {
-        int32x4_t s0 = vdupq_n_s32(WEIGHT_HALF), s1 = s0, s2 = s0, s3 = s0;
+    const int32_t *first = taps->first;
+    const int32_t *end = first + taps->outputs;
+    while (first < end) {
+        int32x4_t s0 = vdupq_n_s32(WEIGHT_HALF);
+        int32x4_t s1 = s0;
+        int32x4_t s2 = s0;
+        int32x4_t s3 = s0;
         for (size_t k = 0; k < (size_t)width; k += 2) {
             s0 = weigh_two(s0, row + 3 * (first[0] + k), weights + k);
             s1 = weigh_two(s1, row + 3 * (first[1] + k), weights + k + width);
@@ -42,15 +56,24 @@ INLINE void across3(const uint8_t *row, const image_taps *taps, int width, uint8
             s3 = weigh_two(s3, row + 3 * (first[3] + k), weights + k + 3 * (size_t)width);
         }
         vst1q_u8(out, vqtbl1q_u8(vcombine_u8(to_bytes(s0, s1), to_bytes(s2, s3)), tight));
+        first += TAPS_GROUP;
+        weights += TAPS_GROUP * (size_t)width;
+        out += 3 * TAPS_GROUP;
     }
 }
 
 static void across(const uint8_t *row, const image_taps *taps, int channels, uint8_t *out) {
-    if (channels != 3) portable_kernels.across(row, taps, channels, out);
-    else if (taps->width == 2) across3(row, taps, 2, out);
-    else if (taps->width == 4) across3(row, taps, 4, out);
-    else if (taps->width == 6) across3(row, taps, 6, out);
-    else across3(row, taps, taps->width, out);
+    if (channels != 3) {
+        portable_kernels.across(row, taps, channels, out);
+    } else if (taps->width == 2) {
+        across3(row, taps, 2, out);
+    } else if (taps->width == 4) {
+        across3(row, taps, 4, out);
+    } else if (taps->width == 6) {
+        across3(row, taps, 6, out);
+    } else {
+        across3(row, taps, taps->width, out);
+    }
 }
 
 /* Here and below, the last step overlaps the one before it instead of passing the row's end. */
@@ -58,10 +81,14 @@ INLINE void down_with(const uint8_t *rows, ptrdiff_t stride, const int16_t *weig
                       int bytes, uint8_t *out) {
     for (int next = 0; next < bytes; next += 16) {
         int at = next + 16 > bytes ? bytes - 16 : next;
-        int32x4_t s0 = vdupq_n_s32(WEIGHT_HALF), s1 = s0, s2 = s0, s3 = s0;
+        int32x4_t s0 = vdupq_n_s32(WEIGHT_HALF);
+        int32x4_t s1 = s0;
+        int32x4_t s2 = s0;
+        int32x4_t s3 = s0;
         for (int k = 0; k < count; k++) {
             uint8x16_t in = vld1q_u8(rows + k * stride + at);
-            int16x8_t low = widen(vget_low_u8(in)), high = widen(vget_high_u8(in));
+            int16x8_t low = widen(vget_low_u8(in));
+            int16x8_t high = widen(vget_high_u8(in));
             s0 = vmlal_n_s16(s0, vget_low_s16(low), weights[k]);
             s1 = vmlal_high_n_s16(s1, low, weights[k]);
             s2 = vmlal_n_s16(s2, vget_low_s16(high), weights[k]);
@@ -73,11 +100,17 @@ INLINE void down_with(const uint8_t *rows, ptrdiff_t stride, const int16_t *weig
 
 static void down(const uint8_t *rows, ptrdiff_t stride, const int16_t *weights, int count,
                  int bytes, uint8_t *out) {
-    if (bytes < 16) portable_kernels.down(rows, stride, weights, count, bytes, out);
-    else if (count == 2) down_with(rows, stride, weights, 2, bytes, out);
-    else if (count == 3) down_with(rows, stride, weights, 3, bytes, out);
-    else if (count == 4) down_with(rows, stride, weights, 4, bytes, out);
-    else down_with(rows, stride, weights, count, bytes, out);
+    if (bytes < 16) {
+        portable_kernels.down(rows, stride, weights, count, bytes, out);
+    } else if (count == 2) {
+        down_with(rows, stride, weights, 2, bytes, out);
+    } else if (count == 3) {
+        down_with(rows, stride, weights, 3, bytes, out);
+    } else if (count == 4) {
+        down_with(rows, stride, weights, 4, bytes, out);
+    } else {
+        down_with(rows, stride, weights, count, bytes, out);
+    }
 }
 
 static void reverse3(const uint8_t *row, int pixels, uint8_t *out) {
@@ -89,7 +122,9 @@ static void reverse3(const uint8_t *row, int pixels, uint8_t *out) {
     for (int next = 0; next < pixels; next += 16) {
         size_t at = next + 16 > pixels ? pixels - 16 : next;
         uint8x16x3_t in = vld3q_u8(row + 3 * (pixels - 16 - at));
-        for (int c = 0; c < 3; c++) in.val[c] = vqtbl1q_u8(in.val[c], turn);
+        for (int c = 0; c < 3; c++) {
+            in.val[c] = vqtbl1q_u8(in.val[c], turn);
+        }
         vst3q_u8(out + 3 * at, in);
     }
 }
@@ -102,26 +137,31 @@ static void split3(const uint8_t *row, int pixels, uint8_t *out, ptrdiff_t plane
     for (int next = 0; next < pixels; next += 16) {
         size_t at = next + 16 > pixels ? pixels - 16 : next;
         uint8x16x3_t in = vld3q_u8(row + 3 * at);
-        for (int c = 0; c < 3; c++) vst1q_u8(out + c * plane + at, in.val[c]);
+        for (int c = 0; c < 3; c++) {
+            vst1q_u8(out + c * plane + at, in.val[c]);
+        }
     }
 }
 
 /* In integers: BFCVT is optional, and keeps the sign and payload of a NaN. */
 INLINE uint16x4_t to_bfloat16(float32x4_t value) {
     uint32x4_t bits = vreinterpretq_u32_f32(value);
-    uint32x4_t odd = vandq_u32(vshrq_n_u32(bits, 16), vdupq_n_u32(1));
-    uint16x4_t rounded = vaddhn_u32(vaddq_u32(bits, odd), vdupq_n_u32(0x7fff));
-    return vbsl_u16(vmovn_u32(vceqq_f32(value, value)), rounded, vdup_n_u16(0x7fc0));
+    uint32x4_t odd = vandq_u32(vshrq_n_u32(bits, BF16_SHIFT), vdupq_n_u32(1));
+    uint16x4_t rounded = vaddhn_u32(vaddq_u32(bits, odd), vdupq_n_u32(BF16_BELOW_HALF));
+    return vbsl_u16(vmovn_u32(vceqq_f32(value, value)), rounded, vdup_n_u16(BF16_NAN));
 }
 
-INLINE void convert_with(const uint8_t *row, image_type from, int count,
-                         const image_affine *affine, image_type to, uint8_t *out) {
-    const float *gain = affine->gain, *bias = affine->bias;
-    int period = affine->period, phase = 0;
-    for (; count >= 8; count -= 8, phase = phase + 8 == period ? 0 : phase + 8) {
+INLINE void convert_with(const uint8_t *row, image_type from, int count, const image_affine *affine,
+                         image_type to, uint8_t *out) {
+    const float *gain = affine->gain;
+    const float *bias = affine->bias;
+    int period = affine->period;
+    int phase = 0;
+    while (count >= CONVERT_STEP) {
         float32x4_t low, high;
         if (from == IMAGE_F32) {
-            low = vld1q_f32((const float *)row), high = vld1q_f32((const float *)row + 4);
+            low = vld1q_f32((const float *)row);
+            high = vld1q_f32((const float *)row + 4);
         } else {
             uint16x8_t words =
                 from == IMAGE_U16 ? vld1q_u16((const uint16_t *)row) : vmovl_u8(vld1_u8(row));
@@ -140,19 +180,24 @@ INLINE void convert_with(const uint8_t *row, image_type from, int count,
         } else {
             vst1q_u16((uint16_t *)out, vcombine_u16(to_bfloat16(low), to_bfloat16(high)));
         }
-        row += 8 * image_type_bytes(from), out += 8 * image_type_bytes(to);
+        row += CONVERT_STEP * image_type_bytes(from);
+        out += CONVERT_STEP * image_type_bytes(to);
+        count -= CONVERT_STEP;
+        phase = phase + CONVERT_STEP == period ? 0 : phase + CONVERT_STEP;
     }
     if (count) {
-        image_affine rest = {gain + phase, bias + phase, 8};
+        image_affine rest = {gain + phase, bias + phase, CONVERT_STEP};
         portable_kernels.convert(row, from, count, &rest, to, out);
     }
 }
 
 static void convert(const uint8_t *row, image_type from, int count, const image_affine *affine,
                     image_type to, uint8_t *out) {
-    if (from == IMAGE_U8 && to == IMAGE_F32)
+    if (from == IMAGE_U8 && to == IMAGE_F32) {
         convert_with(row, IMAGE_U8, count, affine, IMAGE_F32, out);
-    else convert_with(row, from, count, affine, to, out);
+    } else {
+        convert_with(row, from, count, affine, to, out);
+    }
 }
 
 const image_kernels *vector_kernels(void) {

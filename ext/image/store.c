@@ -1,3 +1,6 @@
+/* A row goes through up to three steps: mirroring, splitting into planes, and conversion with a
+ * gain and a bias. The last step that the plan needs writes to the output, and the others to
+ * scratch. */
 #include "store.h"
 
 #include <stdlib.h>
@@ -5,22 +8,36 @@
 
 #include "sys.h"
 
+enum { SCRATCH_ALIGN = 32 };
+
 int store_open(image_store *store, const image_plan *plan, const image_view *view, uint8_t *out) {
-    size_t channels = view->channels, values = 8 * channels;
-    size_t row_bytes = (plan->x.count * channels * view->item_bytes + 31) & ~(size_t)31;
+    size_t channels = view->channels;
+    size_t values = CONVERT_STEP * channels;
+    size_t row_bytes =
+        (plan->x.count * channels * view->item_bytes + SCRATCH_ALIGN - 1) & -(size_t)SCRATCH_ALIGN;
     ptrdiff_t item_bytes = plan->gain ? image_type_bytes(plan->type) : view->item_bytes;
-    store->plan = plan, store->view = view, store->out = out, store->spent_ns = 0;
+    store->plan = plan;
+    store->view = view;
+    store->out = out;
+    store->spent_ns = 0;
     store->stride = plan->x.count * item_bytes * (plan->planar ? 1 : channels);
     store->plane_bytes = store->stride * plan->y.count;
-    if (plan->stride) store->stride = plan->stride;
-    store->streams = plan->streams && !plan->stride && ((uintptr_t)out | store->stride) % 64 == 0;
-    if (!(store->reversed = malloc(2 * row_bytes + 2 * values * sizeof(float)))) return -1;
+    if (plan->stride) {
+        store->stride = plan->stride;
+    }
+    store->streams =
+        plan->streams && !plan->stride && ((uintptr_t)out | store->stride) % CACHE_LINE_BYTES == 0;
+    store->reversed = malloc(2 * row_bytes + 2 * values * sizeof(float));
+    if (!store->reversed) {
+        return -1;
+    }
     store->planes = store->reversed + row_bytes;
     store->gain = (float *)(store->planes + row_bytes);
     store->bias = store->gain + values;
     for (size_t i = 0; plan->gain && i < values; i++) {
-        size_t channel = plan->planar ? i / 8 : i % channels;
-        store->gain[i] = plan->gain[channel], store->bias[i] = plan->bias[channel];
+        size_t channel = plan->planar ? i / CONVERT_STEP : i % channels;
+        store->gain[i] = plan->gain[channel];
+        store->bias[i] = plan->bias[channel];
     }
     return 0;
 }
@@ -35,45 +52,65 @@ void store_close(image_store *store) {
 /* Copies `count` items of `bytes` each that lie `step` apart. */
 static inline void gather_with(const uint8_t *from, ptrdiff_t step, int count, size_t bytes,
                                uint8_t *out) {
-    for (int i = 0; i < count; i++) memcpy(out + i * bytes, from + i * step, bytes);
+    for (int i = 0; i < count; i++) {
+        memcpy(out + i * bytes, from + i * step, bytes);
+    }
 }
 
+/* A constant size turns each memcpy into plain loads and stores. */
 static void gather(const uint8_t *from, ptrdiff_t step, int count, size_t bytes, uint8_t *out) {
-    if (bytes == 1) gather_with(from, step, count, 1, out);
-    else if (bytes == 2) gather_with(from, step, count, 2, out);
-    else if (bytes == 4) gather_with(from, step, count, 4, out);
-    else if (bytes == 12) gather_with(from, step, count, 12, out);
-    else gather_with(from, step, count, bytes, out);
+    if (bytes == 1) {
+        gather_with(from, step, count, 1, out);
+    } else if (bytes == 2) {
+        gather_with(from, step, count, 2, out);
+    } else if (bytes == 4) {
+        gather_with(from, step, count, 4, out);
+    } else if (bytes == 12) {
+        gather_with(from, step, count, 12, out);
+    } else {
+        gather_with(from, step, count, bytes, out);
+    }
 }
 
 void store_row(const image_store *store, int y, const uint8_t *row) {
     const image_plan *plan = store->plan;
-    int pixels = plan->x.count, channels = store->view->channels;
-    ptrdiff_t item = store->view->item_bytes, pixel = item * channels;
+    int pixels = plan->x.count;
+    int channels = store->view->channels;
+    ptrdiff_t item = store->view->item_bytes;
+    ptrdiff_t pixel = item * channels;
     uint8_t *out = store->out + (plan->y.flip ? plan->y.count - 1 - y : y) * store->stride;
     int splits = plan->planar && channels > 1;
 
     if (plan->x.flip) {
         uint8_t *into = splits || plan->gain ? store->reversed : out;
-        if (pixel == 3) kernels->reverse3(row, pixels, into);
-        else gather(row + (pixels - 1) * pixel, -pixel, pixels, pixel, into);
-        if (into == out) return;
+        if (pixel == 3) {
+            kernels->reverse3(row, pixels, into);
+        } else {
+            gather(row + (pixels - 1) * pixel, -pixel, pixels, pixel, into);
+        }
+        if (into == out) {
+            return;
+        }
         row = into;
     }
     if (splits) {
         uint8_t *into = plan->gain ? store->planes : out;
         ptrdiff_t plane = plan->gain ? pixels * item : store->plane_bytes;
-        if (pixel == 3) kernels->split3(row, pixels, into, plane);
-        else
-            for (int c = 0; c < channels; c++)
+        if (pixel == 3) {
+            kernels->split3(row, pixels, into, plane);
+        } else {
+            for (int c = 0; c < channels; c++) {
                 gather(row + c * item, pixel, pixels, item, into + c * plane);
+            }
+        }
         for (int c = 0; plan->gain && c < channels; c++) {
-            image_affine affine = {store->gain + 8 * c, store->bias + 8 * c, 8, store->streams};
+            image_affine affine = {store->gain + CONVERT_STEP * c, store->bias + CONVERT_STEP * c,
+                                   CONVERT_STEP, store->streams};
             kernels->convert(into + c * plane, store->view->type, pixels, &affine, plan->type,
                              out + c * store->plane_bytes);
         }
     } else if (plan->gain) {
-        image_affine affine = {store->gain, store->bias, 8 * channels, store->streams};
+        image_affine affine = {store->gain, store->bias, CONVERT_STEP * channels, store->streams};
         kernels->convert(row, store->view->type, pixels * channels, &affine, plan->type, out);
     } else {
         memcpy(out, row, pixels * pixel);
@@ -85,5 +122,7 @@ void store_timed(image_store *store, int y, const uint8_t *row) {
     int timed = y % EVERY == EVERY / 2;
     int64_t start = timed ? sys_now_ns() : 0;
     store_row(store, y, row);
-    if (timed) store->spent_ns += EVERY * (sys_now_ns() - start);
+    if (timed) {
+        store->spent_ns += EVERY * (sys_now_ns() - start);
+    }
 }

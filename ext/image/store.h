@@ -7,13 +7,15 @@
 typedef struct {
     const image_plan *plan;
     const image_view *view;
-    uint8_t *out, *reversed, *planes;
-    float *gain, *bias;
+    uint8_t *out;
+    uint8_t *reversed, *planes; /* Room for a row after its flip, and after its split. */
+    float *gain, *bias;         /* The plan's values, repeated as image_affine wants them. */
     ptrdiff_t stride, plane_bytes;
     int64_t spent_ns;
     int streams;
 } image_store;
 
+/* Returns -1 if memory ran out. Otherwise store_close must follow. */
 int store_open(image_store *store, const image_plan *plan, const image_view *view, uint8_t *out);
 /* `row` holds plan->x.count pixels in the view's format, and `y` counts before any flip. */
 void store_row(const image_store *store, int y, const uint8_t *row);
