@@ -1,4 +1,15 @@
-/* Our decoder for the one scan of a baseline JPEG, which can start anywhere that an index allows.
+/* Our decoder for the one scan of a baseline JPEG. With an index, it decodes only a crop.
+ *
+ * A scan is a sequence of MCUs (minimum coded units), each a few blocks of 8 x 8 coefficients.
+ * Huffman codes vary in length, and a block's first (DC) coefficient is stored as the difference
+ * from that of the component's previous block. So an MCU can normally be reached only through all
+ * the MCUs before it. The index saves the decoder's state every few MCUs, to start from there.
+ *
+ *   scan_entries.c  finds the index in a blob store, or has it made, and calls the others
+ *   scan_open.c     builds the Huffman tables, and copies the scan's bits without the markers
+ *   scan_index.c    walks the whole scan once, to check it and to make the index
+ *   scan_decode.c   turns the bits of a crop into coefficients
+ *   scan_pixels.c   turns those coefficients into pixels
  *
  * Its pixels equal those of libjpeg-turbo's x86 SIMD code. A file about which libjpeg would warn,
  * or anything else unusual, is *odd* and left to that library. */
@@ -14,7 +25,29 @@
 #define SCAN_TARGET
 #endif
 
-enum { SCAN_MAX_BLOCKS = 6, SCAN_MAX_BYTES = 1 << 25, SCAN_MAX_SPACING = 4096 };
+/* A marker is MARKER_PREFIX and one of the other bytes, by the names in the JPEG standard. */
+enum {
+    MARKER_PREFIX = 0xff,
+    SOF0 = 0xc0,  /* Start of frame, baseline. */
+    SOF2 = 0xc2,  /* Start of frame, progressive. */
+    DHT = 0xc4,   /* Huffman tables. */
+    JPG = 0xc8,   /* Reserved. */
+    DAC = 0xcc,   /* Conditioning for arithmetic coding. */
+    SOF15 = 0xcf, /* The last kind of start of frame. */
+    RST0 = 0xd0,  /* The first of the restart markers, which take turns. */
+    SOI = 0xd8,   /* Start of image. */
+    EOI = 0xd9,   /* End of image. */
+    SOS = 0xda,   /* Start of scan. */
+};
+enum { RESTART_MARKERS = 8 };
+
+enum { BLOCK_SIDE = 8, BLOCK_VALUES = BLOCK_SIDE * BLOCK_SIDE };
+
+enum {
+    SCAN_MAX_BLOCKS = 6,      /* In an MCU: 2 x 2 of luma and two of chroma. */
+    SCAN_MAX_BYTES = 1 << 25, /* So that a bit position fits in a scan_point. */
+    SCAN_MAX_SPACING = 4096,  /* In MCUs between two points of an index. */
+};
 
 typedef struct {
     const uint8_t *counts; /* Of the codes with 1 to 16 bits, from counts[1]. */
@@ -26,19 +59,30 @@ typedef struct {
     const uint8_t *data; /* From the first entropy-coded byte to the end of the file. */
     size_t bytes;
     int width, height, components, h, v;
-    int columns, rows, blocks, restart;
-    scan_code dc[3], ac[3];
-    int16_t steps[3][64]; /* Of quantisation, row by row. */
+    int columns, rows;      /* Of MCUs. */
+    int blocks;             /* In each MCU. */
+    int restart;            /* The MCUs in a restart interval, or 0 if there are no intervals. */
+    scan_code dc[3], ac[3]; /* Each component's Huffman codes. */
+    int16_t steps[3][BLOCK_VALUES]; /* Of quantisation, row by row. */
 } jpeg_scan;
 
 /* The state before every `spacing`-th MCU: its bit position without stuffing in the top 28 bits,
  * then 12 bits for each component's DC predictor. */
 typedef uint64_t scan_point;
 
+enum {
+    POINT_DC_BITS = 12,
+    POINT_DC_MASK = (1 << POINT_DC_BITS) - 1,
+    POINT_DC_SIGN = 1 << (POINT_DC_BITS - 1),
+    POINT_POSITION_SHIFT = 3 * POINT_DC_BITS,
+};
+
+/* How many points an index with this spacing has. */
 static inline int64_t scan_points(const jpeg_scan *scan, int spacing) {
     return ((int64_t)scan->columns * scan->rows + spacing - 1) / spacing;
 }
 
+/* The component that a block of an MCU belongs to: 0 for luma, 1 and 2 for chroma. */
 static inline int scan_component(const jpeg_scan *scan, int block) {
     return block < scan->h * scan->v ? 0 : block - scan->h * scan->v + 1;
 }
@@ -51,14 +95,15 @@ typedef struct scan_reader scan_reader;
 
 /* NULL if the scan is odd or memory is short. The caller frees the reader. */
 scan_reader *scan_open(const jpeg_scan *scan);
-/* Checks all of the scan. These return 0, or -1 if it is odd. */
+/* Checks all of the scan and fills in `points`. This function and those below return 0, or -1 if
+ * the scan is odd or memory is short. */
 int scan_index(scan_reader *reader, int spacing, scan_point *points);
-/* Decodes the MCUs [left, right) x [top, bottom), with rows in any order. No `points` whatever can
- * make it leave its buffers. */
+/* Decodes the MCUs [left, right) x [top, bottom), and gives their rows to `sink` in any order.
+ * It stays inside its buffers even if `points` holds garbage. */
 int scan_decode(scan_reader *reader, int spacing, const scan_point *points, int left, int right,
                 int top, int bottom, scan_sink *sink, void *context);
 
-/* The requested pixels. */
+/* Decodes the requested pixels into `result`. */
 int scan_region(const jpeg_scan *scan, scan_reader *reader, int spacing, const scan_point *points,
                 const codec_request *request, codec_result *result);
 
