@@ -27,18 +27,28 @@ static void fail(const char *why) {
 }
 
 /* The faults come from the kernels' loads and stores, never from inside stdio. */
-static void on_fault(int signal) { (void)signal, fail("touched a guard page"); }
+static void on_fault(int signal) {
+    (void)signal;
+    fail("touched a guard page");
+}
 
+/* The PCG generator, in its XSH RS variant. */
 static uint32_t random_bits(void) {
     state = state * 6364136223846793005u + 1442695040888963407u;
     return (uint32_t)((state ^ state >> 22) >> (22 + (state >> 61)));
 }
 
-static int between(int low, int high) { return low + (int)(random_bits() % (high - low + 1)); }
-static int one_in(int n) { return random_bits() % n == 0; }
+static int between(int low, int high) {
+    return low + (int)(random_bits() % (high - low + 1));
+}
+static int one_in(int n) {
+    return random_bits() % n == 0;
+}
 
 static void randomise(uint8_t *data, size_t bytes) {
-    for (size_t i = 0; i < bytes; i++) data[i] = (uint8_t)random_bits();
+    for (size_t i = 0; i < bytes; i++) {
+        data[i] = (uint8_t)random_bits();
+    }
 }
 
 /* Mapped once, since mapping is slow under an emulator. */
@@ -49,24 +59,33 @@ static struct {
 static void map_regions(void) {
     size_t page = (size_t)sysconf(_SC_PAGESIZE);
     for (int i = 0; i < REGIONS; i++) {
-        uint8_t *at = mmap(NULL, REGION_BYTES + 2 * page, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-        if (at == MAP_FAILED || mprotect(at + page, REGION_BYTES, PROT_READ | PROT_WRITE))
+        uint8_t *at =
+            mmap(NULL, REGION_BYTES + 2 * page, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+        if (at == MAP_FAILED || mprotect(at + page, REGION_BYTES, PROT_READ | PROT_WRITE)) {
             fail("could not map a region");
+        }
         regions[i].start = at + page;
     }
 }
 
+/* A buffer that touches a guard page. */
 static void *take(size_t bytes) {
-    for (int i = 0; i < REGIONS && bytes <= REGION_BYTES; i++)
-        if (!regions[i].taken)
-            return regions[i].taken = regions[i].start + (one_in(4) ? 0 : REGION_BYTES - bytes);
+    for (int i = 0; i < REGIONS && bytes <= REGION_BYTES; i++) {
+        if (!regions[i].taken) {
+            regions[i].taken = regions[i].start + (one_in(4) ? 0 : REGION_BYTES - bytes);
+            return regions[i].taken;
+        }
+    }
     fail("no region has room");
     return NULL;
 }
 
 static void release(void *buffer) {
-    for (int i = 0; i < REGIONS; i++)
-        if (regions[i].taken == buffer) regions[i].taken = NULL;
+    for (int i = 0; i < REGIONS; i++) {
+        if (regions[i].taken == buffer) {
+            regions[i].taken = NULL;
+        }
+    }
 }
 
 void *__wrap_malloc(size_t bytes) { /* Rounded up to keep malloc's alignment. */
@@ -75,23 +94,32 @@ void *__wrap_malloc(size_t bytes) { /* Rounded up to keep malloc's alignment. */
 void *__wrap_calloc(size_t count, size_t bytes) {
     return memset(__wrap_malloc(count * bytes), 0, count * bytes);
 }
-void __wrap_free(void *buffer) { release(buffer); }
+void __wrap_free(void *buffer) {
+    release(buffer);
+}
 
 static void expect_same(const uint8_t *expected, const uint8_t *actual, size_t bytes) {
-    if (!memcmp(expected, actual, bytes)) return;
+    if (!memcmp(expected, actual, bytes)) {
+        return;
+    }
     size_t at = 0;
-    while (expected[at] == actual[at]) at++;
+    while (expected[at] == actual[at]) {
+        at++;
+    }
     char why[80];
     snprintf(why, sizeof why, "byte %zu is %#x instead of %#x", at, actual[at], expected[at]);
     fail(why);
 }
 
-static int random_size(int longest) { return between(1, one_in(3) && longest > 20 ? 20 : longest); }
+static int random_size(int longest) {
+    return between(1, one_in(3) && longest > 20 ? 20 : longest);
+}
 
 static image_axis random_axis(int longest) {
     image_axis axis = {.start = between(0, 9)};
     axis.length = random_size(longest);
-    axis.count = axis.scaled = one_in(4) ? axis.length : random_size(longest);
+    axis.scaled = one_in(4) ? axis.length : random_size(longest);
+    axis.count = axis.scaled;
     if (one_in(3)) {
         axis.first = between(0, axis.scaled - 1);
         axis.count = between(1, axis.scaled - axis.first);
@@ -100,26 +128,37 @@ static image_axis random_axis(int longest) {
     return axis;
 }
 
-static float random_float(void) { return between(-100000, 100000) / 50001.0f; }
+static float random_float(void) {
+    return between(-100000, 100000) / 50001.0f;
+}
 
 static void fill_pixels(uint8_t *pixels, size_t bytes, image_type type) {
     static const float special[] = {NAN, -NAN, INFINITY, -INFINITY, -0.0f, 1e-40f, 6e-8f, 65520};
     int extreme = one_in(3); /* Black beside white makes the bicubic filter overshoot. */
     randomise(pixels, bytes);
-    if (type == IMAGE_F32)
-        for (size_t i = 0; i < bytes / 4; i++)
+    if (type == IMAGE_F32) {
+        for (size_t i = 0; i < bytes / 4; i++) {
             ((float *)pixels)[i] = extreme && one_in(16) ? special[between(0, COUNT(special) - 1)]
                                                          : 300 * random_float();
-    else
-        for (size_t i = 0; extreme && i < bytes; i++) pixels[i] = pixels[i] & 1 ? 255 : 0;
+        }
+    } else {
+        for (size_t i = 0; extreme && i < bytes; i++) {
+            pixels[i] = pixels[i] & 1 ? 255 : 0;
+        }
+    }
 }
 
 /* The least that a view must hold. */
 static void held_span(const image_plan *plan, const image_axis *axis, int *low, int *high) {
-    if (plan->filter == IMAGE_NEAREST) *low = axis->start, *high = axis->start + axis->length;
-    else image_reach(plan, axis, low, high);
+    if (plan->filter == IMAGE_NEAREST) {
+        *low = axis->start;
+        *high = axis->start + axis->length;
+    } else {
+        image_reach(plan, axis, low, high);
+    }
 }
 
+/* Renders a random plan with both sets of kernels. */
 static void check_plan(int number) {
     image_view view = {0};
     view.type = one_in(4) ? between(IMAGE_U16, IMAGE_F32) : IMAGE_U8;
@@ -131,11 +170,15 @@ static void check_plan(int number) {
     plan.x = random_axis(one_in(10) ? 600 : 90);
     plan.y = random_axis(one_in(20) ? 120 : 16);
     plan.filter = one_in(8) ? IMAGE_NEAREST : between(IMAGE_BILINEAR, IMAGE_BICUBIC);
-    if (plan.filter != IMAGE_NEAREST && one_in(6)) plan.reduction = 1 << between(1, 3);
+    if (plan.filter != IMAGE_NEAREST && one_in(6)) {
+        plan.reduction = 1 << between(1, 3);
+    }
     plan.planar = one_in(2);
     float gain[MAX_CHANNELS], bias[MAX_CHANNELS];
     if (one_in(2)) {
-        plan.gain = gain, plan.bias = bias, plan.type = between(IMAGE_F32, IMAGE_BF16);
+        plan.gain = gain;
+        plan.bias = bias;
+        plan.type = between(IMAGE_F32, IMAGE_BF16);
         for (int c = 0; c < view.channels; c++) {
             int exponent = one_in(4) ? between(-30, 12) : -6; /* Halves underflow and overflow. */
             gain[c] = one_in(30) ? 0 : ldexpf(random_float(), exponent);
@@ -154,8 +197,11 @@ static void check_plan(int number) {
     fill_pixels(pixels, in_bytes, view.type);
     view.pixels = pixels;
 
-    size_t item = image_type_bytes(plan.type), out_row = plan.x.count * view.channels * item;
-    if (!plan.planar && one_in(4)) plan.stride = out_row + between(1, 20) * item;
+    size_t item = image_type_bytes(plan.type);
+    size_t out_row = plan.x.count * view.channels * item;
+    if (!plan.planar && one_in(4)) {
+        plan.stride = out_row + between(1, 20) * item;
+    }
     size_t out_bytes = (plan.y.count - 1) * (plan.stride ? (size_t)plan.stride : out_row) + out_row;
     snprintf(doing, sizeof doing,
              "plan %d (%dx%dx%d to %dx%d, type %d to %d, filter %d, flip %d, planar %d, padded %d)",
@@ -165,34 +211,47 @@ static void check_plan(int number) {
     uint8_t *out[2];
     for (int vector = 0; vector < 2; vector++) {
         randomise(pixels + in_bytes, slack); /* It may be read, but must not matter. */
-        out[vector] = memset(take(out_bytes), 0xa5, out_bytes);
+        out[vector] = take(out_bytes);
+        memset(out[vector], 0xa5, out_bytes);
         image_select_kernels(vector);
-        if (image_render(&plan, &view, out[vector]) < 0) fail("ran out of memory");
+        if (image_render(&plan, &view, out[vector]) < 0) {
+            fail("ran out of memory");
+        }
     }
     expect_same(out[0], out[1], out_bytes);
-    release(pixels), release(out[0]), release(out[1]);
+    release(pixels);
+    release(out[0]);
+    release(out[1]);
 }
 
 /* Random plans seldom land on a tie. These cover every sign, exponent and leading mantissa, with
  * trailing bits on and beside the ties of both 16-bit types, and so NaNs of either kind. */
 static void check_rounding(void) {
     enum { VALUES = 1 << 16 };
-    static const uint16_t tails[] = {0,      1,      0x0fff, 0x1000, 0x1001, 0x2000, 0x3000, 0x4000,
-                                     0x6000, 0x7fff, 0x8000, 0x8001, 0xc000, 0xefff, 0xf000, 0xffff};
+    static const uint16_t tails[] = {0,      1,      0x0fff, 0x1000, 0x1001, 0x2000,
+                                     0x3000, 0x4000, 0x6000, 0x7fff, 0x8000, 0x8001,
+                                     0xc000, 0xefff, 0xf000, 0xffff};
     float gain[8], bias[8];
-    for (int i = 0; i < 8; i++) gain[i] = 1, bias[i] = -0.0f;
+    for (int i = 0; i < 8; i++) {
+        gain[i] = 1;
+        bias[i] = -0.0f;
+    }
     image_affine identity = {gain, bias, 8};
     uint8_t *in = take(4 * VALUES);
     for (int tail = 0; tail < COUNT(tails); tail++) {
-        for (uint32_t i = 0; i < VALUES; i++) memcpy(in + 4 * i, &(uint32_t){i << 16 | tails[tail]}, 4);
+        for (uint32_t i = 0; i < VALUES; i++) {
+            memcpy(in + 4 * i, &(uint32_t){i << 16 | tails[tail]}, 4);
+        }
         for (image_type to = IMAGE_F32; to <= IMAGE_BF16; to++) {
             snprintf(doing, sizeof doing, "floats that end in %#x, to type %d", tails[tail], to);
             size_t bytes = (size_t)VALUES * image_type_bytes(to);
-            uint8_t *expected = take(bytes), *actual = take(bytes);
+            uint8_t *expected = take(bytes);
+            uint8_t *actual = take(bytes);
             portable_kernels.convert(in, IMAGE_F32, VALUES, &identity, to, expected);
             vector_kernels()->convert(in, IMAGE_F32, VALUES, &identity, to, actual);
             expect_same(expected, actual, bytes);
-            release(expected), release(actual);
+            release(expected);
+            release(actual);
         }
     }
     release(in);
@@ -208,14 +267,21 @@ static void check_crc(void) {
     for (int hardware = 0; hardware < 2; hardware++) {
         const char *name = hardware ? "hardware" : "portable";
         snprintf(doing, sizeof doing, "%s CRC", name);
-        if (strcmp(crc32c_select(hardware), name)) fail("is not available");
-        if (crc32c_masked((const uint8_t *)"123456789", 9) != (known >> 15 | known << 17) + 0xa282ead8u)
+        if (strcmp(crc32c_select(hardware), name)) {
+            fail("is not available");
+        }
+        if (crc32c_masked((const uint8_t *)"123456789", 9) !=
+            (known >> 15 | known << 17) + 0xa282ead8u) {
             fail("misses the check value");
+        }
         for (size_t bytes = 0; bytes < LONGEST; bytes++) {
             snprintf(doing, sizeof doing, "%s CRC of %zu bytes", name, bytes);
-            uint8_t *copy = memcpy(take(bytes), data, bytes);
+            uint8_t *copy = take(bytes);
+            memcpy(copy, data, bytes);
             uint32_t crc = crc32c_masked(copy, bytes);
-            if (hardware && crc != expected[bytes]) fail("differs from the portable one");
+            if (hardware && crc != expected[bytes]) {
+                fail("differs from the portable one");
+            }
             expected[bytes] = crc;
             release(copy);
         }
@@ -227,13 +293,18 @@ int main(int argc, char **argv) {
     int plans = argc > 2 ? atoi(argv[2]) : 6000;
     state = seed;
     strcpy(doing, "setting up");
-    if (!vector_kernels()) fail("this processor has no vector kernels");
+    if (!vector_kernels()) {
+        fail("this processor has no vector kernels");
+    }
     map_regions();
     signal(SIGSEGV, on_fault);
-    for (int number = 0; number < plans; number++) check_plan(number);
+    for (int number = 0; number < plans; number++) {
+        check_plan(number);
+    }
     check_rounding();
     check_crc();
-    printf("Seed %llu: %s matches the portable kernels on %d plans, and so does the hardware CRC.\n",
-           seed, image_select_kernels(1), plans);
+    printf(
+        "Seed %llu: %s matches the portable kernels on %d plans, and so does the hardware CRC.\n",
+        seed, image_select_kernels(1), plans);
     return 0;
 }

@@ -14,17 +14,17 @@
 #include "control.h"
 
 enum { WORKERS = 4, SLOTS = 5, ROWS = 12, BLOCKS = 6, DEADLINE_S = 60 };
-enum { META = ROWS + 1 }; /* One for each row, after the offset that means none. */
+enum { OFFSETS = ROWS + 1 }; /* One for each row, after the offset that means none. */
 
 #define FOREVER_NS (2LL * DEADLINE_S * 1000000000)
 
 static ring_control *ring;
 
 static struct {
-    uint64_t key;             /* From the trainer to every worker. */
-    uint64_t rows[ROWS];      /* From each worker to the finisher and the trainer. */
-    uint64_t layouts[ROWS];   /* From the first worker to the others. */
-    uint64_t earlier[META];  /* The list of notes. */
+    uint64_t key;              /* From the trainer to every worker. */
+    uint64_t rows[ROWS];       /* From each worker to the finisher and the trainer. */
+    uint64_t layouts[ROWS];    /* From the first worker to the others. */
+    uint64_t earlier[OFFSETS]; /* The list of overflow values. */
 } slots[SLOTS];
 
 static uint64_t blocks[BLOCKS];
@@ -36,9 +36,12 @@ static uint32_t draw(uint64_t *state, uint32_t below) {
 
 /* Lets other threads in between two steps, even on one core. */
 static void dawdle(uint64_t *state) {
-    if (!draw(state, 4)) sched_yield();
+    if (!draw(state, 4)) {
+        sched_yield();
+    }
 }
 
+/* A worker's part of a batch. The worker that finishes the batch checks it and publishes it. */
 static void fill(const ring_claim *claim, uint64_t *state) {
     __typeof__(*slots) *slot = &slots[claim->slot];
     assert(slot->key == claim->task.position && claim->first + claim->count <= claim->task.rows);
@@ -50,24 +53,34 @@ static void fill(const ring_claim *claim, uint64_t *state) {
     }
     assert(slot->layouts[layout - 1] == slot->key);
     for (uint32_t row = claim->first; row < claim->first + claim->count; row++) {
-        if (ring_cancelled(ring, claim->ticket)) break;
-        uint64_t note = ring_allocate(ring, claim->slot, RING_META, 1) / RING_ALIGN;
-        assert(note < META && ring_committed(ring, claim->slot, RING_META, note) >= note);
-        slot->earlier[note] = ring_overflow(ring, claim->slot, note);
+        if (ring_cancelled(ring, claim->ticket)) {
+            break;
+        }
+        uint64_t offset = ring_allocate(ring, claim->slot, RING_META, 1) / RING_ALIGN;
+        assert(offset < OFFSETS && ring_committed(ring, claim->slot, RING_META, offset) >= offset);
+        slot->earlier[offset] = ring_overflow(ring, claim->slot, offset);
         dawdle(state);
         slot->rows[row] += slot->key + row;
     }
-    if (!ring_finish(ring, claim->slot, claim->count)) return;
-    uint64_t notes = 0, sum = 0;
-    for (uint64_t at = ring_overflow(ring, claim->slot, 0); at; at = slot->earlier[at]) notes++;
-    for (uint32_t row = 0; row < claim->task.rows; row++) sum += slot->rows[row];
-    assert(notes == claim->task.rows || ring_cancelled(ring, claim->ticket));
+    if (!ring_finish(ring, claim->slot, claim->count)) {
+        return;
+    }
+    uint64_t overflow_values = 0;
+    uint64_t sum = 0;
+    for (uint64_t at = ring_overflow(ring, claim->slot, 0); at; at = slot->earlier[at]) {
+        overflow_values++;
+    }
+    for (uint32_t row = 0; row < claim->task.rows; row++) {
+        sum += slot->rows[row];
+    }
+    assert(overflow_values == claim->task.rows || ring_cancelled(ring, claim->ticket));
     dawdle(state);
     ring_publish(ring, claim->slot, sum);
 }
 
 static void *work(void *argument) {
-    uint32_t worker = (uint32_t)(uintptr_t)argument, next = 0;
+    uint32_t worker = (uint32_t)(uintptr_t)argument;
+    uint32_t next = 0;
     uint64_t state = worker;
     ring_claim claim;
     ring_request request;
@@ -79,8 +92,12 @@ static void *work(void *argument) {
             ring_end_request(ring, &next);
         }
         int status = ring_take(ring, 1 + draw(&state, 3), next, FOREVER_NS, &claim);
-        if (status < 0) return NULL;
-        if (status) fill(&claim, &state);
+        if (status < 0) {
+            return NULL;
+        }
+        if (status) {
+            fill(&claim, &state);
+        }
     }
 }
 
@@ -90,10 +107,14 @@ typedef struct {
     int cancelled;
 } pending;
 
+/* Waits for the slot's order, if one is out, and checks its rows. */
 static void collect(uint32_t slot, pending *order) {
     uint64_t sum = 0;
-    if (!order->key) return;
-    while (!ring_ready(ring, slot, FOREVER_NS)) {}
+    if (!order->key) {
+        return;
+    }
+    while (!ring_ready(ring, slot, FOREVER_NS)) {
+    }
     for (uint32_t row = 0; row < order->rows; row++) {
         uint64_t value = slots[slot].rows[row];
         assert(value == order->key + row || (order->cancelled && !value));
@@ -108,35 +129,48 @@ static void place(uint32_t slot, pending *order, uint64_t key, uint64_t *state) 
     memset(&slots[slot], 0, sizeof slots[slot]);
     slots[slot].key = key;
     ring_reset(ring, slot);
-    ring_order(ring, slot,
-               &(ring_task){.position = key, .rows = order->rows, .range_rows = 1 + draw(state, 3)});
+    ring_order(
+        ring, slot,
+        &(ring_task){.position = key, .rows = order->rows, .range_rows = 1 + draw(state, 3)});
 }
 
 static void await_request(uint32_t block, pending *request) {
-    if (!request->key) return;
-    while (!ring_request_done(ring, request->ticket)) sched_yield();
-    assert(blocks[block] == request->key + 1 || (request->cancelled && blocks[block] == request->key));
+    if (!request->key) {
+        return;
+    }
+    while (!ring_request_done(ring, request->ticket)) {
+        sched_yield();
+    }
+    assert(blocks[block] == request->key + 1 ||
+           (request->cancelled && blocks[block] == request->key));
     request->key = 0;
 }
 
 static void send_request(uint32_t block, pending *request, uint64_t key, uint32_t worker) {
-    ring_request letter = {.generation = blocks[block] = key, .reader = worker, .block = block};
-    *request = (pending){.key = key, .ticket = ring_send(ring, worker, &letter)};
+    blocks[block] = key;
+    ring_request message = {.generation = key, .reader = worker, .block = block};
+    *request = (pending){.key = key, .ticket = ring_send(ring, worker, &message)};
 }
 
 int main(int count, char **arguments) {
-    uint64_t steps = count > 1 ? strtoull(arguments[1], NULL, 10) : 30000, state = 1;
+    uint64_t steps = count > 1 ? strtoull(arguments[1], NULL, 10) : 30000;
+    uint64_t state = 1;
     pthread_t threads[WORKERS];
-    pending orders[SLOTS] = {0}, requests[BLOCKS] = {0};
+    pending orders[SLOTS] = {0};
+    pending requests[BLOCKS] = {0};
     uint32_t block = 0;
     alarm(DEADLINE_S);
-    ring = memset(aligned_alloc(RING_ALIGN, ring_control_bytes()), 0, ring_control_bytes());
-    for (uintptr_t i = 0; i < WORKERS; i++) assert(!pthread_create(&threads[i], NULL, work, (void *)i));
+    ring = aligned_alloc(RING_ALIGN, ring_control_bytes());
+    memset(ring, 0, ring_control_bytes());
+    for (uintptr_t i = 0; i < WORKERS; i++) {
+        assert(!pthread_create(&threads[i], NULL, work, (void *)i));
+    }
 
     for (uint64_t step = 1; step <= steps; step++) {
         /* A read request's wake-up would make up for an order's, and the reverse, so phases of only
          * one kind alternate with mixed ones. */
-        uint32_t phase = step / 500 % 3, slot = draw(&state, SLOTS);
+        uint32_t phase = step / 500 % 3;
+        uint32_t slot = draw(&state, SLOTS);
         if (phase == 0 || (phase == 2 && draw(&state, 2))) {
             collect(slot, &orders[slot]);
             place(slot, &orders[slot], step, &state);
@@ -146,13 +180,27 @@ int main(int count, char **arguments) {
             send_request(block, &requests[block], step, draw(&state, WORKERS));
         }
         dawdle(&state);
-        if (draw(&state, 40) && step < steps) continue;
-        (step < steps ? ring_cancel : ring_stop)(ring);
-        for (int i = 0; i < SLOTS; i++) orders[i].cancelled = 1;
-        for (int i = 0; i < BLOCKS; i++) requests[i].cancelled = 1;
+        if (draw(&state, 40) && step < steps) {
+            continue;
+        }
+        if (step < steps) {
+            ring_cancel(ring);
+        } else {
+            ring_stop(ring);
+        }
+        for (int i = 0; i < SLOTS; i++) {
+            orders[i].cancelled = 1;
+        }
+        for (int i = 0; i < BLOCKS; i++) {
+            requests[i].cancelled = 1;
+        }
     }
-    for (uint32_t slot = 0; slot < SLOTS; slot++) collect(slot, &orders[slot]);
-    for (int i = 0; i < WORKERS; i++) pthread_join(threads[i], NULL);
+    for (uint32_t slot = 0; slot < SLOTS; slot++) {
+        collect(slot, &orders[slot]);
+    }
+    for (int i = 0; i < WORKERS; i++) {
+        pthread_join(threads[i], NULL);
+    }
     free(ring);
     printf("The ring took %llu orders and requests.\n", (unsigned long long)steps);
     return 0;
