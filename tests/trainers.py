@@ -33,10 +33,10 @@ def flat(batches):
 
 
 def on_ranks(count, folder, module, function):
-    """What `function(folder)` returns on each of `count` CPU ranks."""
+    """What `function(folder)` of a module in integrations/ returns on `count` CPU ranks."""
     code = f"""
         import json, os, pathlib, sys, torch
-        from {module} import {function}
+        from integrations.{module} import {function}
         folder = pathlib.Path(sys.argv[1])
         (folder / f"rank{{os.environ['RANK']}}.json").write_text(json.dumps({function}(folder)))
         torch.distributed.barrier()

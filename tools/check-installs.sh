@@ -59,8 +59,8 @@ expect() {
 run_tests() {
     local tests
     pip install psutil pytest pytest-timeout
-    mapfile -t tests < <(grep -LE '^(import|from) .*(torch|webdataset|ml_dtypes|tensorflow)' \
-        unpacked/tests/test_*.py)
+    mapfile -t tests < <(grep -rLE '^(import|from) .*(torch|webdataset|ml_dtypes|tensorflow)' \
+        --include 'test_*.py' --exclude-dir release unpacked/tests | sort)
     python -m pytest -q -p no:cacheprovider --tb=short -m "not frameworks and not torch" "${tests[@]}"
 }
 

@@ -6,14 +6,14 @@ set -euo pipefail
 cd "$(dirname "$0")/.."
 
 TESTS=(
-    tests/test_augmentation.py
-    tests/test_decode.py
-    tests/test_geometry.py
-    tests/test_image_ops.py
-    tests/test_jpeg_index.py
-    tests/test_mixing.py
-    tests/test_tar_shards.py
-    tests/test_tfrecords.py
+    tests/ops/test_augmentation.py
+    tests/ops/test_decode.py
+    tests/ops/test_geometry.py
+    tests/ops/test_image_ops.py
+    tests/ops/test_jpeg_index.py
+    tests/ops/test_mixing.py
+    tests/sources/test_tar_shards.py
+    tests/sources/test_tfrecords.py
 )
 # The others spend their time in torchvision, or in repeating draws.
 QUICK="not (statistics or real_photos or distribution or torchvisions_boxes or evenly"

@@ -6,9 +6,12 @@ set -euo pipefail
 cd "$(dirname "$0")/.."
 
 TESTS=(
-    tests/test_{batches,decode,image_endings,outputs,padding,paths,sources}.py
-    tests/test_{dataloader,dataloader_parity,stats,tar_members,tar_shards,tfrecords}.py
-    tests/test_pinned_tensors.py
+    tests/collate/test_{batches,padding}.py
+    tests/integrations/test_{dataloader,dataloader_parity}.py
+    tests/ops/test_{decode,image_endings}.py
+    tests/outputs/test_{outputs,pinned_tensors}.py
+    tests/sources/test_{paths,sources,tar_members,tar_shards,tfrecords}.py
+    tests/stats/test_stats.py
 )
 [ $# = 0 ] || TESTS=("$@")
 

@@ -4,6 +4,7 @@ import os
 import re
 import subprocess
 import sys
+from pathlib import Path
 from xml.etree import ElementTree
 
 from gpu_parts import Part
@@ -13,13 +14,14 @@ from gpu_report import ROOT
 PYTEST = "-m pytest -p pytest_timeout -p no:cacheprovider --timeout-method thread -v -rP --tb short"
 
 
-def run_file(part: Part, name: str) -> bool:
+def run_file(part: Part, file: Path) -> bool:
     """Whether it passed."""
+    name = file.name
     summary = part.scratch / f"{name}.xml"
     # A rehearsal skips the tests marked `gpu`, so it adds the simulated twin of the longest.
     chosen = ["-k", "gpu and not simulated or thousands"] if part.rehearsal else ["-m", "gpu"]
     status = subprocess.run(
-        [sys.executable, *PYTEST.split(), *chosen, "--junitxml", summary, ROOT / "tests" / name],
+        [sys.executable, *PYTEST.split(), *chosen, "--junitxml", summary, file],
         env=os.environ | {"PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"},
     ).returncode
     if not summary.exists():
@@ -41,7 +43,8 @@ def run_command(part: Part) -> bool:
 
 
 def run(part: Part) -> None:
-    files = sorted(ROOT.glob("tests/test_*.py"), reverse=True)  # test_transfer.py matters most.
-    names = [file.name for file in files if re.search(r"mark\.gpu|\(gpu\b", file.read_text())]
-    outcomes = [run_file(part, name) for name in names]
+    files = sorted(ROOT.glob("tests/**/test_*.py"), reverse=True)
+    files.sort(key=lambda file: file.name != "test_transfer.py")  # It matters most.
+    on_gpu = [file for file in files if re.search(r"mark\.gpu|\(gpu\b", file.read_text())]
+    outcomes = [run_file(part, file) for file in on_gpu]
     sys.exit(not all([*outcomes, run_command(part)]))

@@ -182,7 +182,7 @@ def test_the_training_example_resumes_under_torchrun(tmp_path):
         path = tmp_path / split / "ab"[number % 2] / f"{number}.png"
         path.parent.mkdir(parents=True, exist_ok=True)
         path.write_bytes(encoded(photo(32, 32, number) // (1 + 4 * (number % 2)), "PNG"))
-    example, checkpoint = Path(__file__).parents[1] / "examples" / "train.py", tmp_path / "c.pt"
+    example, checkpoint = Path(__file__).parents[2] / "examples" / "train.py", tmp_path / "c.pt"
     arguments = [example, tmp_path, "--batch-size=6", f"--checkpoint={checkpoint}"]
     with subprocess.Popen(
         [sys.executable, *arguments, "--epochs=9999"], stdout=subprocess.PIPE

@@ -252,7 +252,7 @@ def test_a_state_that_does_not_fit_is_refused(options, change, message):
         rl.Loader(**usual | options).load_state_dict(rl.Loader(**usual).state_dict() | change)
 
 
-FIXTURE = Path(__file__).parent / "fixtures" / "states_v1.json"
+FIXTURE = Path(__file__).parents[1] / "fixtures" / "states_v1.json"
 
 
 @pytest.mark.parametrize("kind", KINDS)

@@ -15,7 +15,7 @@ from ringload._native.image import CAN_INDEX
 @pytest.fixture(scope="module")
 def scarcity(tmp_path_factory):
     library = tmp_path_factory.mktemp("scarcity") / "scarcity.so"
-    source = Path(__file__).parent / "native" / "scarcity.c"
+    source = Path(__file__).parents[1] / "native" / "scarcity.c"
     subprocess.run(["cc", "-O1", "-shared", "-fPIC", "-o", library, source, "-ldl"], check=True)
     return str(library)
 

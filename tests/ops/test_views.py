@@ -89,7 +89,7 @@ def test_mistakes_get_a_remedy(make, remedy):
 
 
 def test_simclr_example_gives_two_views(folder):
-    command = [sys.executable, Path(__file__).parents[1] / "examples" / "simclr.py", folder]
+    command = [sys.executable, Path(__file__).parents[2] / "examples" / "simclr.py", folder]
     printed = subprocess.run(command, check=True, capture_output=True, text=True).stdout
     assert printed == "{'a': (24, 3, 224, 224), 'b': (24, 3, 224, 224), 'label': (24,)}\n"
 

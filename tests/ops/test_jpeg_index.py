@@ -171,7 +171,7 @@ def test_a_folder_that_cannot_hold_an_index_is_named(photos):
 
 def test_an_index_of_version_1_still_serves(tmp_path):
     """These files are never written again: they stand for users' caches."""
-    fixtures = Path(__file__).parent / "fixtures"
+    fixtures = Path(__file__).parents[1] / "fixtures"
     shutil.copy(fixtures / "jpeg-index-v1", tmp_path)
     counts = crops_match([(fixtures / "indexed.jpg").read_bytes()], "RGB", 9, 20, index=tmp_path)
     assert counts["hits"] == 9

@@ -292,7 +292,7 @@ def shuffled_nine():
 
 def test_a_state_of_version_1_still_loads():
     """The file is never written again: it stands for users' checkpoints."""
-    saved = json.loads((Path(__file__).parent / "fixtures" / "dataloader_v1.json").read_text())
+    saved = json.loads((Path(__file__).parents[1] / "fixtures" / "dataloader_v1.json").read_text())
     loader = shuffled_nine()
     loader.load_state_dict(saved["state"])
     assert torch.cat([*loader, *loader]).tolist() == saved["rows"]

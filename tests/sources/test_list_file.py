@@ -382,7 +382,7 @@ def test_damage_raises_only_format_error(read):
 
 
 def test_the_example_runs(listed):
-    example = Path(__file__).parents[1] / "examples" / "list_file.py"
+    example = Path(__file__).parents[2] / "examples" / "list_file.py"
     assert "(24, 224, 224, 3)" in subprocess.check_output(
         [sys.executable, example, listed], text=True
     )

@@ -13,7 +13,7 @@ from support import gone, wait_until
 
 @pytest.fixture
 def kit(tmp_path):
-    shutil.copytree(Path(__file__).parents[1] / "bench", tmp_path / "bench")
+    shutil.copytree(Path(__file__).parents[2] / "bench", tmp_path / "bench")
     return tmp_path
 
 

@@ -57,7 +57,7 @@ KERAS = """
 
 @pytest.mark.parametrize("backend", ["jax", "torch", "tensorflow"])
 def test_keras_sees_every_sample_once_per_epoch(backend, tmp_path):
-    page = (Path(__file__).parents[1] / "docs/trainers.md").read_text()
+    page = (Path(__file__).parents[2] / "docs/trainers.md").read_text()
     recipe = re.search(r"```python\n(class Batches.*?)```", page, re.DOTALL)[1]
     output_of(tmp_path, KERAS, recipe, KERAS_BACKEND=backend, KERAS_HOME=str(tmp_path))
 
