@@ -13,10 +13,17 @@ _TABLE = [
 ]
 
 
+@functools.lru_cache(4096)  # Large records that start alike then cost little.
+def _advance(crc, piece):
+    for byte in piece:
+        crc = _TABLE[(crc ^ byte) & 255] ^ crc >> 8
+    return crc
+
+
 def checksum(content):
     crc = 0xFFFFFFFF
-    for byte in content:
-        crc = _TABLE[(crc ^ byte) & 255] ^ crc >> 8
+    for start in range(0, len(content), 512):
+        crc = _advance(crc, bytes(content[start : start + 512]))
     crc ^= 0xFFFFFFFF
     return struct.pack("<I", ((crc >> 15 | crc << 17) + 0xA282EAD8) & 0xFFFFFFFF)
 

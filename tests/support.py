@@ -2,6 +2,7 @@
 
 import contextlib
 import io
+import itertools
 import os
 import subprocess
 import sys
@@ -49,6 +50,17 @@ def intact(batch):
 
 def labels(batches):
     return [label for batch in batches for label in batch["label"].tolist()]
+
+
+def real_labels(loaders, steps=None):
+    """Of all ranks, which must have equally many batches of equal sizes, without the repeats."""
+    found, sizes = [], set()
+    for loader in loaders:
+        batches = [(b["label"], loader.indices) for b in itertools.islice(loader, steps)]
+        sizes.add(tuple(len(label) for label, _ in batches))
+        found += [n for label, indices in batches for n in label[indices >= 0].tolist()]
+    assert len(sizes) == 1
+    return found
 
 
 def same(a, b):

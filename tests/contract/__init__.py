@@ -1,0 +1,1 @@
+"""What the loader promises for every source. `sources.py` says how to add one."""

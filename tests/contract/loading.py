@@ -1,0 +1,123 @@
+"""Makes the same loader from any row's source."""
+
+import itertools
+import json
+import random
+import weakref
+from collections.abc import Sized
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+import ringload as rl
+from contract.sources import Kind, Row
+
+SMALL_WINDOW = 9000  # Even a few samples of a stream are shuffled in several windows.
+
+
+@dataclass
+class Labelled:
+    """The first op. It gives every source the same samples: their number, and a row full of it."""
+
+    number: Any
+    width: int
+
+    def __call__(self, sample):
+        label = int(self.number(sample))
+        return {"x": np.full(self.width, label, np.float32), "label": label}
+
+
+def noisy(sample):
+    return {**sample, "noise": [random.random(), np.random.random()]}
+
+
+class Sampler:
+    def __init__(self, size, shuffle):
+        self.size, self.shuffle, self.epoch = size, shuffle, 0
+
+    def set_epoch(self, epoch):
+        self.epoch = epoch
+
+    def __len__(self):
+        return self.size
+
+    def __iter__(self):
+        order = range(self.size)
+        return iter(random.Random(self.epoch).sample(order, self.size) if self.shuffle else order)
+
+
+class BatchSampler(Sampler):
+    def __init__(self, size, shuffle, batch_size, drop_last):
+        super().__init__(size, shuffle)
+        self.batch_size, self.drop_last = batch_size, drop_last
+
+    def __len__(self):
+        return self.size // self.batch_size if self.drop_last else -(-self.size // self.batch_size)
+
+    def __iter__(self):
+        order = super().__iter__()
+        return (list(itertools.islice(order, self.batch_size)) for _ in range(len(self)))
+
+
+@dataclass
+class Written:
+    """A row's source, with `size` samples in `folder`."""
+
+    row: Row
+    folder: Path
+    size: int
+    source: Any
+    loaders: weakref.WeakSet
+    """They are closed after the test."""
+
+    @property
+    def is_unsized_iterable(self):
+        return self.row.kind is Kind.ITERABLE and not isinstance(self.source, Sized)
+
+    def count(self):
+        """Shards have a length and `indices` only once they are counted."""
+        if self.row.kind is Kind.SHARDS and not isinstance(self.source, Sized):
+            assert self.source.count() == self.size
+
+    def plain_loader(self, ops=(), *, batch_size=1, shuffle=False, drop_last=False, **options):
+        """It has no workers unless it is told so. Under a sampler, that is what shuffles."""
+        if self.row.kind is Kind.BATCH_SAMPLER:
+            order = {"batch_sampler": BatchSampler(self.size, shuffle, batch_size, drop_last)}
+        elif self.row.kind is Kind.SAMPLER:
+            sampler = Sampler(self.size, shuffle) if shuffle else range(self.size)
+            order = {"sampler": sampler, "batch_size": batch_size, "drop_last": drop_last}
+        else:
+            order = {"shuffle": shuffle, "batch_size": batch_size, "drop_last": drop_last}
+        defaults = {"num_workers": 0, "shuffle_bytes": SMALL_WINDOW}
+        loader = rl.Loader(self.source, ops, **defaults | order | options)
+        self.loaders.add(loader)
+        return loader
+
+    def loader(self, *ops, width=1, **options):
+        """Its samples are `Labelled` before `ops` get them."""
+        return self.plain_loader([Labelled(self.row.number, width), *ops], **options)
+
+    def on_ranks(self, count, *ops, state=None, **options):
+        """A loader for each rank, resumed from `state` if there is one."""
+        ranks = [self.loader(*ops, rank=rank, world_size=count, **options) for rank in range(count)]
+        for loader in ranks if state else ():
+            loader.load_state_dict(state)
+        return ranks
+
+    def numbers(self, batches):
+        """Of the samples in batches from a loader without ops."""
+        return [
+            int(self.row.number(dict(zip(batch, values, strict=True))))
+            for batch in batches
+            for values in zip(*batch.values(), strict=True)
+        ]
+
+
+def endless(loader):
+    return itertools.chain.from_iterable(itertools.repeat(loader))
+
+
+def through_json(loader):
+    return json.loads(json.dumps(loader.state_dict()))

@@ -1,0 +1,200 @@
+"""The sources that the contract suite runs on, one row each.
+
+To add a source, add a `Row` to `ROWS`, with a function that writes it:
+
+    def json_lines(folder, numbers, padding):
+        for path, part in shards(folder, numbers, ".jsonl"):
+            lines = [json.dumps({"label": number, "filler": " " * padding}) for number in part]
+            path.write_text("".join(f"{line}\\n" for line in lines))
+        return rl.JsonLines(folder)
+
+    Row("JsonLines", json_lines, Kind.SHARDS)
+
+The writer puts one sample for each of `numbers`, in that order, into the empty `folder`, and
+returns the source. A sample is a dict whose fields can be batched without padding. A sample of a
+stream also takes `padding` more bytes, so that a test can make the data larger than the memory it
+may use. An indexed source may ignore `padding`.
+
+The source and the row's `number` must pickle, because spawned workers get them. A writer that needs
+an optional package gets it from `pytest.importorskip`.
+"""
+
+import enum
+import gzip
+import itertools
+import re
+from collections.abc import Callable
+from functools import partial
+from operator import itemgetter
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+from records import example, framed, tar
+
+import ringload as rl
+
+
+class Kind(enum.Enum):
+    """What decides the order. The documented exceptions to a promise go by this."""
+
+    INDEXED = enum.auto()
+    SHARDS = enum.auto()
+    ITERABLE = enum.auto()
+    SAMPLER = enum.auto()
+    BATCH_SAMPLER = enum.auto()
+
+
+STREAMS = (Kind.SHARDS, Kind.ITERABLE)
+
+
+class Row(NamedTuple):
+    name: str
+    """For a built-in source, the first word is its class."""
+    write: Callable[[Path, range, int], Any]
+    """`write(folder, numbers, padding)` returns the source."""
+    kind: Kind = Kind.INDEXED
+    number: Callable[[Any], Any] = itemgetter("label")
+    """Reads the number back from a sample."""
+    damage: Callable[[Path, int], str] | None = None
+    """`damage(folder, number)` spoils that sample's file once the source is open. It returns a
+    pattern that the error must match. None is for a source that reads no file."""
+
+    def __str__(self):
+        return self.name.replace(" ", "-")
+
+
+def shards(folder, numbers, suffix):
+    """The path and the numbers of each shard. They are uneven, and one of them is empty."""
+    shares = [300, 1, 0, 77, 512, 40, 40, 230]
+    ends = [len(numbers) * end // sum(shares) for end in itertools.accumulate(shares, initial=0)]
+    for shard, (start, stop) in enumerate(itertools.pairwise(ends)):
+        if start < stop or not shares[shard]:
+            yield folder / f"part-{shard}{suffix}", numbers[start:stop]
+
+
+def overwrite(folder, marker):
+    """Changes the first byte of `marker` in its shard. Returns the shard, and what comes before."""
+    for path in folder.iterdir():
+        unpack, pack = (gzip.decompress, gzip.compress) if path.suffix == ".gz" else (bytes, bytes)
+        before, found, after = unpack(path.read_bytes()).partition(marker)
+        if found:
+            path.write_bytes(pack(before + b"?" + marker[1:] + after))
+            return re.escape(str(path)), before
+    raise LookupError(marker)
+
+
+def files(folder, numbers):
+    """No op decodes them, so they hold their number in place of an image."""
+    paths = [folder / f"{number:05}.jpg" for number in numbers]
+    for path, number in zip(paths, numbers, strict=True):
+        path.write_text(str(number))
+    return paths
+
+
+def remove_file(folder, number):
+    (path,) = folder.rglob(f"{number:05}.jpg")
+    path.unlink()
+    return rf"(?s)Sample {number}\b.*failed in read.*{re.escape(str(path))}"
+
+
+def image_folder(folder, numbers, padding):
+    (folder / "class").mkdir()
+    files(folder / "class", numbers)
+    return rl.ImageFolder(folder)
+
+
+def list_file(folder, numbers, padding):
+    lines = [f"{path.name} {int(path.stem)}\n" for path in files(folder, numbers)]
+    (folder / "list.txt").write_text("".join(lines))
+    return rl.ListFile(folder / "list.txt")
+
+
+def arrays(folder, numbers, padding):
+    filler = np.zeros((len(numbers), padding + 1), np.uint8)
+    return rl.Arrays({"label": np.array(numbers), "filler": filler})
+
+
+def tfrecords(folder, numbers, padding, suffix="", pack=bytes):
+    for path, part in shards(folder, numbers, suffix):
+        records = [example(filler=bytes(padding), label=n, name=b"sample %d;" % n) for n in part]
+        path.write_bytes(pack(framed(records)))
+    return rl.TFRecords(folder)
+
+
+def gzip_tfrecords(folder, numbers, padding):
+    return tfrecords(folder, numbers, padding, ".gz", partial(gzip.compress, compresslevel=1))
+
+
+def damage_record(folder, number):
+    shard, before = overwrite(folder, b"sample %d;" % number)
+    return rf"record {before.count(b'sample ')} of {shard}: .*checksum"
+
+
+def tar_shards(folder, numbers, padding):
+    for path, part in shards(folder, numbers, ".tar"):
+        samples = [[(f"s{n}.cls", b"%d" % n), (f"s{n}.bin", bytes(padding))] for n in part]
+        path.write_bytes(tar(itertools.chain(*samples)))
+    return rl.TarShards(folder, {"label": "cls", "filler": "bin"})
+
+
+def damage_member(folder, number):
+    shard, before = overwrite(folder, b"s%d.bin" % number)
+    return rf"record {before.count(b'.bin')} of {shard}: .*header is invalid"
+
+
+class Dataset:
+    """A user's own. It keeps each sample in a file."""
+
+    def __init__(self, folder, numbers, padding):
+        self.paths, self.padding = files(folder, numbers), padding
+
+    def __len__(self):
+        return len(self.paths)
+
+    def __getitem__(self, index):
+        return {"label": int(self.paths[index].read_text()), "filler": bytes(self.padding)}
+
+
+def larger_dataset(folder, numbers, padding):
+    """The sampler never names the last 75 samples, so they must never come."""
+    return Dataset(folder, range(numbers.start, numbers.stop + 75), padding)
+
+
+class SizedIterable:
+    def __init__(self, *arguments):
+        self.dataset = Dataset(*arguments)
+
+    def __len__(self):
+        return len(self.dataset)
+
+    def __iter__(self):
+        return generate(self.dataset)
+
+
+def generate(dataset):
+    for index in range(len(dataset)):
+        yield dataset[index]
+
+
+def generator_function(*arguments):
+    return partial(generate, Dataset(*arguments))
+
+
+ROWS = [
+    Row("ImageFolder", image_folder, number=itemgetter("image"), damage=remove_file),
+    Row("ListFile", list_file, number=itemgetter("image"), damage=remove_file),
+    Row("Arrays", arrays),
+    Row("TFRecords", tfrecords, Kind.SHARDS, damage=damage_record),
+    Row("TFRecords gzip", gzip_tfrecords, Kind.SHARDS, damage=damage_record),
+    Row("TarShards", tar_shards, Kind.SHARDS, damage=damage_member),
+    Row("dataset", Dataset, damage=remove_file),
+    Row("iterable", SizedIterable, Kind.ITERABLE, damage=remove_file),
+    Row("generator function", generator_function, Kind.ITERABLE, damage=remove_file),
+    Row("sampler", larger_dataset, Kind.SAMPLER, damage=remove_file),
+    Row("batch_sampler", larger_dataset, Kind.BATCH_SAMPLER, damage=remove_file),
+]
+
+
+def rows(*kinds):
+    return [row for row in ROWS if row.kind in kinds]

@@ -1,0 +1,176 @@
+"""A run resumes at any step, on any number of workers and ranks, or is refused clearly."""
+
+import itertools
+import random
+
+import pytest
+from support import labels, real_labels, same
+
+import ringload as rl
+from contract.loading import endless, noisy, through_json
+from contract.sources import ROWS, STREAMS, Kind, rows
+
+RUNS = [
+    *itertools.product(ROWS, ["shuffled"], [None, 3]),
+    *itertools.product(ROWS, ["in_order"], [None]),
+    *itertools.product(rows(Kind.ITERABLE), ["in_order"], [3]),
+    # What is dropped depends on the kind of source alone, so one row stands for each kind.
+    *itertools.product([rows(kind)[0] for kind in Kind], ["drop_last"], [None, 3]),
+]
+
+
+@pytest.mark.parametrize(("row", "order", "steps"), RUNS, ids=str)
+def test_resume_from_every_position_twice_in_a_row(write, order, steps):
+    data = write(11)
+    options = {"batch_size": 3, "steps_per_epoch": steps}
+    options |= {"shuffle": order != "in_order", "drop_last": order == "drop_last"}
+
+    def make(workers, state=None):
+        loader = data.loader(noisy, num_workers=workers, **options)
+        if state:
+            loader.load_state_dict(state)
+        return loader
+
+    with make(1) as loader:
+        states, expected = [through_json(loader)], []
+        for batch in itertools.islice(endless(loader), 14):
+            states.append(through_json(loader))
+            expected.append(batch)
+    for done, state in enumerate(states[:10]):
+        with make(0, state) as first:
+            assert through_json(first) == state
+            found = list(itertools.islice(endless(first), 2))
+        workers = 2 if (done, order) == (3, "shuffled") else 0  # They are slow to start.
+        with make(workers, through_json(first)) as second:
+            found += itertools.islice(endless(second), 12 - done)
+        assert same(found, expected[done:]), done
+
+
+def test_a_state_from_the_end_of_an_epoch_leads_to_the_next(write):
+    data = write(11)
+    options = {"batch_size": 4, "shuffle": True}
+    original = data.loader(**options)
+    list(itertools.islice(original, 3))
+    state, following = original.state_dict(), labels(original)
+    for epoch, expected in (None, following), (0, []), (1, following):
+        loader = data.loader(**options)
+        loader.load_state_dict(state)
+        if epoch is not None:
+            loader.set_epoch(epoch)
+        assert labels(loader) == expected
+        assert expected or labels(loader) == following
+
+
+def test_no_op_runs_again_on_a_delivered_sample(write):
+    data, seen = write(40), []
+    original = data.loader(batch_size=4, shuffle=True)
+    delivered = labels(itertools.islice(original, 7))
+    resumed = data.loader(lambda s: seen.append(s["label"]) or s, batch_size=4, shuffle=True)
+    resumed.load_state_dict(original.state_dict())
+    rest = labels(itertools.islice(resumed, 1))
+    assert len(rest) == 4 and seen[:4] == rest and not set(rest) & set(delivered)
+
+
+@pytest.mark.parametrize("steps", [None, 4])
+@pytest.mark.parametrize("row", rows(Kind.INDEXED, Kind.SAMPLER, *STREAMS), ids=str)
+def test_another_batch_size_goes_on_through_the_data(write, steps):
+    data = write(30)
+    first, second = (data.loader(batch_size=n, shuffle=True, steps_per_epoch=steps) for n in (4, 3))
+    found = labels(itertools.islice(endless(first), 5))
+    second.load_state_dict(first.state_dict())
+    found += labels(itertools.islice(endless(second), 15))
+    assert sorted(found[:30]) == sorted(found[30:60]) == list(range(30))
+
+
+@pytest.mark.parametrize("steps", [None, 4])
+def test_every_rank_resumes_from_the_first_ranks_state(write, steps):
+    data = write(16)
+    options = {"shuffle": True, "steps_per_epoch": steps}
+    if data.is_unsized_iterable and not steps:
+        with pytest.raises(ValueError, match=r"unknown length.*steps_per_epoch"):
+            data.on_ranks(2, **options)
+        return
+    before = data.on_ranks(2, noisy, **options)
+    running = list(map(endless, before))
+    for batches in running:
+        list(itertools.islice(batches, 30))
+    after = data.on_ranks(2, noisy, state=through_json(before[0]), **options)
+    for loader, batches in zip(after, running, strict=True):
+        assert same(list(loader), list(itertools.islice(batches, 2)))
+
+
+@pytest.mark.parametrize("row", rows(Kind.INDEXED, Kind.SAMPLER, Kind.BATCH_SAMPLER), ids=str)
+def test_another_world_size_goes_on_in_the_middle_of_an_epoch(row, write):
+    largest_batch = 1 if row.kind is Kind.BATCH_SAMPLER else 4  # Its batches are dealt out whole.
+    for seed in range(15):
+        rng = random.Random(seed)
+        data = write(rng.randint(1, 40))
+        ranks, batch_size = rng.randint(2, 5), rng.randint(1, largest_batch)
+        before = data.on_ranks(ranks, batch_size=batch_size, shuffle=True)
+        found = real_labels(before, rng.randint(1, len(before[0])))
+        state = before[0].state_dict()
+        if row.kind is Kind.INDEXED:
+            assert all(loader.state_dict() == state for loader in before)
+        ranks, batch_size = rng.randint(2, 5), rng.randint(1, largest_batch)
+        after = data.on_ranks(ranks, state=state, batch_size=batch_size, shuffle=True)
+        for loader in after:
+            loader.set_epoch(0)
+        assert sorted(found + real_labels(after)) == list(range(data.size)), seed
+
+
+@pytest.mark.parametrize("steps", [None, 4])
+@pytest.mark.parametrize("row", rows(*STREAMS), ids=str)
+def test_a_stream_changes_its_world_size_only_between_epochs(row, write, steps):
+    data = write(16)
+    options = {"shuffle": True, "steps_per_epoch": steps}
+    if data.is_unsized_iterable and not steps:
+        with pytest.raises(ValueError, match=r"unknown length.*steps_per_epoch"):
+            data.on_ranks(2, **options)
+        return
+    loader = data.on_ranks(2, **options)[0]
+    batches = endless(loader)
+    list(itertools.islice(batches, 30))
+    with pytest.raises(ValueError, match="only between epochs"):
+        data.on_ranks(3, state=loader.state_dict(), **options)
+    list(itertools.islice(batches, 2))
+    if steps and row.kind is Kind.ITERABLE:
+        with pytest.raises(ValueError, match=r"Resume on 2 ranks\. Or call set_epoch\(8\)"):
+            data.on_ranks(3, state=loader.state_dict(), **options)
+        return
+    after = data.on_ranks(3, state=loader.state_dict(), **options)
+    if steps:
+        assert [len(list(loader)) for loader in after] == [steps] * 3
+    else:
+        assert sorted(real_labels(after)) == list(range(16))
+
+
+def test_a_state_after_an_error_leads_back_to_the_batch(write):
+    data = write(9)
+    expected = labels(data.loader(batch_size=3))
+    broken = data.loader(lambda s: 1 // (s["label"] != expected[4]), batch_size=3)
+    with pytest.raises(rl.SampleError):
+        list(broken)
+    repaired = data.loader(batch_size=3)
+    repaired.load_state_dict(broken.state_dict())
+    assert labels(repaired) == expected[3:]
+
+
+def test_a_state_follows_the_data_to_another_folder_but_not_to_another_seed(write):
+    batches = iter(original := write(12).loader(shuffle=True))
+    next(batches)
+    state, moved = through_json(original), write(12)
+    resumed = moved.loader(shuffle=True)
+    resumed.load_state_dict(state)
+    assert labels(resumed) == labels(batches)
+    with pytest.raises(ValueError, match="seed=0, and this loader has 1"):
+        moved.loader(shuffle=True, seed=1).load_state_dict(state)
+
+
+@pytest.mark.parametrize("row", [row for row in ROWS if row.kind is not Kind.ITERABLE], ids=str)
+def test_a_state_is_refused_by_other_data(row, write):
+    """A user's dataset is known only by its length, and an iterable not at all."""
+    state = through_json(write(12).loader())
+    built_in = hasattr(rl, row.name.split()[0])
+    for other in [write(13), write(12, first=20)] if built_in else [write(13)]:
+        with pytest.raises(ValueError, match="other data"):
+            other.loader().load_state_dict(state)
