@@ -104,8 +104,8 @@ def test_steps_per_epoch_carries_on_through_the_data(size):
     with rl.Loader(Numbered(size, 1), **options) as loader:
         epochs = [list(loader) for _ in range(25)]
         assert {len(loader), *map(len, epochs)} == {6}
-        laps = np.reshape(labels(itertools.chain(*epochs)), (-1, size))
-        assert (np.sort(laps) == np.arange(size)).all() and len(np.unique(laps, axis=0)) > 5
+        passes = np.reshape(labels(itertools.chain(*epochs)), (-1, size))
+        assert (np.sort(passes) == np.arange(size)).all() and len(np.unique(passes, axis=0)) > 5
         loader.set_epoch(17)
         assert labels(loader) == labels(epochs[17]) and loader.indices.min() >= 0
 
@@ -116,7 +116,7 @@ def test_steps_per_epoch_carries_on_through_a_sampler(batched):
     options = {"sampler": sampler, "batch_size": 4}
     if batched:
         options = {"batch_sampler": BatchSampler(sampler, 4, False)}
-    expected = [row for lap in range(20) for row in (twin.set_epoch(lap) or twin)]
+    expected = [row for epoch in range(20) for row in (twin.set_epoch(epoch) or twin)]
     with rl.Loader(Numbered(10, 1), steps_per_epoch=7, **options) as loader:
         epochs = [list(loader) for _ in range(5)]
         seen = labels(itertools.chain(*epochs))

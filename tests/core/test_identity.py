@@ -50,7 +50,7 @@ def test_each_bad_sample_is_listed(by_query):
 
 
 @pytest.mark.filterwarnings("ignore:.*New workers take over")
-def test_a_sample_that_kills_its_worker_condemns_no_other_in_its_place():
+def test_a_sample_that_kills_its_worker_quarantines_no_other_in_its_place():
     class Turning:
         def set_epoch(self, epoch):
             self.epoch = epoch

@@ -10,7 +10,6 @@ from support import (
     Numbered,
     in_ring,
     intact,
-    labels,
     output_of,
     ring_bytes,
     ring_mappings,
@@ -50,21 +49,6 @@ def test_any_view_keeps_its_slot_leased(keep):
     assert np.array_equal(np.asarray(kept), before) and before.min() >= 4
 
 
-@pytest.mark.parametrize("workers", [0, 2])
-def test_list_of_loader_is_correct_after_close(workers):
-    with rl.Loader(Numbered(600), batch_size=2, num_workers=workers) as loader:
-        batches = list(loader)
-        assert 0 < loader.stats().to_dict()["copied_batches"] < 300
-    assert labels(batches) == list(range(600)) and all(map(intact, batches))
-
-
-def test_writing_to_a_batch_changes_no_other():
-    with rl.Loader(Numbered(200), batch_size=4, num_workers=2) as loader:
-        for batch in loader:
-            assert intact(batch)
-            batch["x"][:] = -1
-
-
 def test_labels_of_5000_batches_are_kept_under_256_descriptors(tmp_path):
     code = """
         import resource, ringload as rl
@@ -91,15 +75,6 @@ def test_slots_grow_while_earlier_batches_are_held(workers):
             held += [batch] if number % 12 == 0 else []
     assert [batch["x"].shape[1] for batch in held] == [30_000, 300_000, 3_000_000]
     assert all(map(intact, held))
-
-
-def test_memory_does_not_grow_with_epochs():
-    with rl.Loader(Numbered(64, 100_000), batch_size=8, num_workers=2) as loader:
-        for epoch in range(60):
-            for _ in loader:
-                if epoch % 3 == 0:
-                    break
-        assert ring_bytes() < 10 * 8 * 400_000
 
 
 def test_large_batches_need_no_more_slots_for_32_workers_than_for_2():

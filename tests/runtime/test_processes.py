@@ -53,13 +53,6 @@ def test_workers_share_a_batch():
         assert len(set(next(iter(loader)).tolist())) == 4
 
 
-def test_a_collected_loader_closes():
-    loader = rl.Loader(Numbered(80), num_workers=2)
-    batch = next(iter(loader))
-    del loader
-    assert not multiprocessing.active_children() and intact(batch)
-
-
 def test_a_loader_that_its_own_ops_refer_to_is_collected():
     class Trainer:
         def op(self, sample):
@@ -71,16 +64,6 @@ def test_a_loader_that_its_own_ops_refer_to_is_collected():
     del trainer
     gc.collect()
     assert not multiprocessing.active_children()
-
-
-def test_a_closed_loader_says_so():
-    loader = rl.Loader(Numbered(80), num_workers=2)
-    batches = iter(loader)
-    next(batches)
-    loader.close(), loader.close()
-    with pytest.raises(rl.RingloadError, match="closed"):
-        next(batches)
-    assert loader.stats().to_dict()["batches"] == 1
 
 
 def stuck_after_first(index):

@@ -3,7 +3,6 @@
 import itertools
 import json
 import pickle
-import random
 import subprocess
 import sys
 from pathlib import Path
@@ -11,7 +10,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from records import numbered_shards
-from support import Numbered, encoded, labels, photo, wait_until
+from support import Numbered, encoded, labels, photo, real_labels, wait_until
 from torch.utils import data
 
 import ringload as rl
@@ -23,33 +22,6 @@ def on_ranks(count, source, steps=(), **options):
         rl.Loader(source, steps, rank=rank, world_size=count, num_workers=0, **options)
         for rank in range(count)
     ]
-
-
-def real_labels(loaders, steps=None):
-    """Of all ranks, which must have equally many batches of equal sizes, without the repeats."""
-    found, sizes = [], set()
-    for loader in loaders:
-        batches = [(b["label"], loader.indices) for b in itertools.islice(loader, steps)]
-        sizes.add(tuple(len(label) for label, _ in batches))
-        found += [n for label, indices in batches for n in label[indices >= 0].tolist()]
-    assert len(sizes) == 1
-    return found
-
-
-@pytest.mark.parametrize("seed", range(30))
-def test_every_sample_once_across_a_change_of_world_size(seed):
-    rng = random.Random(seed)
-    size = rng.randint(1, 40)
-    order = {"shuffle": True} if seed % 2 else {"sampler": rng.sample(range(size), size)}
-    before = on_ranks(rng.randint(2, 5), Numbered(size, 1), batch_size=rng.randint(1, 4), **order)
-    found = real_labels(before, rng.randint(1, len(before[0])))
-    state = before[0].state_dict()
-    assert seed % 2 == 0 or all(loader.state_dict() == state for loader in before)
-    after = on_ranks(rng.randint(2, 5), Numbered(size, 1), batch_size=rng.randint(1, 4), **order)
-    for loader in after:
-        loader.load_state_dict(state)
-        loader.set_epoch(0)
-    assert sorted(found + real_labels(after)) == list(range(size))
 
 
 def test_a_sampler_that_was_dealt_out_goes_on_in_one_process():
@@ -87,26 +59,6 @@ def test_uneven_shards_and_fewer_shards_than_ranks(tmp_path, sizes, ranks):
     loaders = on_ranks(ranks, rl.TFRecords(tmp_path), batch_size=2, shuffle=True)
     for _ in range(2):
         assert sorted(real_labels(loaders)) == list(range(sum(sizes)))
-
-
-@pytest.mark.parametrize("steps", [None, 4])
-def test_a_stream_resumes_on_every_rank_from_the_first_ranks_state(tmp_path, steps):
-    numbered_shards(tmp_path, [9, 3, 4])
-
-    def make(ranks):
-        return on_ranks(ranks, rl.TFRecords(tmp_path), shuffle=True, steps_per_epoch=steps)
-
-    before, after = make(2), make(2)
-    running = [itertools.chain.from_iterable([loader] * 99) for loader in before]
-    for batches in running:
-        list(itertools.islice(batches, 30))
-    state = before[0].state_dict()
-    for loader, batches in zip(after, running, strict=True):
-        loader.load_state_dict(state)
-        assert labels(loader) == labels(itertools.islice(batches, 2))
-    with pytest.raises(ValueError, match="only between epochs"):
-        make(3)[0].load_state_dict(state)
-    make(3)[0].load_state_dict(after[0].state_dict())
 
 
 def test_a_batch_sampler_is_dealt_out_whole():

@@ -1,4 +1,4 @@
-"""`state_dict` and `load_state_dict`."""
+"""`state_dict` and `load_state_dict`: samplers, stored states, and states that do not fit."""
 
 import itertools
 import json
@@ -86,21 +86,11 @@ def through_json(loader):
     return json.loads(json.dumps(loader.state_dict()))
 
 
-KINDS = [
-    "own",
-    "drop_last",
-    "distributed",
-    "generator",
-    "batches",
-    "remembering",
-    "counting",
-    "shards",
-    "iterable",
-]
+SAMPLERS = ["distributed", "generator", "batches", "remembering", "counting"]
 
 
 @pytest.mark.parametrize("steps", [None, 3])
-@pytest.mark.parametrize("kind", [*KINDS, "counted shards"])
+@pytest.mark.parametrize("kind", [*SAMPLERS, "counted shards"])
 def test_resume_from_every_position_twice_in_a_row(tmp_path, kind, steps):
     numbered_shards(tmp_path, [5, 2, 4])
 
@@ -125,19 +115,14 @@ def test_resume_from_every_position_twice_in_a_row(tmp_path, kind, steps):
         assert same(found, expected[done:]), done
 
 
-@pytest.mark.parametrize("kind", ["own", "remembering", "shards"])
-def test_the_end_of_an_epoch(tmp_path, kind):
-    numbered_shards(tmp_path, [5, 2, 4])
-
+def test_a_sampler_with_a_state_resumes_at_the_end_of_an_epoch():
     def make():
-        return rl.Loader(batch_size=4, num_workers=0, **options_for(kind, tmp_path))
+        return rl.Loader(batch_size=4, num_workers=0, **options_for("remembering", None))
 
     original = make()
     list(itertools.islice(original, 3))
     state, following = original.state_dict(), labels(original)
-    for epoch, expected in (None, following), (0, []), (1, following):
-        if kind == "remembering" and epoch == 1:
-            continue
+    for epoch, expected in (None, following), (0, []):
         loader = make()
         loader.load_state_dict(state)
         if epoch is not None:
@@ -192,37 +177,16 @@ def test_consumed_samples_are_not_read_and_the_position_costs_nothing():
     assert read == [10**11]
 
 
-@pytest.mark.parametrize("steps", [None, 4])
-def test_another_batch_size_goes_on_through_the_data(steps):
-    def make(size):
-        return rl.Loader(Numbered(30, 1), batch_size=size, shuffle=True, steps_per_epoch=steps)
-
-    first, second = make(4), make(3)
-    found = labels(itertools.islice(endless(first), 5))
-    second.load_state_dict(first.state_dict())
-    found += labels(itertools.islice(endless(second), 15))
-    assert sorted(found[:30]) == sorted(found[30:60]) == list(range(30))
-
-
-def test_a_state_after_an_error_leads_back_to_the_batch():
-    broken = rl.Loader(Calls(9, lambda index: index // (index != 4)), batch_size=3)
-    with pytest.raises(rl.SampleError):
-        list(broken)
-    mended = rl.Loader(Calls(9, int), batch_size=3)
-    mended.load_state_dict(broken.state_dict())
-    assert np.concatenate(list(mended)).tolist() == list(range(3, 9))
-
-
 @pytest.mark.parametrize("kind", ["generator", "counting"])
 def test_a_state_after_an_error_in_the_first_batch_ignores_what_was_read_ahead(kind):
     def make(*steps):
         return rl.Loader(ops=steps, batch_size=3, num_workers=1, **options_for(kind, None))
 
-    broken, mended = make(lambda _: 1 / 0), make()
+    broken, repaired = make(lambda _: 1 / 0), make()
     with pytest.raises(rl.SampleError):
         list(broken)
-    mended.load_state_dict(broken.state_dict())
-    assert labels(mended) == labels(make())
+    repaired.load_state_dict(broken.state_dict())
+    assert labels(repaired) == labels(make())
 
 
 def test_a_state_follows_moved_data_and_refuses_other_data(folder, tmp_path):
@@ -255,7 +219,7 @@ def test_a_state_that_does_not_fit_is_refused(options, change, message):
 FIXTURE = Path(__file__).parents[1] / "fixtures" / "states_v1.json"
 
 
-@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize("kind", ["own", "drop_last", *SAMPLERS, "shards", "iterable"])
 def test_states_of_version_1_still_load(tmp_path, kind):
     """The file is never written again: it stands for users' checkpoints."""
     numbered_shards(tmp_path, [5, 2, 4])

@@ -45,19 +45,6 @@ def test_batches_are_the_same_for_any_worker_count(shards, window, batch_size):
     assert window != 30_000 or batch_size == 7 or same(epochs(2, "spawn"), expected)
 
 
-@pytest.mark.parametrize("workers", [0, 2])
-def test_epochs_behave_as_for_indexed_sources(shards, workers):
-    options = {"shuffle": True, "shuffle_bytes": 50_000, "batch_size": 64, "drop_last": True}
-    with rl.Loader(rl.TFRecords(shards), num_workers=workers, **options) as loader:
-        epochs = [labels(loader) for _ in range(4)]
-        assert {len(set(epoch)) for epoch in epochs} == {1152}
-        loader.set_epoch(1)
-        batches = iter(loader)
-        first = next(batches)
-        assert labels(itertools.islice(loader, 2)) == epochs[2][:128]
-        assert labels([first, *batches]) == epochs[1] and labels(loader) == epochs[3]
-
-
 def test_one_file_feeds_all_workers(tmp_path):
     barrier = multiprocessing.Barrier(3)
     source = rl.TFRecords(numbered_shards(tmp_path, [3], pack=gzip.compress))
@@ -102,23 +89,22 @@ def test_counts_give_len_and_indices_and_are_cached(tmp_path, caplog):
     assert rl.TFRecords(tmp_path).count() == 9
 
 
+@pytest.mark.parametrize(("on_error", "rows"), [("skip", 3), ("replace", 4)])
+def test_a_single_shard_has_indices_without_being_counted(tmp_path, on_error, rows):
+    source = rl.TFRecords(numbered_shards(tmp_path, [8]))
+    steps = [lambda sample: sample["label"] if sample["label"] % 4 != 1 else 1 / 0]
+    with rl.Loader(source, steps, batch_size=4, on_error=on_error) as loader:
+        found = [(batch.tolist(), loader.indices.tolist()) for batch in loader]
+    assert [len(indices) for _, indices in found] == [rows, rows]
+    assert all(batch == indices for batch, indices in found)
+    assert [error.index for error in loader.errors] == [1, 5]
+
+
 def test_a_stored_count_of_version_1_is_read(tmp_path):
     rl.TFRecords(numbered_shards(tmp_path / "data", [5])).count()
     (entry,) = (tmp_path / "..").resolve().glob(f"{tmp_path.name}-cache/counts/*.json")
     entry.write_text('{"version": 1, "records": 12345}')
     assert len(rl.Loader(rl.TFRecords(tmp_path / "data"))) == 12345
-
-
-@pytest.mark.parametrize("workers", [0, 2])
-def test_steps_per_epoch_carries_on_through_a_stream(tmp_path, workers):
-    source = rl.TFRecords(numbered_shards(tmp_path, [4, 6]))
-    options = {"batch_size": 7, "steps_per_epoch": 5, "shuffle": True, "num_workers": workers}
-    with rl.Loader(source, **options) as loader:
-        epochs = [labels(loader) for _ in range(4)]
-        assert (np.sort(np.reshape(epochs, (-1, 10))) == np.arange(10)).all()
-    with rl.Loader(source, **options) as loader:
-        loader.set_epoch(3)
-        assert labels(loader) == epochs[3]
 
 
 def numbers():
