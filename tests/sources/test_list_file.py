@@ -59,6 +59,8 @@ def values(source):
             "a.jpg\t3\r\nb.jpg\t12\r\n".encode(encoding)
             for encoding in ("utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32")
         ),
+        "画像,label\na.jpg,3\nb.jpg,12\n".encode("utf-16-le"),
+        pytest.param(f'path,note,label\na.jpg,"{"x" * 200_000}",3\nb.jpg,,12\n', id="a long cell"),
     ],
 )
 def test_lists_read_as_people_save_them(read, content):

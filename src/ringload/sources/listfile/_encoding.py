@@ -2,62 +2,52 @@
 
 import codecs
 import io
+import json
 
-from ringload._core._errors import FormatError
 from ringload.sources.listfile._table import error_at
 
 MAX_LINE = 1 << 20
-_MARKS = {
-    codecs.BOM_UTF32_LE: "utf-32",
-    codecs.BOM_UTF32_BE: "utf-32",
-    codecs.BOM_UTF16_LE: "utf-16",
-    codecs.BOM_UTF16_BE: "utf-16",
-}
+
+# Bytes that are no text become a NUL, which no list holds. So the error can name their line.
+_AS_NUL = "ringload-as-nul"
+codecs.register_error(_AS_NUL, lambda error: ("\0", getattr(error, "end", 0)))
 
 
 def read_text(file: str, encoding: str | None) -> str:
     """The text, with a line feed after each line. It stops at the first block that is not text."""
     parts: list[str] = []
 
-    def refuse(before: str, problem: str) -> FormatError:
-        return error_at(file, 1 + sum(part.count("\n") for part in (*parts, before)), problem)
+    def line_of(block: str, offset: int) -> int:
+        return 1 + sum(part.count("\n") for part in parts) + block.count("\n", 0, offset)
 
-    with open(file, "rb") as stream:
-        block = stream.read(MAX_LINE)
-        encoding = encoding or _encoding_of(block)
-        decoder = io.IncrementalNewlineDecoder(codecs.getincrementaldecoder(encoding)(), True)
-        unfinished = 0
+    with open(file, "rb") as raw:
+        stream = io.TextIOWrapper(raw, encoding or _encoding_of(raw.peek()), _AS_NUL)
         while True:
             try:
-                text = decoder.decode(block, not block).replace("\ufeff", "")
-            except UnicodeError as error:
-                good = block[: getattr(error, "start", 0)].decode(encoding, "ignore")
-                raise refuse(
-                    good,
-                    f"this is not {encoding} text. If it is a list, pass its encoding, such as "
-                    'encoding="cp1252" for one saved on Windows in a Western language.',
-                ) from None
-            if "\0" in text:
-                raise refuse(
-                    text[: text.index("\0")],
-                    "this is binary data. Unpack the list or save it as CSV, or pass encoding=.",
-                )
-            if unfinished + len(text.partition("\n")[0]) > MAX_LINE:
-                raise refuse("", f"it has over {MAX_LINE:,} characters. Put each row on a line.")
-            last = text.rfind("\n")
-            unfinished = unfinished + len(text) if last < 0 else len(text) - last - 1
-            parts.append(text if block else text + "\n")
+                block = stream.read(MAX_LINE) + stream.readline(MAX_LINE + 1)
+            except UnicodeError:  # UTF-16 was asked for, and the file has no byte-order mark.
+                block = "\0"
             if not block:
-                return "".join(parts)
-            block = stream.read(MAX_LINE)
+                return "".join([*parts, "\n"])
+            if "\0" in block:
+                raise error_at(
+                    file,
+                    line_of(block, block.index("\0")),
+                    f"this is binary data, or not {stream.encoding} text. Unpack the list or save "
+                    'it as CSV, or pass its encoding, such as encoding="cp1252" for one saved on '
+                    "Windows in a Western language.",
+                )
+            last_line = block.rfind("\n", 0, -1) + 1
+            if len(block) - block.endswith("\n") - last_line > MAX_LINE:
+                problem = f"it has over {MAX_LINE:,} characters. Put each row on a line."
+                raise error_at(file, line_of(block, last_line), problem)
+            parts.append(block.replace("\ufeff", ""))  # Joined files have a mark each.
 
 
 def _encoding_of(head: bytes) -> str:
-    for mark, encoding in _MARKS.items():
-        if head.startswith(mark):
-            return encoding
+    # `detect_encoding` knows UTF-16 without a mark only if the first character is ASCII.
     even, odd = head[0:400:2], head[1:400:2]
     for high, low, encoding in ((odd, even, "utf-16-le"), (even, odd, "utf-16-be")):
         if high.count(0) > len(high) / 2 and 0 not in low:
             return encoding
-    return "utf-8"
+    return json.detect_encoding(head).removesuffix("-sig")

@@ -86,7 +86,11 @@ class Splitter:
         return [cell.strip() for cell in line.text.split(self.delimiter)]
 
     def _quoted(self, start: int, number: int) -> tuple[list[str], int]:
-        """The cells of the row at `start`, and the offset of its end."""
+        """The cells of the row at `start`, and the offset of its end.
+
+        The `csv` module cannot stand in. It either refuses a blank after a closing quote, or lets
+        a quote that does not close swallow rows. And its limit on a cell is set for the process.
+        """
         stop = re.escape(self.delimiter)
         pattern = re.compile(rf' *"|[^{stop}\n]*')
         text, cells = self.text, []
