@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 from support import labels, real_labels
 
+import ringload as rl
 from contract.sources import Kind, rows
 
 
@@ -85,5 +86,12 @@ def test_an_empty_shard_stops_no_rank_under_steps_per_epoch(write):
     """With as many ranks as shards, one rank is dealt nothing but the empty shard."""
     data = write(24)
     ranks = len(list(data.folder.iterdir()))
-    for loader in data.on_ranks(ranks, shuffle=True, steps_per_epoch=3):
-        assert len(list(loader)) == 3
+    loaders = data.on_ranks(ranks, shuffle=True, steps_per_epoch=3)
+    for loader in loaders:
+        assert [len(list(loader)) for _ in range(4)] == [3] * 4
+    resumed = data.on_ranks(ranks, state=loaders[0].state_dict(), shuffle=True, steps_per_epoch=3)
+    assert [labels(loader) for loader in resumed] == [labels(loader) for loader in loaders]
+    # Without a shuffle it is the same rank in every pass.
+    with pytest.raises(rl.RingloadError, match=r"no records for this rank.*Leave empty shards out"):
+        for loader in data.on_ranks(ranks, steps_per_epoch=3):
+            list(loader)

@@ -97,7 +97,8 @@ class StreamedQueue(TaskQueue):
                 self.failure = windows.failure
             elif schedule.steps:
                 raise RingloadError(
-                    "The stream has no records for this rank, so steps_per_epoch cannot be met."
+                    "The stream has no records for this rank, so steps_per_epoch cannot be met. "
+                    "Leave empty shards out, pass shuffle=True, or use fewer ranks."
                 )
         return False
 

@@ -12,6 +12,10 @@ from typing import Any, NamedTuple
 
 from ringload._shards._assignment import Part, ShardAssignment
 
+# A shuffle may deal a rank nothing but empty shards. It then goes on to the next pass, but not for
+# ever: that rank may never get a record.
+MAX_EMPTY_PASSES = 1000
+
 
 class Stretch(NamedTuple):
     """Places `start` to `stop` in the order in which a part is delivered."""
@@ -123,10 +127,10 @@ class Routes:
 
     def find(self, rank: int, offset: int) -> Reached:
         """Where a rank is after `offset` records."""
-        done = offset - self._resharding.offset
+        done, empty = offset - self._resharding.offset, 0
         for number, stretch in enumerate(self._route(rank)):
-            # A rank gets no further than a part without records.
-            if done < stretch.size or not stretch.size:
+            empty = 0 if stretch.size else empty + 1
+            if done < stretch.size or empty > MAX_EMPTY_PASSES * self._shuffled:
                 return Reached(number, stretch, min(done, stretch.size))
             done -= stretch.size
         raise AssertionError

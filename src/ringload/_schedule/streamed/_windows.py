@@ -11,7 +11,7 @@ from ringload._native.leaves import Array
 from ringload._native.memory import BLOCKS
 from ringload._native.pool import REQUESTS
 from ringload._schedule._protocol import Schedule
-from ringload._schedule.streamed._resharding import Stretches
+from ringload._schedule.streamed._resharding import MAX_EMPTY_PASSES, Stretches
 from ringload._shards._block_pool import BlockPool
 from ringload._shards._summary import BLOCK, BOUNDS_BYTES, Summary, remarks_of
 
@@ -48,6 +48,9 @@ class Windows:
         self._assignment = stretches.assignment
         # User code may act on being iterated, so it is not started on an epoch ahead of time.
         self._reads_on = bool(schedule.steps) or not schedule.order.is_iterable
+        dealt_anew = schedule.steps and self._assignment.shuffle and not schedule.order.is_iterable
+        self._max_empty = MAX_EMPTY_PASSES if dealt_anew else 0
+        self._empty = 0  # Stretches in a row before this one that had no record.
         self.ready: deque[Window | None] = deque()
         self.failure: Failure | None = None
         self.waiting = 0  # Records that have arrived, and are in no batch yet.
@@ -74,7 +77,8 @@ class Windows:
                 self._accept(request.reader, filled.summary)
             else:
                 pool.free(request.block)
-        if not (self._live or self.failure) and self._wants_next_stretch():
+        if not (self._live or self.is_over()) and self._wants_next_stretch():
+            self._empty = 0 if self._arrived else self._empty + 1
             self._start(self.number + 1)
         if not self._live:
             return
@@ -87,7 +91,7 @@ class Windows:
     def _wants_next_stretch(self) -> bool:
         # A window's worth of a small stream would be hundreds of passes.
         wanted = self.waiting < self._arrived + 2 * self._schedule.batch_size
-        return self._reads_on and wanted and self._arrived > 0 and self._shortfall() > 0
+        return self._reads_on and wanted and self._shortfall() > 0
 
     def _shortfall(self) -> int:
         """How many more blocks would cover the next window and batch, and keep the workers busy."""
@@ -153,4 +157,5 @@ class Windows:
 
     def is_over(self) -> bool:
         """Whether nothing will follow what is ready."""
-        return not self._live and bool(self.failure or not self._arrived)
+        has_run_dry = not self._arrived and self._empty >= self._max_empty
+        return not self._live and bool(self.failure or has_run_dry)
