@@ -11,9 +11,23 @@ from ringload._schedule._buckets import LengthBuckets
 
 if TYPE_CHECKING:
     from ringload._loader import Loader
-    from ringload.sources import Arrays, Feature, ImageFolder, ListFile, TarShards, TFRecords
+    from ringload.sources._arrays import Arrays
+    from ringload.sources._folder import ImageFolder
+    from ringload.sources.listfile._source import ListFile
+    from ringload.sources.tar._source import TarShards
+    from ringload.sources.tfrecord._features import Feature
+    from ringload.sources.tfrecord._source import TFRecords
 else:
-    __getattr__, __dir__ = lazily(__name__, ".sources", "._loader")
+    __getattr__, __dir__ = lazily(
+        __name__,
+        Loader="._loader",
+        Arrays=".sources._arrays",
+        Feature=".sources.tfrecord._features",
+        ImageFolder=".sources._folder",
+        ListFile=".sources.listfile._source",
+        TFRecords=".sources.tfrecord._source",
+        TarShards=".sources.tar._source",
+    )
 
 __all__ = [
     "Arrays",

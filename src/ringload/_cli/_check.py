@@ -7,7 +7,7 @@ from typing import Any
 from ringload import ops
 from ringload._cli._common import one_line
 from ringload._cli._sweep import Sweep
-from ringload.sources import open_path
+from ringload.sources._detect import open_path
 
 
 def check(path: str, workers: int | None, options: dict[str, Any]) -> int:

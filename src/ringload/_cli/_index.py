@@ -6,7 +6,7 @@ from ringload import ops
 from ringload._cli._sweep import Sweep
 from ringload._core._disk_cache import cache_folder
 from ringload._core._errors import RingloadError, printable
-from ringload.sources import open_path
+from ringload.sources._detect import open_path
 
 
 def index(path: str, workers: int | None, folder: str | None, options: dict[str, Any]) -> int:

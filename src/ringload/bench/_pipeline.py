@@ -13,7 +13,7 @@ import ringload as rl
 from ringload import ops
 from ringload._core._op import name_of
 from ringload._loader import coordinator_of, loader_around
-from ringload.sources import open_path
+from ringload.sources._detect import open_path
 
 MEAN = (0.485, 0.456, 0.406)
 STD = (0.229, 0.224, 0.225)

@@ -1,26 +1,14 @@
-"""The built-in sources. Import them from `ringload`."""
-
-from typing import TYPE_CHECKING
+"""The built-in sources, each in one file or folder. `ringload` exports them."""
 
 from ringload._core._lazy import lazily
 
-if TYPE_CHECKING:
-    from ringload.sources._arrays import Arrays
-    from ringload.sources._detect import open_path
-    from ringload.sources._folder import ImageFolder
-    from ringload.sources.listfile._source import ListFile
-    from ringload.sources.tar._source import TarShards
-    from ringload.sources.tfrecord._features import Feature
-    from ringload.sources.tfrecord._source import TFRecords
-else:
-    __getattr__, __dir__ = lazily(
-        __name__,
-        "._folder",
-        "._arrays",
-        ".listfile._source",
-        ".tfrecord._source",
-        ".tar._source",
-        "._detect",
-    )
-
-__all__ = ["Arrays", "Feature", "ImageFolder", "ListFile", "TFRecords", "TarShards", "open_path"]
+# Release 0.1 had these names here too. Later sources need no line.
+__getattr__, __dir__ = lazily(
+    __name__,
+    Arrays="._arrays",
+    Feature=".tfrecord._features",
+    ImageFolder="._folder",
+    ListFile=".listfile._source",
+    TFRecords=".tfrecord._source",
+    TarShards=".tar._source",
+)
