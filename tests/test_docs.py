@@ -10,6 +10,7 @@ from records import example, framed, tar
 from support import jpeg, photo
 
 import ringload as rl
+import ringload.extend
 import ringload.torch
 from ringload import ops
 
@@ -52,5 +53,17 @@ def test_links_lead_somewhere(page):
 
 def test_the_api_page_has_every_public_name():
     text = (ROOT / "docs" / "api.md").read_text()
-    for module in (rl, ops, ringload.torch):
+    for module in (rl, ops, ringload.torch, ringload.extend):
         assert [name for name in module.__all__ if not re.search(rf"\b{name}\b", text)] == []
+
+
+def test_the_design_page_names_each_module_of_the_core_once():
+    package, text = ROOT / "src" / "ringload", (ROOT / "docs" / "design.md").read_text()
+    named = re.findall(r"`([\w/]+\.(?:py|pyx|c|h))`", text)
+    core = [
+        path.relative_to(package) for path in package.glob("_*/*.py") if path.stem != "__init__"
+    ]
+    core = [path for path in core if path.parent.name != "_cli"]
+    for path in [*core, *(path.relative_to(ROOT) for path in ROOT.glob("ext/*/*.pyx"))]:
+        assert named.count(str(path)) == 1, path
+    assert all((package / name).exists() or (ROOT / name).exists() for name in named)

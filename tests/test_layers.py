@@ -120,9 +120,8 @@ def private_attributes(*parts):
 
 
 def test_the_adapters_leave_the_loaders_private_state_alone():
-    insides = {
-        name for name, _ in private_attributes("_loader.py", "_runtime/*.py", "_sch*/**/*.py")
-    }
+    core = private_attributes("_loader.py", "_runtime/*.py", "_schedule/**/*.py")
+    insides = {name for name, _ in core}
     used = [*private_attributes("integrations/*.py", "bench/*.py", "_cli/*.py")]
     their_own = {name for name, on_self in used if on_self}
     assert "_progress" in insides and {name for name, _ in used} & insides <= their_own

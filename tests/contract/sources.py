@@ -30,9 +30,11 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
+import pytest
 from records import example, framed, tar
 
 import ringload as rl
+from ringload.extend import Parser, ShardedSource
 
 
 class Kind(enum.Enum):
@@ -143,6 +145,41 @@ def damage_member(folder, number):
     return rf"record {before.count(b'.bin')} of {shard}: .*header is invalid"
 
 
+def hdf5(folder, numbers, padding):
+    """The example of an indexed source from outside the package."""
+    with pytest.importorskip("h5py").File(folder / "data.h5", "w") as file:
+        file["label"] = np.array(numbers)
+    from hdf5_source import Hdf5
+
+    return Hdf5(folder / "data.h5", ["label"])
+
+
+class Lines(ShardedSource):
+    """A sharded source from outside the package, with no more than it must define."""
+
+    def __init__(self, folder, numbers, padding):
+        self.paths = []
+        for path, part in shards(folder, numbers, ".txt"):
+            path.write_bytes(b"".join(b"%d; %s\n" % (n, bytes(padding)) for n in part))
+            self.paths.append(path)
+
+    def shard_count(self):
+        return len(self.paths)
+
+    def read_shard(self, shard, block):
+        with self.paths[shard].open("rb") as file:
+            for line in file:
+                block.add(line)
+                if block.is_full:
+                    yield
+
+    def open_parser(self):
+        return Parser(lambda line: {"label": int(bytes(line).partition(b";")[0])})
+
+    def data_fingerprint(self):
+        return str([path.stat().st_size for path in self.paths])
+
+
 class Dataset:
     """A user's own. It keeps each sample in a file."""
 
@@ -188,6 +225,8 @@ ROWS = [
     Row("TFRecords", tfrecords, Kind.SHARDS, damage=damage_record),
     Row("TFRecords gzip", gzip_tfrecords, Kind.SHARDS, damage=damage_record),
     Row("TarShards", tar_shards, Kind.SHARDS, damage=damage_member),
+    Row("own IndexedSource", hdf5),
+    Row("own ShardedSource", Lines, Kind.SHARDS),
     Row("dataset", Dataset, damage=remove_file),
     Row("iterable", SizedIterable, Kind.ITERABLE, damage=remove_file),
     Row("generator function", generator_function, Kind.ITERABLE, damage=remove_file),

@@ -40,8 +40,7 @@ def test_resume_from_every_position_twice_in_a_row(write, order, steps):
         with make(0, state) as first:
             assert through_json(first) == state
             found = list(itertools.islice(endless(first), 2))
-        workers = 2 if (done, order) == (3, "shuffled") else 0  # They are slow to start.
-        with make(workers, through_json(first)) as second:
+        with make(2 * (done % 2), through_json(first)) as second:
             found += itertools.islice(endless(second), 12 - done)
         assert same(found, expected[done:]), done
 

@@ -32,7 +32,8 @@ class RingloadError(Exception):
 class SampleError(RingloadError):
     """One sample failed, or the collation of one batch.
 
-    `index` is the sample's row in the source and `path` its file, or None where there is none.
+    `index` is the sample's row in the source, or its record in the shard. `path` is its file, or
+    None where there is none.
     `stage` names the step that failed. The worker's exception, if it pickles, is `__cause__`.
     """
 

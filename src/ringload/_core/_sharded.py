@@ -136,7 +136,7 @@ class ShardedSource:
 
         It gives the loader a `len()`. Without it, several ranks each read all shards once to count.
         """
-        return None
+        return self._known_counts
 
     def shards_at_once(self, shuffle: bool) -> int:
         """How many shards are read side by side. Their blocks take turns in the order."""
@@ -145,6 +145,10 @@ class ShardedSource:
     def data_fingerprint(self) -> str | None:
         """A short text that tells this data from other data, as in `IndexedSource`."""
         return None
+
+    def count(self) -> int:
+        """The number of samples, which may take a pass over the data. Loaders then know it."""
+        return sum(self._count_all() or ())
 
     def __iter__(self) -> Iterator[Any]:
         """The samples in the order of the shards, read by this process."""
