@@ -31,6 +31,7 @@ lint: $(VENV)/.installed-dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+	find ext fuzz tests -name '*.[ch]' | xargs $(BIN)/clang-format --dry-run -Werror
 
 pillow-simd: | $(BIN)/python
 	$(BIN)/pip uninstall -y pillow && CC="cc -mavx2" $(BIN)/pip install --no-cache-dir pillow-simd

@@ -1,7 +1,7 @@
 """An archive that `tarfile` also reads must have the same members, and errors must be ours.
 
-The first byte says what follows: an archive whose checksums are to be repaired, a file to take as it
-is, or a short spelling of members, in which a mutation does not shift every later header.
+The first byte says what follows: an archive whose checksums are to be repaired, a file to take as
+it is, or a short spelling of members, in which a mutation does not shift every later header.
 """
 
 import contextlib
