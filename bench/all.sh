@@ -19,6 +19,7 @@ measure rates "$bench/run.py" --json "$out/rates.json"
 measure overheads "$bench/overheads.py"
 measure list-file "$bench/list_file.py"
 measure claims "$bench/claims.py"
+measure extensions "$bench/extensions.py"
 measure recovery "$bench/../tools/chaos.py" 40
 measure resnet "$bench/training.py" resnet
 measure cifar "$bench/training.py" cifar
