@@ -18,7 +18,9 @@ class RandomGain(FieldOp):
 
     decibels: float = 6.0
 
-    def is_random(self) -> bool:
+    pure = True  # It draws only from `rng`, uses no thread pool, and keeps no array.
+
+    def draws_randomly(self) -> bool:
         return self.decibels != 0
 
     def make_edit(self) -> Callable[[np.ndarray, Rng], DeferredArray]:

@@ -3,7 +3,9 @@
 python hdf5_source.py FILE.h5 DATASET [DATASET ...]
 """
 
+import hashlib
 import sys
+from collections.abc import Sequence
 
 import h5py
 import numpy as np
@@ -15,11 +17,14 @@ from ringload.extend import IndexedSource, Origin, Reader, Stage
 class Hdf5(IndexedSource):
     """Sample i is `{name: file[name][i]}`, for datasets of numbers that have one length."""
 
+    pure = True  # It draws no random numbers, and uses no thread pool.
+
     def __init__(self, path: str, names: list[str]) -> None:
         self.path, self.names = str(path), list(names)
         with h5py.File(path) as file:
             self.lengths = {len(file[name]) for name in names}
-            self.first_rows = [file[name][:1].tobytes()[:256] for name in names]
+            first_rows = b"".join(file[name][:1].tobytes() for name in names)
+        self.digest = hashlib.sha256(first_rows).hexdigest()
         if len(self.lengths) != 1:
             raise rl.FormatError(f"In {path}, {names} differ in length. Name datasets of one.")
 
@@ -34,7 +39,7 @@ class Hdf5(IndexedSource):
             with Stage("hdf5"):
                 return {name: column[index] for name, column in columns.items()}
 
-        def read_rows(indices: np.ndarray, outs: list[np.ndarray]) -> None:
+        def read_rows(indices: np.ndarray, outs: Sequence[np.ndarray]) -> None:
             with Stage("hdf5"):
                 for column, out in zip(columns.values(), outs, strict=True):
                     column.take(indices, 0, out, "clip")  # Any other mode goes through a buffer.
@@ -52,8 +57,8 @@ class Hdf5(IndexedSource):
     def sample_origin(self, index: int) -> Origin:
         return Origin(index, self.path)
 
-    def data_fingerprint(self) -> object:
-        return self.names, self.first_rows
+    def data_fingerprint(self) -> str:
+        return self.digest
 
 
 if __name__ == "__main__":

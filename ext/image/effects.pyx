@@ -74,7 +74,7 @@ cdef class Warp(Effect):
         self.job.item_bytes, self.job.border = cnp.PyArray_ITEMSIZE(pixels), BORDERS[border]
         self.job.out_width, self.job.out_height = width, height
 
-    cdef int write(self, uint8_t *out) except -1:
+    cdef int write(self, uint8_t *out, object owner) except -1:
         with nogil:
             warp(&self.job, out)
 
@@ -91,7 +91,7 @@ cdef class UnitRange(Effect):
             values.dtype.newbyteorder("="), "C")
         self.shape, self.dtype = (<object>values).shape, FLOAT32
 
-    cdef int write(self, uint8_t *out) except -1:
+    cdef int write(self, uint8_t *out, object owner) except -1:
         if min_max(<uint8_t *>self.source.data, type_of(self.source.descr),
                    cnp.PyArray_SIZE(self.source), <float *>out) < 0:
             raise ValueError("MinMax met NaN or infinite values. Replace them in an earlier op.")
@@ -122,7 +122,7 @@ cdef class Adjusted(ByteEffect):
             raise ValueError("An adjustment needs 1 or 3 channels, and an amount of at most 1e6.")
         self.kind, self.amount = ADJUSTMENTS[kind], amount
 
-    cdef int write(self, uint8_t *out) except -1:
+    cdef int write(self, uint8_t *out, object owner) except -1:
         with nogil:
             adjust(&self.image, self.kind, self.amount, out)
 
@@ -138,7 +138,7 @@ cdef class Blurred(ByteEffect):
         if not (0 <= self.radius_x < self.image.width and 0 <= self.radius_y < self.image.height):
             raise ValueError("The kernel does not fit the image.")
 
-    cdef int write(self, uint8_t *out) except -1:
+    cdef int write(self, uint8_t *out, object owner) except -1:
         cdef int status
         with nogil:
             status = blur(&self.image, self.radius_x, self.radius_y, self.sigma, out)

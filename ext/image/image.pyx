@@ -20,7 +20,7 @@ import os
 import numpy as np
 
 from ringload._native.decode_errors import TRUNCATED, DecodeError
-from ringload._native.effects import Warp
+from ringload._native.effects import Effect, Warp
 from ringload._native.leaves import Kind, classify, from_tensor
 
 cnp.import_array()
@@ -347,10 +347,7 @@ cdef class Image:
         self.write(<uint8_t *>out.data, self.plan.planar)
         return out
 
-    def __array__(self, dtype=None, copy=None):
-        return np.asarray(self.render(), dtype)
-
-    def render_into(self, uintptr_t address):
+    def _render_into(self, uintptr_t address, owner):
         """Write the pixels to memory that has room for `shape` items of `dtype`."""
         self.plan.streams = <int64_t>self.plan.x.count * self.plan.y.count >= 128 * 128
         try:
@@ -373,8 +370,8 @@ cdef class Image:
             return 0
         if self.encoded is None:
             if not isinstance(self.source, cnp.ndarray):
-                if self.untouched() and not planar and not stride:
-                    self.source.render_into(<uintptr_t>out)
+                if self.untouched() and not (planar or stride) and isinstance(self.source, Effect):
+                    self.source._render_into(<uintptr_t>out, None)
                     return 0
                 self.source = self.source.render()
             pixels = self.source

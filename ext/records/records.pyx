@@ -226,7 +226,7 @@ cdef class Parser:
         return {self.keys[at]: (<Field>self.fields[at]).read(self.wanted[at].value)
                 for at in range(len(self.fields))}
 
-    def fill(self, list records, list columns):
+    def fill(self, list records, columns):
         """Parse records into the rows of a packed column for each field, all of a fixed shape."""
         cdef cnp.ndarray column
         cdef Field field

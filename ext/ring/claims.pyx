@@ -214,7 +214,7 @@ cdef class Claim:
         elif is_deferred(type(value)):
             if not would_fit(column, value.shape, value.dtype):
                 return False
-            value.render_into(<uintptr_t>into)
+            value._render_into(<uintptr_t>into, column)
         else:
             value = as_column_value(value)
             return value is not None and self.put(column, row, value)
@@ -245,7 +245,7 @@ cdef class Claim:
         else:
             array = self.allocate(source.shape, source.dtype)
             offset = <uintptr_t>array.data - self.data_window.address
-            source.render_into(<uintptr_t>array.data)
+            source._render_into(<uintptr_t>array.data, array)
         entry = self.append(row, leaf, ARRAY, array.ndim,
                             b"" if is_plain(array) else pickle.dumps(array.descr))
         entry.data, entry.type_number = offset, cnp.PyArray_TYPE(array)

@@ -33,7 +33,7 @@ cdef cnp.ndarray new_array(tuple shape, cnp.dtype dtype, void *data):
 cdef class DeferredArray:
     """DeferredArray(shape, dtype, fill): a field that `fill(out)` computes straight into the batch.
 
-    An op or a reader puts it in a sample in place of an array. `out` is a C-contiguous array of
+    An op puts it in a sample in place of an array. `out` is a C-contiguous array of
     this shape and dtype: the sample's row of the batch or, if a later op needs the values, new
     memory. `fill` must write all of `out` and must not keep it. It may be called several times or
     never, so make random draws beforehand. Its time goes to the row of `stats()` that made it.
@@ -50,18 +50,26 @@ cdef class DeferredArray:
             raise TypeError(f"A DeferredArray holds numbers in native byte order, not {dtype}.")
         self.shape, self.dtype, self.fill = sizes, dtype, fill
 
-    cdef int write(self, uint8_t *out) except -1:
-        self.fill(new_array(self.shape, self.dtype, out))
+    cdef int write(self, uint8_t *out, object owner) except -1:
+        array = new_array(self.shape, self.dtype, out)
+        cnp.set_array_base(array, owner)  # A traceback may keep it.
+        result = self.fill(array)
+        if result is array or not (isinstance(result, cnp.ndarray) and array.size):
+            return 0
+        if not np.may_share_memory(result, array):
+            raise TypeError("fill has returned a new array. Write into its argument, as in "
+                            "`out[...] = values`.")
 
-    cpdef render_into(self, uintptr_t address):
+    cpdef _render_into(self, uintptr_t address, owner):
+        """`owner` keeps the memory at `address` alive."""
         # After an error the stage stays, so that the op that made this gets the blame.
         cdef int caller = enter(self.stage, 0)
-        self.write(<uint8_t *>address)
+        self.write(<uint8_t *>address, owner)
         enter(caller, 0)
 
     def render(self):
         cdef cnp.ndarray out = new_array(self.shape, self.dtype, NULL)
-        self.render_into(<uintptr_t>out.data)
+        self._render_into(<uintptr_t>out.data, out)
         return out
 
     def copy(self):

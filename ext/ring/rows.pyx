@@ -46,8 +46,8 @@ def source_rows(key, uint64_t size, uint64_t pass_number, uint64_t start, uint64
 cdef class Rng:
     """The random numbers of one op for one sample.
 
-    They depend on the seed, the epoch, the sample's position and the op's place in the list, and
-    on nothing else. The loader reuses the object, so draw at once and do not keep it.
+    The same seed gives the same numbers, whatever the workers and their timing. The loader reuses
+    the object, so draw at once and do not keep it.
     """
 
     cdef uint64_t state

@@ -2,7 +2,7 @@
 
 A *signature* lists a sample's nodes in prefix order: `dict` and then its keys, a sequence type
 and then its length, or None for a leaf. A *deferred* leaf is an array that has not been computed
-yet; it has `shape`, `dtype`, `render()` and `render_into(address)`.
+yet; it has `shape`, `dtype`, `render()` and `_render_into(address, owner)`.
 """
 
 cimport numpy as cnp

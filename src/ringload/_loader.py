@@ -53,6 +53,12 @@ class Loader:
         SampleError: From `next()`, in place of a batch with a bad sample. Iteration can go on.
     """
 
+    source: Any
+    batch_sampler: Iterable[Iterable[Any]] | None
+    batch_size: int | None
+    num_workers: int
+    _coordinator: Coordinator
+
     def __init__(
         self,
         source: Any,
@@ -107,18 +113,13 @@ class Loader:
             on_error=on_error,
             error_budget=error_budget,
         )
-        self._adopt(Coordinator(config))
-
-    def _adopt(self, coordinator: Coordinator) -> None:
-        self._coordinator, config = coordinator, coordinator.config
-        self.source, self.batch_sampler = config.source, config.batch_sampler
-        self.batch_size = config.batch_size if config.batch_sampler is None else None
-        self.num_workers = coordinator.executor.workers.count
+        _adopt(self, Coordinator(config))
 
     def __iter__(self) -> Iterator[Any]:
         """Iterate over the next epoch: the one after the last that delivered a batch."""
-        batches = iter(self._coordinator)
-        self.num_workers = self._coordinator.executor.workers.count
+        batches, workers = iter(self._coordinator), self._coordinator.executor.workers
+        if workers.is_default:
+            self.num_workers = workers.count
         return batches
 
     def __len__(self) -> int:
@@ -187,6 +188,13 @@ class Loader:
         self.close()
 
 
+def _adopt(loader: Loader, coordinator: Coordinator) -> None:
+    loader._coordinator, config = coordinator, coordinator.config
+    loader.source, loader.batch_sampler = config.source, config.batch_sampler
+    loader.batch_size = config.batch_size if config.batch_sampler is None else None
+    loader.num_workers = coordinator.executor.workers.count
+
+
 def coordinator_of(loader: object) -> Coordinator:
     """How the integrations and the bench get inside a `Loader`, or an adapter that has one."""
     coordinator = getattr(loader, "_coordinator", None)
@@ -197,5 +205,5 @@ def coordinator_of(loader: object) -> Coordinator:
 
 def loader_around(coordinator: Coordinator) -> Loader:
     loader = Loader.__new__(Loader)
-    loader._adopt(coordinator)
+    _adopt(loader, coordinator)
     return loader

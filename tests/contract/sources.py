@@ -163,7 +163,7 @@ class Lines(ShardedSource):
             path.write_bytes(b"".join(b"%d; %s\n" % (n, bytes(padding)) for n in part))
             self.paths.append(path)
 
-    def shard_count(self):
+    def count_shards(self):
         return len(self.paths)
 
     def read_shard(self, shard, block):

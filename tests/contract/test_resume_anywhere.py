@@ -167,7 +167,7 @@ def test_a_state_follows_the_data_to_another_folder_but_not_to_another_seed(writ
 
 @pytest.mark.parametrize("row", [row for row in ROWS if row.kind is not Kind.ITERABLE], ids=str)
 def test_a_state_is_refused_by_other_data(row, write):
-    """A user's dataset is known only by its length, and an iterable not at all."""
+    """A built-in source must define `data_fingerprint`. A dataset is known only by its length."""
     state = through_json(write(12).loader())
     built_in = hasattr(rl, row.name.split()[0])
     for other in [write(13), write(12, first=20)] if built_in else [write(13)]:

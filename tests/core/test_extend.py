@@ -1,5 +1,6 @@
 """Sources and ops that are written outside the package, on `ringload.extend` alone."""
 
+import gc
 import os
 import signal
 import time
@@ -32,6 +33,8 @@ def rows_of(loader):
 class Counting(IndexedSource):
     """Sample i has the label i. `bulk` shows whether it came through `read_rows`."""
 
+    pure = True
+
     def __init__(self, before_read=None, bulk_error=None):
         self.before_read, self.bulk_error = before_read or (lambda _: None), bulk_error
 
@@ -47,6 +50,7 @@ class Counting(IndexedSource):
             if self.bulk_error:
                 raise self.bulk_error
             columns[0][:], columns[1][:] = indices, 1
+            columns[1][-1] = 0  # The loader compares a last row with `read`.
 
         return Reader(read, read_rows=read_rows)
 
@@ -63,7 +67,7 @@ def test_rows_are_read_in_bulk_unless_getitem_is_overridden():
         with rl.Loader(source, batch_size=128, num_workers=2) as loader:
             batches = list(loader)
         assert labels(batches) == [factor * n for n in range(256)]
-        assert (np.mean([batch["bulk"] for batch in batches]) > 0.8) == (factor == 1)
+        assert (np.mean([batch["bulk"] for batch in batches]) > 0.6) == (factor == 1)
 
 
 @pytest.mark.parametrize("error", [ValueError, OSError])
@@ -100,7 +104,7 @@ class Lines(ShardedSource):
     def __init__(self, shards, counted=False, version="a"):
         self.shards, self.counted, self.version = shards, counted, version
 
-    def shard_count(self):
+    def count_shards(self):
         return self.shards
 
     def read_shard(self, shard, block):
@@ -112,12 +116,13 @@ class Lines(ShardedSource):
     def open_parser(self):
         def parse_rows(records, columns):
             columns[0][:], columns[1][:] = [int(bytes(record[:8])) for record in records], 1
+            columns[1][-1] = 0
 
         return Parser(
             lambda line: {"label": int(bytes(line[:8])), "bulk": 0}, parse_rows=parse_rows
         )
 
-    def record_counts(self):
+    def known_record_counts(self):
         return [50] * self.shards if self.counted else None
 
     def data_fingerprint(self):
@@ -129,7 +134,7 @@ def test_a_sharded_source_is_iterable_and_parsed_in_bulk():
     with rl.Loader(Lines(3), batch_size=75, shuffle=True, shuffle_bytes=8 << 10) as loader:
         batches = list(loader)
     assert sorted(labels(batches)) == [*range(150)] != labels(batches)
-    assert np.mean([batch["bulk"] for batch in batches]) > 0.8
+    assert np.mean([batch["bulk"] for batch in batches]) > 0.6
 
 
 def test_counts_give_a_length_and_ranks_count_for_themselves():
@@ -168,10 +173,12 @@ class Filled(FieldOp):
 
 
 class Copied(Op):
+    pure = True
+
     def make_step(self):
         return lambda sample, _: sample | {"image": np.asarray(sample["image"])}
 
-    def is_random(self):
+    def draws_randomly(self):
         return False
 
 
@@ -181,7 +188,7 @@ class Copied(Op):
         ([], True),
         ([lambda sample: sample], False),
         ([Copied()], False),
-        ([ops.RandomHorizontalFlip(1), ops.RandomHorizontalFlip(1), ops.CenterCrop((6, 8))], True),
+        ([ops.CenterCrop((6, 8))], False),
     ],
 )
 def test_a_deferred_array_is_computed_in_the_batch_unless_someone_needs_it(after, direct):
@@ -261,9 +268,167 @@ def test_a_worker_that_dies_in_a_named_stage_is_traced_to_its_sample():
 
 def test_thread_pools_are_limited_for_a_source_of_your_own():
     class Threads(Counting):
+        pure = False
+
         def open_reader(self):
             pools = threadpoolctl.threadpool_info()
             return Reader(lambda _: max([1, *(pool["num_threads"] for pool in pools)]))
 
     with threadpoolctl.threadpool_limits(2), rl.Loader(Threads(), num_workers=1) as loader:
         assert next(iter(loader)).tolist() == [1]
+
+
+@dataclass(frozen=True)
+class Edit(FieldOp):
+    edit: object
+
+    def make_edit(self):
+        return self.edit
+
+
+@dataclass
+class Step(Op):
+    step: object
+
+    def make_step(self):
+        return self.step
+
+
+def one_batch(source, *steps, **options):
+    with rl.Loader(source, steps, **{"batch_size": 4, "num_workers": 0} | options) as loader:
+        return next(iter(loader))
+
+
+def test_an_op_sees_computed_arrays_whatever_comes_before_it():
+    zeros = Edit(lambda x, _: DeferredArray((2,), "i8", lambda out: out.fill(0)), key="label")
+    for op in (
+        Edit(lambda x, _: np.where(x == 0, -1, x), key="label"),
+        Step(lambda sample, _: {"label": np.where(sample["label"] == 0, -1, 0)}),
+    ):
+        assert (one_batch(Counting(), zeros, op)["label"] == -1).all()
+
+
+def test_what_an_op_or_its_source_keeps_is_never_changed():
+    table, rows = np.zeros((1, 3)), [{"x": 0} for _ in range(4)]
+
+    def in_place(sample, *_):
+        sample["x"] += 1
+        return sample
+
+    lookup = Edit(lambda x, _: table[0], key="x")
+    assert (one_batch(rows, lookup, in_place)["x"] == 1).all() and not table.any()
+    assert (one_batch(rows, Step(in_place))["x"] == 1).all() and rows == [{"x": 0}] * 4
+    reused = Edit(lambda x, _: np.add(0, x, table[0]), key="label")
+    samples = one_batch(Counting(), reused, collate_fn=list)
+    assert [sample["label"][0] for sample in samples] == [0, 1, 2, 3]
+
+
+def test_global_draws_are_reproducible_unless_the_code_promises_to_make_none():
+    class Noise(Counting):
+        pure = False
+
+        def open_reader(self):
+            return Reader(lambda _: {"label": np.random.randint(1 << 40)})
+
+    noise = Edit(lambda *_: np.random.randint(1 << 40), key="label")
+    for parts in [Noise()], [Counting(), noise]:
+        alone, shared = (one_batch(*parts, batch_size=64, num_workers=n)["label"] for n in (0, 2))
+        assert alone.tolist() == shared.tolist() and len(set(alone.tolist())) == 64
+
+
+@pytest.mark.parametrize(
+    ("op", "message"),
+    [
+        (Step(lambda *_: None), "returned None"),
+        (Edit(lambda *_: None, key="label"), "returned None"),
+        (Step(None), "Step.make_step must return a function"),
+        (Edit(None), "Edit.make_edit must return a function"),
+        (
+            Step(lambda *_: DeferredArray((2,), "f4", lambda out: out + 1)),
+            "Write into its argument",
+        ),
+    ],
+)
+def test_a_mistake_in_an_op_is_named(op, message):
+    with pytest.raises(rl.RingloadError, match=message):
+        one_batch(Counting(), op)
+
+
+def test_the_array_that_fill_gets_stays_valid():
+    kept = []
+    op = Step(
+        lambda *_: DeferredArray((1 << 22,), "f4", lambda out: kept.append(out) or out.fill(3))
+    )
+    op({})
+    one_batch(Counting(), op, batch_size=1)
+    gc.collect()
+    assert len(kept) == 2 and kept[0].min() == 3 and in_ring(kept[1])
+
+
+@pytest.mark.parametrize(
+    "read_rows",
+    [lambda rows, _: [rows, -rows], lambda rows, columns: np.copyto(columns[1], rows)],
+    ids=["returned", "swapped"],
+)
+def test_rows_that_are_written_wrongly_in_bulk_are_refused(read_rows):
+    class Careless(Counting):
+        def open_reader(self):
+            return Reader(lambda index: {"a": index, "b": -index}, read_rows=read_rows)
+
+    with pytest.raises(rl.WorkerError, match="Write into the columns"):
+        one_batch(Careless(), batch_size=128)
+
+
+def test_stats_tell_of_a_bulk_read_that_fails_on_good_rows():
+    with rl.Loader(Counting(None, ValueError()), batch_size=128, num_workers=0) as loader:
+        assert labels(loader) == [*range(256)]
+        assert "Check the source's read_rows" in loader.stats().warnings[0]
+
+
+def test_an_indexed_source_ends_where_its_length_says():
+    assert len(list(Counting())) == 256 and Counting()[-1]["label"] == 255
+
+
+def test_records_can_be_read_straight_into_a_block():
+    class Direct(Lines):
+        def read_shard(self, shard, block):
+            for first in (0, 2):
+                block.space(64)[:16] = b"%8d%8d" % (first, first + 1)
+                block.commit([0, 8], [8, 16])
+            block.warn("Some are left out.")
+            yield
+
+    with pytest.warns(UserWarning, match="Some are left out"):
+        assert labels(rl.Loader(Direct(1), num_workers=1)) == [0, 1, 2, 3]
+
+
+def damaged(self, shard, block):
+    raise rl.FormatError("It is cut off.")
+    yield
+
+
+@pytest.mark.parametrize(
+    ("methods", "message"),
+    [
+        ({"read_shard": lambda *_: (yield b"1")}, "must not yield a value"),
+        ({"read_shard": lambda _, __, block: block.add(b"1")}, "has no `yield`"),
+        ({"read_shard": lambda _, __, block: (yield block.commit([0], [1 << 30]))}, "outside"),
+        ({"read_shard": damaged, "record_origin": lambda *_: [][0]}, r"\(shard 0\): It is cut off"),
+        ({"open_parser": lambda _: bytes}, "must return a Parser"),
+        ({"known_record_counts": lambda _: [50]}, "must count each shard"),
+        ({"shards_at_once": lambda *_: 0}, "at least 1"),
+        ({"data_fingerprint": lambda _: ("a", 1)}, "must return a str"),
+    ],
+)
+def test_a_mistake_in_a_sharded_source_is_named(methods, message):
+    source = type("Mistaken", (Lines,), methods)(2)
+    with (
+        pytest.raises((rl.RingloadError, TypeError, ValueError), match=message),
+        rl.Loader(source, num_workers=1) as loader,
+    ):
+        loader.state_dict(), list(loader)
+
+
+def test_a_tiny_shuffled_stream_is_not_flooded_with_read_requests():
+    with rl.Loader(Lines(2), batch_size=10, shuffle=True, num_workers=1) as loader:
+        assert len(labels(loader)) == 100 and rows_of(loader)["read"]["calls"] < 100

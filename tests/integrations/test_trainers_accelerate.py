@@ -4,7 +4,7 @@ import subprocess
 import sys
 
 import pytest
-from support import Calls, in_ring
+from support import Calls, in_ring, output_of
 from trainers import Logged, flat, on_ranks
 
 import ringload as rl
@@ -233,3 +233,24 @@ def test_importing_ringload_imports_no_framework():
     code = "import ringload, sys; print(*sys.modules)"
     modules = subprocess.check_output([sys.executable, "-c", code], text=True).split()
     assert not {"torch", "jax", "keras", "lightning", "accelerate", "transformers"} & set(modules)
+
+
+def test_a_prepared_loader_calls_its_subclass(tmp_path):
+    code = """
+        import ringload as rl
+        from accelerate import Accelerator
+        from ringload.huggingface import prepare
+
+        class Curriculum(rl.Loader):
+            def set_epoch(self, epoch):
+                print("epoch", epoch)
+                super().set_epoch(epoch)
+
+            def __len__(self):
+                return 2
+
+        loader = prepare(Accelerator(cpu=True), Curriculum(range(16), batch_size=2))
+        loader.set_epoch(3)
+        print(len(loader))
+    """
+    assert output_of(tmp_path, code).split() == ["epoch", "3", "2"]

@@ -39,7 +39,8 @@ def test_batches_are_the_same_whatever_fits(folder, tmp_path, place, method):
         shutil.rmtree(tmp_path / "copy", ignore_errors=True)
 
     options = {"sampler": range(24), "between": remove_the_files, "start_method": method}
-    everything, counts = epochs(source, steps(1e9), **options)
+    # Two workers that store at the same moment may lose an entry, which is then read again.
+    everything, counts = epochs(source, steps(1e9), num_workers=1, **options)
     assert counts == {"hits": 48, "stored": 24, "full": 0}
     assert same(nothing, some) and same(nothing, everything)
 

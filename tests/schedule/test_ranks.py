@@ -147,3 +147,12 @@ def test_the_training_example_resumes_under_torchrun(tmp_path):
     result = torchrun(2, *arguments, f"--epochs={epoch + 8}")
     assert result.stdout.startswith(f"epoch {epoch}:"), result.stderr
     assert f"epoch {epoch + 7}: 100.0%" in result.stdout
+
+
+def test_a_loader_keeps_its_length_when_its_ranks_change(monkeypatch):
+    rows = list(range(8))
+    loader = rl.Loader(rows, batch_size=2, num_workers=0)
+    rows += range(8)
+    monkeypatch.setenv("RANK", "0")
+    monkeypatch.setenv("WORLD_SIZE", "2")
+    assert len(loader) == 2

@@ -2,7 +2,7 @@
 
 import multiprocessing
 import operator
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -87,6 +87,8 @@ class Config:
         for name, low in ("rank", 0), ("world_size", 1), ("steps_per_epoch", 1):
             if (value := getattr(self, name)) is not None:
                 checked[name] = at_least(low, name, value)
+        if isinstance(self.pad_value, Mapping):
+            checked["pad_value"] = dict(self.pad_value)  # Not every mapping pickles.
         vars(self).update(checked)
 
         if self.sampler is not None and self.shuffle:

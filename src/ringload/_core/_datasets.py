@@ -56,7 +56,7 @@ class _Dataset(IndexedSource):
         plain = type(dataset) in (list, tuple, range, dict) or (
             hasattr(dataset, "__array_interface__") and not isinstance(dataset, IndexedSource)
         )
-        self.single_threaded, self._runs_user_code = plain, not plain
+        self.pure, self._is_pytorch_style = plain, not plain
 
     def open_reader(self) -> Reader:
         return Reader(self._dataset.__getitem__, shared=True)
@@ -75,8 +75,8 @@ class _Wrapper(IndexedSource):
 
     def __init__(self, parts: list[Any], locate: Callable[[int], tuple[int, Any]]) -> None:
         self._parts, self._locate = [as_indexed(part) for part in parts], locate
-        self.single_threaded = all(part.single_threaded for part in self._parts)
-        self._runs_user_code = any(part._runs_user_code for part in self._parts)
+        self.pure = all(part.pure for part in self._parts)
+        self._is_pytorch_style = any(part._is_pytorch_style for part in self._parts)
 
     def open_reader(self) -> Reader:
         readers, locate = [part.open_reader() for part in self._parts], self._locate

@@ -4,9 +4,9 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from ringload._core._op import Op, Step
+from ringload._core._op import Op, Step, checked_function, returned
 from ringload._native.rows import Rng
-from ringload._native.samples import FieldStep
+from ringload._native.samples import FieldStep, realize
 
 Key = str | int | None
 Keys = Key | tuple[Key, ...] | list[Any]
@@ -27,33 +27,40 @@ class FieldOp(Op):
     def __post_init__(self) -> None:
         for name in ("key", "out"):
             if isinstance(getattr(self, name), list):
-                self._set(name, tuple(getattr(self, name)))
+                self._set_argument(name, tuple(getattr(self, name)))
         if not as_tuple(self.key) or (
             self.out is not None and len(as_tuple(self.out)) != len(as_tuple(self.key))
         ):
-            raise ValueError(f"{self._name()} needs at least one key, and one out= for each.")
+            raise ValueError(
+                f"{self._name_in_stats()} needs at least one key, and one out= for each."
+            )
 
-    def _set(self, name: str, value: Any) -> None:
+    def _set_argument(self, name: str, value: Any) -> None:
         object.__setattr__(self, name, value)
 
-    def _fields(self) -> list[tuple[Key, Key]]:
+    def _key_pairs(self) -> list[tuple[Key, Key]]:
         """Each key with its `out`, which is None if the result replaces the input."""
         keys = as_tuple(self.key)
         outs = (None,) * len(keys) if self.out is None else as_tuple(self.out)
         return list(zip(keys, outs, strict=True))
 
     def make_edit(self) -> Edit:
-        """Called once in each worker. Returns the function `edit(value, rng)`.
-
-        What `Op.make_step` says of fields holds for the value and the result.
-        """
+        """Returns the function `edit(value, rng)`. It is called when `Op.make_step` would be."""
         raise NotImplementedError(f"{type(self).__name__} must define make_edit.")
 
     def make_step(self) -> Step:
-        return self._on_fields(self.make_edit())
+        edit = checked_function(self.make_edit(), f"{type(self).__name__}.make_edit")
+        if self._takes_deferred:
+            return self._on_fields(edit)
+        return self._on_fields(lambda value, rng: returned(edit(realize(value, False), rng)))
+
+    def _make_loader_step(self, shared: bool) -> Step:
+        # Unless `make_step` is another, the fields that it leaves alone need not be computed.
+        only_edits = type(self).make_step is FieldOp.make_step
+        return self.make_step() if only_edits else super()._make_loader_step(shared)
 
     def _on_fields(self, edit: Edit) -> Step:
-        steps: list[Step] = [FieldStep(edit, *field) for field in self._fields()]
+        steps: list[Step] = [FieldStep(edit, *field) for field in self._key_pairs()]
 
         def each(sample: Any, rng: Rng) -> Any:
             for step in steps:

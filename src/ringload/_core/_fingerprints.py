@@ -14,6 +14,7 @@ import numpy as np
 
 from ringload._core._datasets import wrapped_datasets
 from ringload._core._indexed import IndexedSource
+from ringload._core._sharded import ShardedSource
 from ringload._native.leaves import Kind, classify, from_tensor
 
 _ROWS, _VALUES, _DEPTH = 16, 4096, 4
@@ -45,7 +46,7 @@ def some_rows(rows: Any) -> Iterator[bytes]:
 def _identity_of(source: Any) -> Iterator[Any]:
     data = sys.modules.get("torch.utils.data")
     if isinstance(source, IndexedSource):
-        yield from source._identity()
+        yield from source._state_identity()
     elif data and isinstance(source, data.Subset):
         keys = np.asarray(source.indices)
         yield (keys.astype("<i8") if keys.dtype.kind in "iu" else keys.astype(str)).tobytes()
@@ -91,11 +92,25 @@ def described(value: Any, depth: int = _DEPTH) -> Any:
     return None
 
 
+def checked_fingerprint(source: IndexedSource | ShardedSource) -> str | None:
+    if not isinstance(text := source.data_fingerprint(), str | None):
+        raise TypeError(
+            f"{type(source).__name__}.data_fingerprint must return a str or None, not {text!r}."
+        )
+    return text
+
+
+class _Verbatim(str):
+    """`ascii` adds no quotes to it, as it added none to the lists in released states."""
+
+    __repr__ = str.__str__
+
+
 def _content_of(source: Any) -> Any:
     data = sys.modules.get("torch.utils.data")
     folder = sys.modules.get("torchvision.datasets.folder")
     if isinstance(source, IndexedSource):
-        return source.data_fingerprint()
+        return _Verbatim(checked_fingerprint(source))
     if parts := wrapped_datasets(source):
         return getattr(source, "cumulative_sizes", None), [*map(_content_of, parts)]
     if data and isinstance(source, data.TensorDataset):

@@ -1,6 +1,6 @@
 """The protocol of a source whose samples can be read in any order."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import KW_ONLY, dataclass
 from typing import Any
 
@@ -15,11 +15,12 @@ class Reader:
 
     Args:
         read: Gives the sample at an index. An exception makes it a bad sample.
-        read_rows: `read_rows(indices, columns)` copies many samples straight into the batch.
-            `indices` is an int64 array, and `columns` has an array for each field, in the sample's
-            order, with a row for each index. Offer it only if all samples are numbers of the same
-            shapes and types. It is used if the loader has no ops. After a `ValueError` or
-            `OSError` the rows are read one by one, to find the bad sample.
+        read_rows: `read_rows(indices, columns)` writes many samples straight into the batch, as in
+            `columns[0][...] = values`. `indices` is an int64 array. `columns` has an array for each
+            field, in the sample's order, with a row for each index. Offer it only if all samples
+            are numbers of the same shapes and types, and none is random. It is used if the loader
+            has no ops, sampler or `collate_fn`. After a `ValueError` or `OSError` the rows are read
+            one by one, to find the bad sample.
         read_ahead: Hears of an index that will be read soon, while storage is slow. It must not
             wait.
         shared: The arrays that `read` gives are views of the source's own memory. The loader then
@@ -28,7 +29,7 @@ class Reader:
 
     read: Callable[[int], Any]
     _: KW_ONLY
-    read_rows: Callable[[Array, list[Array]], object] | None = None
+    read_rows: Callable[[Array, Sequence[Array]], object] | None = None
     read_ahead: Callable[[int], object] | None = None
     shared: bool = False
 
@@ -36,15 +37,16 @@ class Reader:
 class IndexedSource:
     """A source with a length, whose samples can be read in any order.
 
-    A subclass defines `__len__` and `open_reader`. It promises that an index always gives the same
-    sample, and draws no random numbers. If a further subclass overrides `__getitem__` alone, the
-    loader calls that instead, as for any dataset.
+    A subclass defines `__len__` and `open_reader`. If a further subclass overrides `__getitem__`
+    alone, the loader calls that instead, as for any dataset.
     """
 
-    single_threaded = False
-    """Set it if reading uses no library with a thread pool. Workers then start sooner."""
+    pure = False
+    """Set it to promise that an index always gives the same sample, and that reading uses no random
+    numbers and no library with a thread pool. The loader then saves seeding and limiting."""
 
-    _runs_user_code = False
+    _is_pytorch_style = False
+    """As in PyTorch, a `collate_fn` gets its own arrays."""
     _state_remedy = ""
     """What may help if a saved state is for other data."""
 
@@ -57,21 +59,21 @@ class IndexedSource:
 
     def __getitem__(self, index: int) -> Any:
         """One sample, for a look at the data. This opens a reader each time."""
-        return realize(self.open_reader().read(index), True)
+        return realize(self.open_reader().read(range(len(self))[index]), True)
 
     def sample_origin(self, index: int) -> Origin:
         """Where a sample lies, for errors and `stats()`. Called in any process."""
         return Origin(index)
 
-    def data_fingerprint(self) -> object:
-        """Strings, numbers and lists of them that tell this data from other data of its length.
+    def data_fingerprint(self) -> str | None:
+        """A text, such as a digest of a few samples, that tells this data from other data.
 
         Called in the trainer. A saved state is refused if this has changed, so leave out what a
-        move of the data would change, such as its folder.
+        move of the data would change, such as its folder. With None, only the length is compared.
         """
         return None
 
-    def _identity(self) -> Iterator[bytes]:
+    def _state_identity(self) -> Iterator[bytes]:
         """For `fingerprint_of`. Released states depend on it; a new source needs none."""
         return iter(())
 

@@ -35,18 +35,18 @@ def as_stream(source: Any, sampled: bool) -> ShardedSource | None:
 class _Iterable(ShardedSource):
     """One shard, whose records are pickled samples."""
 
-    _runs_user_code = True
+    _is_iterable = True
 
     def __init__(self, iterable: Any) -> None:
         self._iterable, self._started = iterable, False
-        self._replays = not isinstance(iterable, Iterator)
+        self._can_replay = not isinstance(iterable, Iterator)
 
-    def shard_count(self) -> int:
+    def count_shards(self) -> int:
         return 1
 
     def read_shard(self, shard: int, block: Block) -> Generator[None, None, None]:
         source = self._iterable
-        if self._started and not self._replays:
+        if self._started and not self._can_replay:
             raise RingloadError(
                 "The source is an iterator, which can be read only once. "
                 "Pass the function that makes it, or an iterable."
@@ -55,7 +55,7 @@ class _Iterable(ShardedSource):
         limit = 1  # Small at first, so that a slow source soon gives a batch.
         for sample in source if hasattr(source, "__iter__") else source():
             block.add(pickled(sample))
-            if len(block.bounds) >= 2 * limit or block.used >= block.target:
+            if len(block._bounds) >= 2 * limit or block._used >= block._target:
                 yield
                 limit = min(2 * limit, _MAX_BLOCK_SAMPLES)
 
@@ -65,15 +65,15 @@ class _Iterable(ShardedSource):
     def record_origin(self, shard: int, record: int) -> Origin:
         return Origin(record)
 
-    def record_counts(self) -> list[int] | None:
+    def known_record_counts(self) -> list[int] | None:
         return [len(self._iterable)] if isinstance(self._iterable, Sized) else None
 
     def data_fingerprint(self) -> str | None:
         inner = self._iterable
         return inner.data_fingerprint() if isinstance(inner, ShardedSource) else None
 
-    def _summary(self) -> str:
+    def _state_summary(self) -> str:
         return "an iterable"
 
     def _count_all(self) -> list[int] | None:
-        return self.record_counts()  # Iterating may have effects, or never end.
+        return self.known_record_counts()  # Iterating may have effects, or never end.

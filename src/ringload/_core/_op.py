@@ -16,55 +16,67 @@ AnyOp = Callable[[Any], Any]
 
 
 class Op:
-    """A step from a sample to a sample that the loader can trust, and so runs without copies.
+    """A step from a sample to a sample, which the loader runs without copying the sample's arrays.
 
-    A subclass defines `make_step`. It promises never to change its input in place, and to draw
-    random numbers only from the `Rng` that it is given. Its row in `stats()` has its class's name.
+    A subclass defines `make_step`. The step must not write to an array that it is given. Its row in
+    `stats()` has its class's name.
     """
 
-    single_threaded = False
-    """Set it if the op uses no library with a thread pool. Workers then start sooner."""
+    pure = False
+    """Set it to promise that the op draws only from its `Rng`, uses no library with a thread pool,
+    and returns no array that it keeps. The loader then saves seeding, limiting and copying."""
 
-    _runs_user_code = False
-    _recall: Callable[[Any], Any] | None = None
+    _takes_deferred = False
+    """It knows what to do with an array that is not computed yet, and changes no container."""
+    _recall_sample: Callable[[Any], Any] | None = None
     """If set, it may give for a source's key what this op would return, and otherwise None."""
 
     def make_step(self) -> Step:
-        """Called once in each worker. Returns the function `step(sample, rng)`.
+        """Returns the function `step(sample, rng)`, whose result may hold a `DeferredArray`.
 
-        An earlier op may have left a field that is not computed yet. It has `shape` and `dtype`,
-        and `np.asarray(field)` computes it. The result may hold a `DeferredArray` in turn.
+        Called once in each worker, for an op in a loader's list. Calling the op calls it each time.
         """
         raise NotImplementedError(f"{type(self).__name__} must define make_step.")
 
-    def is_random(self) -> bool:
+    def draws_randomly(self) -> bool:
         """Return False if a sample always gives the same result. `Cache` may then follow it."""
         return True
 
     def __call__(self, sample: Any) -> Any:
         """Apply the op to one sample, drawing from the `random` module if it is random."""
-        return realize(self._step(True)(sample, Rng(random.getrandbits(64))), False)
+        return realize(self._make_loader_step(True)(sample, Rng(random.getrandbits(64))), False)
 
-    def _step(self, shared: bool) -> Step:
-        """For ops that call user code. With `shared`, the arrays may belong to the source."""
-        return self.make_step()
+    def _make_loader_step(self, shared: bool) -> Step:
+        """The step as the loader runs it. With `shared`, the arrays may belong to the source."""
+        step = checked_function(self.make_step(), f"{type(self).__name__}.make_step")
+        if self._takes_deferred:
+            return step
+        return lambda sample, rng: returned(step(realize(sample, False), rng))
 
-    def _check_place(self, earlier: Sequence[AnyOp], own_source: bool, iterable: bool) -> None:
+    def _lends_arrays(self) -> bool:
+        """Whether its result may hold arrays that it goes on using."""
+        return not self.pure
+
+    def _check_earlier_ops(
+        self, earlier: Sequence[AnyOp], own_source: bool, iterable: bool
+    ) -> None:
         """Raise if the op cannot follow these, on a source that is user code or an iterable."""
 
-    def _prepare(self) -> int:
+    def _blob_store_bytes(self) -> int:
         """Called once in the trainer. Returns the bytes of blob store that it wants, or 0."""
         return 0
 
-    def _in_worker(self, store: BlobStore | None, identify: Callable[[Any], bytes]) -> "Op":
+    def _bound_to_worker(self, store: BlobStore | None, identify: Callable[[Any], bytes]) -> "Op":
         """The op that a worker runs. `identify` tells a source's samples apart by their keys."""
         return self
 
-    def _on_batch(self) -> Callable[[Any], Any]:
+    def _make_device_step(self) -> Callable[[Any], Any]:
         """The op as a function on a delivered batch, in any framework."""
-        raise TypeError(f"{self._name()} cannot be a device op. Move it to the list of ops.")
+        raise TypeError(
+            f"{self._name_in_stats()} cannot be a device op. Move it to the list of ops."
+        )
 
-    def _name(self) -> str:
+    def _name_in_stats(self) -> str:
         return type(self).__name__
 
 
@@ -78,9 +90,9 @@ class Compose(Op):
         object.__setattr__(self, "ops", flat_ops("Compose", self.ops))
 
     def make_step(self) -> Step:
-        return self._step(True)
+        return self._make_loader_step(True)
 
-    def _step(self, shared: bool) -> Step:
+    def _make_loader_step(self, shared: bool) -> Step:
         steps = compile_ops(self.ops, shared)
 
         def run(sample: Any, rng: Rng) -> Any:
@@ -105,18 +117,20 @@ def flat_ops(argument: str, given: Any) -> tuple[AnyOp, ...]:
 
 def name_of(function: object) -> str:
     if isinstance(function, Op):
-        return function._name()
+        return function._name_in_stats()
     if isinstance(function, functools.partial):
         return name_of(function.func)
     return str(getattr(function, "__name__", type(function).__name__))
 
 
-def runs_user_code(op: AnyOp) -> bool:
-    return not isinstance(op, Op) or op._runs_user_code
+def is_pure(op: AnyOp) -> bool:
+    return isinstance(op, Op) and op.pure
 
 
-def is_single_threaded(op: AnyOp) -> bool:
-    return isinstance(op, Op) and op.single_threaded
+def checked_function(function: Step, maker: str) -> Step:
+    if not callable(function):
+        raise TypeError(f"{maker} must return a function, and has returned {function!r}.")
+    return function
 
 
 def returned(result: Any) -> Any:
@@ -131,8 +145,8 @@ def compile_ops(ops: Sequence[AnyOp], shared: bool) -> list[Step]:
     deferred = False
     for op in ops:
         if isinstance(op, Op):
-            steps.append(op._step(shared))
-            deferred = True
+            steps.append(op._make_loader_step(shared))
+            deferred, shared = True, shared or op._lends_arrays()
         else:
             steps.append(_adapt(op, deferred, shared))
             deferred = shared = False

@@ -2,9 +2,11 @@
 
 import contextlib
 import warnings
-from collections.abc import Callable, Generator, Iterator
+from collections.abc import Callable, Generator, Iterator, Sequence
 from dataclasses import KW_ONLY, dataclass
 from typing import Any
+
+import numpy as np
 
 from ringload._core._errors import SAME_FIELDS, Origin
 from ringload._native.blocks import copy_bytes
@@ -15,62 +17,71 @@ _PRIVATE_BLOCK_BYTES = 256 << 10
 
 
 class Block:
-    """Shared memory that `read_shard` fills with whole records. Most need `add` and `is_full`.
+    """Shared memory that `read_shard` fills with whole records. The loader makes it."""
 
-    To save a copy, read straight into `space(nbytes)`, add what was read to `used`, and then add
-    each record's start and end to `bounds`.
-
-    Attributes:
-        target: About how many bytes it is to hold. A larger record makes it grow.
-        used: Where its content ends.
-        memory: Its bytes. Growing replaces this view.
-        bounds: The start and the end of each record, as one flat list.
-        warning: Set it to say what has been left out. The user sees the first one.
-    """
+    _memory: memoryview
+    _used: int
+    _bounds: list[int]
+    """The start and the end of each record."""
+    _warning: str | None
 
     def __init__(self, target: int) -> None:
-        self.target = target
+        self._target = target
+        """About how many bytes it is to hold. A larger record makes it grow."""
         self._restart(None)
-
-    def _restart(self, grow: Callable[[int], memoryview] | None) -> None:
-        """Empty it. Space comes from `grow(nbytes)`, which keeps the content, or from the heap."""
-        self._grow = grow
-        self.memory = memoryview(b"")
-        self.bounds: list[int] = []
-        self.used = 0
-        self.warning: str | None = None
 
     @property
     def is_full(self) -> bool:
-        return self.used >= self.target
+        """Whether it is time to `yield`."""
+        return self._used >= self._target
 
     def add(self, record: bytes | memoryview) -> None:
         """Copy one record in."""
-        start = self.used
-        self.append(record)
-        self.bounds += start, self.used  # Only now, since growing may fail.
-
-    def append(self, content: bytes | memoryview) -> None:
-        """Copy bytes in, which are part of a record or several records."""
-        if content:
-            copy_bytes(self.space(len(content)), content)
-            self.used += len(content)
+        start = self._used
+        self._append(record)
+        self._bounds += start, self._used  # Only now, since growing may fail.
 
     def space(self, nbytes: int) -> memoryview:
-        """The next `nbytes`, which do not count as used yet."""
-        end = self.used + nbytes
-        if end > len(self.memory):
-            self.memory = self._grow(end) if self._grow else self._larger_copy(end)
-        return self.memory[self.used : end]
+        """The next `nbytes`, to read into without a copy. Call `commit` before anything else."""
+        end = self._used + nbytes
+        if end > len(self._memory):
+            self._memory = self._grow(end) if self._grow else self._larger_copy(end)
+        return self._memory[self._used : end]
+
+    def commit(self, starts: Sequence[int] | Array, ends: Sequence[int] | Array) -> None:
+        """Say where records lie in the latest `space`. What follows the last end is given back."""
+        spans = np.stack([starts, ends], axis=1).astype(np.int64) + self._used
+        if not len(spans):
+            return
+        low, high = int(spans.min()), int(spans.max())
+        if low < self._used or high > len(self._memory) or (spans[:, 0] > spans[:, 1]).any():
+            raise ValueError("A record lies outside the space, or ends before it starts.")
+        self._bounds += spans.ravel().tolist()
+        self._used = high
+
+    def warn(self, message: str) -> None:
+        """Say what has been left out. The user sees a loader's first such message, as a warning."""
+        self._warning = self._warning or str(message)
+
+    def _restart(self, grow: Callable[[int], memoryview] | None) -> None:
+        """Empty it. Space comes from `grow(nbytes)`, which keeps the content, or from the heap."""
+        self._grow, self._memory = grow, memoryview(b"")
+        self._used, self._bounds, self._warning = 0, [], None
+
+    def _append(self, content: bytes | memoryview) -> None:
+        """Copy bytes in, which are part of a record or several records."""
+        if nbytes := len(content):
+            copy_bytes(self.space(nbytes), content)
+            self._used += nbytes
 
     def _larger_copy(self, nbytes: int) -> memoryview:
-        memory = memoryview(bytearray(max(nbytes, 2 * len(self.memory))))
-        memory[: len(self.memory)] = self.memory
+        memory = memoryview(bytearray(max(nbytes, 2 * len(self._memory))))
+        memory[: len(self._memory)] = self._memory
         return memory
 
     def _records(self) -> Iterator[memoryview]:
-        spans = zip(self.bounds[::2], self.bounds[1::2], strict=True)
-        return (self.memory[start:end] for start, end in spans)
+        spans = zip(self._bounds[::2], self._bounds[1::2], strict=True)
+        return (self._memory[start:end] for start, end in spans)
 
 
 @dataclass(frozen=True)
@@ -86,23 +97,25 @@ class Parser:
 
     parse: Callable[[memoryview], Any]
     _: KW_ONLY
-    parse_rows: Callable[[list[memoryview], list[Array]], object] | None = None
+    parse_rows: Callable[[list[memoryview], Sequence[Array]], object] | None = None
 
 
 class ShardedSource:
     """A source that is read front to back: shards of records, each of which becomes a sample.
 
-    A subclass defines `shard_count`, `read_shard` and `open_parser`. Only one worker reads a shard,
-    but all of them parse, so leave the costly work to the parser. The loader does the shuffling,
-    the ranks' shares and the resuming. If a further subclass overrides `__iter__`, the loader
-    calls that instead, as for any iterable.
+    A subclass defines `count_shards`, `read_shard` and `open_parser`. All workers parse, but few
+    may be reading, so leave the costly work to the parser. The loader does the shuffling, the
+    ranks' shares and the resuming. If a further subclass overrides `__iter__`, the loader calls
+    that instead, as for any iterable.
     """
 
-    single_threaded = False
-    """Set it if it uses no library with a thread pool. Workers then start sooner."""
+    pure = False
+    """Set it to promise that a shard always gives the same samples, and that neither reading nor
+    parsing draws random numbers or uses a library with a thread pool."""
 
-    _runs_user_code = False
-    _replays = True
+    _is_iterable = False
+    """It stands for a user's iterable, whose order may change from pass to pass."""
+    _can_replay = True
     """Whether a new worker can read it again."""
     _needs_all_workers = False
     """Each shard depends on the number of the worker that reads it."""
@@ -111,15 +124,15 @@ class ShardedSource:
     _fields_remedy = SAME_FIELDS
     _known_counts: list[int] | None = None
 
-    def shard_count(self) -> int:
-        raise NotImplementedError(f"{type(self).__name__} must define shard_count.")
+    def count_shards(self) -> int:
+        raise NotImplementedError(f"{type(self).__name__} must define count_shards.")
 
     def read_shard(self, shard: int, block: Block) -> Generator[None, None, None]:
-        """Put a shard's records into `block`, and `yield` whenever it is full. Called in a worker.
+        """Put a shard's records into `block`, with a bare `yield` whenever that is full.
 
-        After a `yield` the block is empty again. Where blocks end shapes the shuffle, so it must
+        After a `yield` the block is empty again. Where blocks end may shape the shuffle, so it must
         depend on the shard's content alone. Raise `FormatError` for damage: the records before it
-        are still delivered.
+        are still delivered. Several shards may be read at once, in any process and on any thread.
         """
         raise NotImplementedError(f"{type(self).__name__} must define read_shard.")
 
@@ -131,19 +144,19 @@ class ShardedSource:
         """Where a record lies, for errors and `stats()`. Records count from 0 in each shard."""
         return Origin(record, place=f"shard {shard}", noun="record")
 
-    def record_counts(self) -> list[int] | None:
+    def known_record_counts(self) -> list[int] | None:
         """The number of records in each shard, if that is known without reading them.
 
         It gives the loader a `len()`. Without it, several ranks each read all shards once to count.
         """
-        return self._known_counts
+        return None
 
     def shards_at_once(self, shuffle: bool) -> int:
         """How many shards are read side by side. Their blocks take turns in the order."""
         return _SHUFFLED_SHARDS if shuffle else 1
 
     def data_fingerprint(self) -> str | None:
-        """A short text that tells this data from other data, as in `IndexedSource`."""
+        """As in `IndexedSource`. With None, only the number of shards is compared."""
         return None
 
     def count(self) -> int:
@@ -153,18 +166,18 @@ class ShardedSource:
     def __iter__(self) -> Iterator[Any]:
         """The samples in the order of the shards, read by this process."""
         parse, has_warned = self.open_parser().parse, False
-        for shard in range(self.shard_count()):
-            for block in self._blocks(shard):
-                if block.warning and not has_warned:
+        for shard in range(self.count_shards()):
+            for block in self._private_blocks(shard):
+                if block._warning and not has_warned:
                     has_warned = True
-                    warnings.warn(block.warning, stacklevel=2)
+                    warnings.warn(block._warning, stacklevel=2)
                 yield from map(parse, block._records())
 
-    def _blocks(self, shard: int) -> Iterator[Block]:
+    def _private_blocks(self, shard: int) -> Iterator[Block]:
         """A shard, block by block, in this process's own memory."""
         block = Block(_PRIVATE_BLOCK_BYTES)
         try:
-            with contextlib.closing(self.read_shard(shard, block)) as reader:
+            with contextlib.closing(self._read_in_pass(shard, block, 0)) as reader:
                 for _ in reader:
                     yield block
                     block._restart(None)
@@ -174,20 +187,37 @@ class ShardedSource:
         yield block
 
     def _read_in_pass(self, shard: int, block: Block, number: int) -> Generator[None, None, None]:
-        return self.read_shard(shard, block)
+        reading, name = self.read_shard(shard, block), f"{type(self).__name__}.read_shard"
+        if not isinstance(reading, Generator):
+            raise TypeError(f"{name} has no `yield`. Add `if block.is_full: yield` to its loop.")
+        with contextlib.closing(reading):
+            for value in reading:
+                if value is not None:  # Kept free, for a place to seek to.
+                    raise TypeError(f"{name} must not yield a value. Pass it to block.add().")
+                yield
 
-    def _summary(self) -> str:
+    def _state_summary(self) -> str:
         """What the data is, in words. Saved states depend on it."""
-        return f"{self.shard_count():,} shards"
+        return f"{self.count_shards():,} shards"
 
-    def _count_all(self) -> list[int] | None:
-        """`record_counts`, also if that takes a pass over the data."""
-        if (counts := self._known_counts or self.record_counts()) is None:
-            counts = self._known_counts = [*map(self._count, range(self.shard_count()))]
+    def _counts_at_hand(self) -> list[int] | None:
+        if (given := self.known_record_counts()) is None:
+            return self._known_counts
+        counts = [int(count) for count in given]
+        if len(counts) != self.count_shards() or min(counts, default=0) < 0:
+            raise ValueError(
+                f"{type(self).__name__}.known_record_counts must count each shard once."
+            )
         return counts
 
-    def _count(self, shard: int) -> int:
-        return sum(len(block.bounds) // 2 for block in self._blocks(shard))
+    def _count_all(self) -> list[int] | None:
+        """`known_record_counts`, also if that takes a pass over the data."""
+        if (counts := self._counts_at_hand()) is None:
+            counts = self._known_counts = [*map(self._count_by_reading, range(self.count_shards()))]
+        return counts
+
+    def _count_by_reading(self, shard: int) -> int:
+        return sum(len(block._bounds) // 2 for block in self._private_blocks(shard))
 
     def _forget_count(self, shard: int) -> None:
         """It has turned out to be wrong."""

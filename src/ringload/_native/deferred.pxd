@@ -7,5 +7,5 @@ cdef class DeferredArray:
     cdef object fill
     cdef int stage
 
-    cdef int write(self, uint8_t *out) except -1
-    cpdef render_into(self, uintptr_t address)
+    cdef int write(self, uint8_t *out, object owner) except -1
+    cpdef _render_into(self, uintptr_t address, owner)

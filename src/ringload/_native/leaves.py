@@ -54,7 +54,7 @@ def classify(cls: type) -> Kind:
     return next((kind for base, kind in bases if issubclass(cls, base)), Kind.OBJECT)
 
 
-is_deferred: Callable[[type], bool] = functools.cache(lambda cls: hasattr(cls, "render_into"))
+is_deferred: Callable[[type], bool] = functools.cache(lambda cls: hasattr(cls, "_render_into"))
 
 
 @functools.cache

@@ -15,6 +15,7 @@ class LoopStage(IntEnum):
 class Event(IntEnum):
     SAMPLES = cast(int, ...)
     RECORDS = cast(int, ...)
+    BULK_FAILED = cast(int, ...)
     PILLOW = cast(int, ...)
     CACHE_HITS = cast(int, ...)
     CACHE_STORED = cast(int, ...)

@@ -34,9 +34,9 @@ class Coordinator:
 
     def __init__(self, config: Config) -> None:
         self.config, self.clock, self.errors = config, Clock(), ErrorLog(config.error_budget)
-        self._progress = Progress(
-            schedule_for(config, self._present_ranks(), Draws(config.seed), self.clock)
-        )
+        # First, since a schedule may have to count the records of all shards.
+        output = output_for(config.output, config.device, config.pin_memory)
+        self._progress = Progress(schedule_for(config, self._present_ranks(), self.clock))
         order = self._progress.schedule.order
         spec = PipelineSpec(
             order=order,
@@ -52,14 +52,14 @@ class Coordinator:
         self.executor = Executor(
             spec,
             config.workers,
-            output_for(config.output, config.device, config.pin_memory),
+            output,
             config.device_ops,
             self.clock,
             order.users_epochs() if config.tells_epochs else None,
         )
         for number, op in enumerate(config.ops):
             if isinstance(op, Op):
-                op._check_place(config.ops[:number], order.runs_user_code, order.is_iterable)
+                op._check_earlier_ops(config.ops[:number], not order.is_pure, order.is_iterable)
         self._setup: dict[str, Any] | None = None
         self._announced: Ranks | None = None
         self._restored = False
@@ -78,8 +78,7 @@ class Coordinator:
         before, executor = self._progress, self.executor
         # An epoch that was only chosen owes nothing to the old ranks.
         state = self._capture() if self._restored or before.last else None
-        draws = executor.spec.order.draws
-        schedule = schedule_for(self.config, self._present_ranks(), draws, self.clock)
+        schedule = schedule_for(self.config, self._present_ranks(), self.clock, executor.spec.order)
         executor.spec = replace(executor.spec, order=schedule.order)
         self._progress = Progress(schedule)
         if state:
@@ -208,7 +207,6 @@ class Coordinator:
         schedule = progress.schedule
         if schedule.steps or schedule.drop_last:
             return 0
-        assert progress.last
         is_ours = schedule.order.ranks.world_size == world_size
         return schedule.last_step_rows(progress.last) if is_ours else None
 

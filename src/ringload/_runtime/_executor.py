@@ -70,7 +70,9 @@ class Executor:
         self.users_epochs = users_epochs
         self.closed = False
         self._device_ops = device_ops
-        self._device_steps = [op._on_batch() if isinstance(op, Op) else op for op in device_ops]
+        self._device_steps = [
+            op._make_device_step() if isinstance(op, Op) else op for op in device_ops
+        ]
         self._staged: Delivery | None = None
         self._pool: WorkerPool | None = None
         self._raw, self._description = b"", Description([], b"")
@@ -106,7 +108,9 @@ class Executor:
         spec, workers = self._recovery.prepare(self.spec, self.workers)
         try:
             if self._stores is None:
-                sizes = enumerate(op._prepare() if isinstance(op, Op) else 0 for op in spec.ops)
+                sizes = enumerate(
+                    op._blob_store_bytes() if isinstance(op, Op) else 0 for op in spec.ops
+                )
                 self._stores = {number: MemoryBlobStore(size) for number, size in sizes if size}
             spec = replace(spec, stores=self._stores)
             self._pool = WorkerPool(spec, workers, self.output, self.clock)

@@ -88,7 +88,7 @@ def _work(spec: PipelineSpec, ring: Ring, number: int, workers: WorkerConfig) ->
     counters = counters_of(ring, spec, workers)[number]
     counters["now"][Now.SINCE] = time.monotonic_ns()  # From now on it may be asked for its stack.
     worker = Worker(spec, ring, counters, number)
-    if worker.runs_user_code or spec.worker_init_fn or not worker.single_threaded:
+    if worker.runs_user_code or spec.worker_init_fn:
         use_one_thread()
         with contextlib.suppress(Exception):  # A killed worker would lose what is buffered.
             sys.stdout.reconfigure(line_buffering=True)  # type: ignore[union-attr]

@@ -6,7 +6,7 @@ from typing import Any
 
 from ringload._collate._padding import Padding
 from ringload._core._blob_stores import MemoryBlobStore
-from ringload._core._op import AnyOp, name_of, runs_user_code
+from ringload._core._op import AnyOp, is_pure, name_of
 from ringload._schedule._order import Order
 from ringload._stats._counters import StageInfo
 
@@ -18,9 +18,10 @@ def batch_name(epoch: int, position: int) -> str:
     return f"the batch at position {position} of epoch {epoch}"
 
 
-def _is_users(code: object) -> bool:
-    """Only for how `stats()` words and colours its row."""
-    return not type(code).__module__.startswith("ringload.")
+def _is_users(op: AnyOp) -> bool:
+    """Whether `stats()` calls it the user's code. Nothing runs differently for that."""
+    makers = (getattr(op, name) for name in ("make_step", "make_edit") if hasattr(op, name))
+    return not is_pure(op) or any(not each.__module__.startswith("ringload.") for each in makers)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -40,18 +41,18 @@ class PipelineSpec:
     """The samples and batches that kill a worker, and what to say in place of running them."""
     stores: Mapping[int, MemoryBlobStore] = field(default_factory=dict)
     """By the place of the op that asked for one."""
-    careful: bool = False
+    row_by_row: bool = False
     """Rows are filled one by one, so that a crash can be traced to its own."""
 
     def stages(self) -> list[StageInfo]:
         """The stages of `LoopStage`, and then the ops, in the order of a worker's counters."""
 
         def of_op(op: AnyOp, kind: str) -> StageInfo:
-            return StageInfo(name_of(op), kind, runs_user_code(op) or _is_users(op))
+            return StageInfo(name_of(op), kind, _is_users(op))
 
         own_collate = bool(self.collate_fn)
         return [
-            StageInfo("read", "source", self.order.runs_user_code, reads=True),
+            StageInfo("read", "source", not self.order.is_pure, reads=True),
             StageInfo("parse", "source"),
             StageInfo("write", "pass"),
             StageInfo("collate_fn" if own_collate else "collate", "batch", own_collate),

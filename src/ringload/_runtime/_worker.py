@@ -1,15 +1,18 @@
 """A worker's loop: it serves read requests, and fills the rows that it claims."""
 
 import contextlib
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from time import monotonic_ns
 from typing import Any
+
+import numpy as np
 
 from ringload._collate._batch import Overflow
 from ringload._collate._description import VerbatimCollate
 from ringload._collate._layout import Layouts
 from ringload._core._errors import Failure, Quarantined, WorkerError
-from ringload._core._op import AnyOp, Op, compile_ops, is_single_threaded, runs_user_code
+from ringload._core._indexed import Reader
+from ringload._core._op import AnyOp, Op, compile_ops, is_pure
 from ringload._core._seeding import reseed
 from ringload._core._source_epochs import parts_with_epochs
 from ringload._native.claims import FAILURE, Claim
@@ -17,7 +20,7 @@ from ringload._native.leaves import Array
 from ringload._native.memory import Ring
 from ringload._native.meter import Column, Event, LoopStage, Now, count, enter
 from ringload._native.rows import Steps
-from ringload._native.samples import realize
+from ringload._native.samples import flatten, realize
 from ringload._runtime._finisher import Finisher
 from ringload._runtime._spec import PipelineSpec
 from ringload._schedule._order import Keys
@@ -40,13 +43,13 @@ class Worker:
         self._finisher = Finisher(spec, self._claim, self._rows, self._now)
         self._ranges = 1
         self._samples: dict[int, Any] = {}
-        self._reseeds = spec.order.draws.reseeds and bool(
-            self._rows.runs_user_code or spec.collate_fn or any(map(runs_user_code, spec.ops))
-        )
+        pure = self._rows.is_pure and not spec.collate_fn and all(map(is_pure, spec.ops))
+        self._reseeds = spec.order.draws.reseeds and not pure
         self.runs_user_code = bool(
             self._reseeds or self._told or spec.batch_ops or spec.order.is_iterable
         )
-        self.single_threaded = self._rows.single_threaded and all(map(is_single_threaded, spec.ops))
+        self._failures = 0
+        self._has_checked_bulk = False
         self.broken: Failure | None = None
         """Why the worker cannot fill any row. Every batch then fails with it."""
 
@@ -62,6 +65,8 @@ class Worker:
     def _open(self) -> None:
         spec = self._spec
         self._reader = reader = self._rows.open_reader()
+        if not isinstance(reader, Reader):
+            raise TypeError(f"open_reader must return a Reader, and has returned {reader!r}.")
         ops = [self._opened(number, op) for number, op in enumerate(spec.ops)]
         self._steps = Steps(
             self._read_unless_quarantined if spec.quarantined else reader.read,
@@ -72,23 +77,23 @@ class Worker:
             self.meter,
         )
         for number, op in enumerate(ops):
-            if isinstance(op, Op) and op._recall:
-                self._steps.recall, self._steps.recall_step = op._recall, number
+            if isinstance(op, Op) and op._recall_sample:
+                self._steps.recall, self._steps.recall_step = op._recall_sample, number
         self._realizes = any(isinstance(op, Op) for op in ops) or not (
             ops or isinstance(spec.collate_fn, VerbatimCollate)
         )
         # As in PyTorch, a collate_fn gets a dataset's own arrays. It may pass them on to batch ops.
         still_shared = reader.shared and all(isinstance(op, Op) for op in ops)
-        self._copies_for_collate = still_shared and (
-            bool(spec.batch_ops) or not self._rows.runs_user_code
-        )
-        self._read_rows = None if ops or spec.collate_fn or spec.careful else reader.read_rows
+        self._copies_for_collate = (
+            still_shared and (bool(spec.batch_ops) or not self._rows.is_pytorch_style)
+        ) or any(isinstance(op, Op) and op._lends_arrays() for op in ops)
+        self._read_rows = None if ops or spec.collate_fn or spec.row_by_row else reader.read_rows
 
     def _opened(self, number: int, op: AnyOp) -> AnyOp:
         store = self._spec.stores.get(number)
         if not isinstance(op, Op):
             return op
-        return op._in_worker(store.open() if store else None, self._rows.identity)
+        return op._bound_to_worker(store.open() if store else None, self._rows.identity)
 
     def work(self, timeout_ns: int) -> int:
         """Serve one request or claim. Returns 1, 0 if none came in time, or -1 on a stop."""
@@ -127,29 +132,44 @@ class Worker:
         if self._read_rows and not isinstance(keys, list):
             # One row sets the layout. If it is not a column for each leaf, the rest follow it.
             self._run(keys[:1].tolist(), first)
-            keys, first = keys[1:], first + 1
-            if not len(keys) or self._fill_at_once(self._read_rows, keys, first):
-                return
-        self._run(keys if isinstance(keys, list) else keys.tolist(), first)
+            if len(keys) > 1:
+                self._fill_in_bulk(self._read_rows, keys[1:], first + 1)
+        else:
+            self._run(keys if isinstance(keys, list) else keys.tolist(), first)
 
-    def _fill_at_once(
-        self, read_rows: Callable[[Array, list[Array]], object], keys: Array, first: int
-    ) -> bool:
-        """False if the rows must be read one by one."""
+    def _fill_in_bulk(
+        self, read_rows: Callable[[Array, Sequence[Array]], object], keys: Array, first: int
+    ) -> None:
         claim = self._claim
         if not claim.columns or any(column is None for column in claim.columns):
-            return False
+            return self._run(keys.tolist(), first)
         self._now[Now.POSITION] = -1
         enter(self._rows.stage, len(keys))
+        columns = tuple([column[first : first + len(keys)] for column in claim.columns])
         try:
-            read_rows(keys, [column[first : first + len(keys)] for column in claim.columns])
+            read_rows(keys, columns)
+            if not self._has_checked_bulk:
+                self._check_row(keys.item(-1), [column[-1, ...] for column in columns])
         except (ValueError, OSError):  # Row by row, the bad one gets the blame.
-            return False
+            before = self._failures
+            self._run(keys.tolist(), first)
+            return count(Event.BULK_FAILED, len(keys) * (self._failures == before))
         except Exception as error:
             failure = Failure.of(error, "the source", "reading rows in bulk", kind=WorkerError)
             claim.add_overflow(first, FAILURE, failure)
         count(Event.SAMPLES, len(keys))
-        return True
+
+    def _check_row(self, key: int, row: list[Array]) -> None:
+        """Once, since a source that writes to the wrong place would give wrong batches."""
+        leaves: list[Any] = []
+        flatten(realize(self._reader.read(key), False), [], leaves)
+        for leaf, written in zip(leaves, row, strict=True):
+            if np.asarray(leaf, written.dtype).tobytes() != written.tobytes():
+                raise TypeError(
+                    f"It gives another {self._rows.origin(key)} than reading one by one does. "
+                    "Write into the columns, in the order of the sample's fields."
+                )
+        self._has_checked_bulk = True
 
     def _set_epoch(self, epoch: int) -> Failure | None:
         self._now[Now.POSITION] = -1
@@ -195,6 +215,7 @@ class Worker:
         self._samples[row] = sample
 
     def _fail(self, row: int, key: Any, stage: int, error: Exception) -> None:
+        self._failures += 1
         origin, name = self._rows.origin(key), self._spec.stages()[stage].name
         self._claim.add_overflow(row, FAILURE, Failure.of(error, str(origin), name, origin))
 

@@ -17,8 +17,8 @@ from ringload._schedule._order import Order, RowSource
 @dataclass(frozen=True, kw_only=True)
 class KeyedOrder(Order):
     @property
-    def runs_user_code(self) -> bool:
-        return as_indexed(self.source)._runs_user_code
+    def is_pure(self) -> bool:
+        return as_indexed(self.source).pure
 
     def users_epochs(self) -> UsersEpochs:
         return UsersEpochs(self.source)
@@ -31,8 +31,7 @@ class KeyedRows(RowSource):
     def __init__(self, order: Order, told: list[Any]) -> None:
         super().__init__()
         self._order, self._source, self._told = order, as_indexed(order.source), told
-        self.runs_user_code = self._source._runs_user_code
-        self.single_threaded = self._source.single_threaded
+        self.is_pure, self.is_pytorch_style = self._source.pure, self._source._is_pytorch_style
 
     def open_reader(self) -> Reader:
         return self._source.open_reader()

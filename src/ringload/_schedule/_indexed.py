@@ -92,12 +92,12 @@ class IndexedSchedule(Schedule):
     kind = "own"
     order: IndexedOrder
 
-    def __init__(self, config: Config, ranks: Ranks, draws: Draws) -> None:
+    def __init__(self, config: Config, ranks: Ranks, draws: Draws, size: int) -> None:
         order = IndexedOrder(
             source=config.source,
             ranks=ranks,
             draws=draws,
-            size=len(config.source),
+            size=size,
             shuffle=config.shuffle,
             carries_on=bool(config.steps_per_epoch),
             contiguous_rows=0 if config.contiguous_seed is None else config.batch_size,
@@ -124,8 +124,8 @@ class IndexedSchedule(Schedule):
     def may_lose_steps(self) -> bool:
         return False  # Substitutes come from all the data, so a lack of them is no accident.
 
-    def last_step_rows(self, last: Task) -> int:
-        return (self.order.size - last.position) % self.step_items
+    def last_step_rows(self, last: Task | None) -> int | None:
+        return (self.order.size - last.position) % self.step_items if last else None
 
     def setup(self) -> dict[str, Any]:
         return setup_of(self.order.source)

@@ -50,8 +50,9 @@ class RowSource:
 
     stage: int = LoopStage.READ
     """Where the time for reading a row goes."""
-    runs_user_code = False
-    single_threaded = False
+    is_pure = True
+    """Reading a row needs no seeding and no limit on threads."""
+    is_pytorch_style = False
     fields_remedy = SAME_FIELDS
 
     def __init__(self) -> None:
@@ -98,13 +99,13 @@ class Order:
     draws: Draws
 
     @property
-    def runs_user_code(self) -> bool:
-        """Whether reading the source does."""
+    def is_pure(self) -> bool:
+        """Whether the source has promised that, or is a plain container."""
         raise NotImplementedError
 
     @property
     def is_iterable(self) -> bool:
-        """Whether user code decides which sample comes where."""
+        """Whether the source is an iterable, whose own code decides which sample comes where."""
         return False
 
     @property

@@ -67,7 +67,7 @@ class Schedule:
         """Whether a batch of nothing but bad samples, with no substitute at hand, is dropped."""
         return self.order.ranks.processes == 1 and not self.steps
 
-    def last_step_rows(self, last: Task) -> int | None:
+    def last_step_rows(self, last: Task | None) -> int | None:
         """The real rows of all ranks in an epoch's last step: 0 if it is full, None if unknown."""
         return None
 

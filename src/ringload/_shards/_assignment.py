@@ -80,7 +80,7 @@ class ShardAssignment:
 
     def _shards(self, pass_number: int) -> Array:
         key = mix(self.seed, SeedUse.SHARDS) if self.shuffle else None
-        total = self.source.shard_count()
+        total = self.source.count_shards()
         return source_rows(key, total, pass_number, 0, 1, total, False)
 
     def _pieces(self, part: Part) -> list[Piece]:

@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from ringload._core._errors import Failure, FormatError, Origin, RingloadError
+from ringload._core._errors import Failure, FormatError, Origin, RingloadError, printable
 from ringload._core._seeding import reseed
-from ringload._core._sharded import Block
+from ringload._core._sharded import Block, ShardedSource
 from ringload._core._source_epochs import tell_epoch
 from ringload._native.memory import Ring
 from ringload._native.meter import Event, count
@@ -52,7 +52,7 @@ class ShardReaders:
         try:
             content_bytes, remarks_bytes = _close(block, failure)
         except MemoryError as error:  # Its records make room for the reason.
-            summary, block.bounds = empty, []
+            summary, block._bounds = empty, []
             failure = failure or Failure.of(error, "the stream", "read")
             content_bytes, remarks_bytes = _close(block, failure)
         block._restart(None)
@@ -70,10 +70,10 @@ def _grow(ring: Ring, block: int, nbytes: int) -> memoryview:
 
 def _close(block: Block, failure: Failure | None) -> tuple[int, int]:
     """Add the bounds and any remarks. Returns the bytes of the content and of the remarks."""
-    block.used = content_bytes = -(-block.used // 8) * 8 if block.bounds else 0
-    block.append(np.array(block.bounds, np.int64).tobytes())
-    remarks = pickle.dumps(Remarks(failure, block.warning)) if failure or block.warning else b""
-    block.append(remarks)
+    block._used = content_bytes = -(-block._used // 8) * 8 if block._bounds else 0
+    block._append(np.array(block._bounds, np.int64).tobytes())
+    remarks = pickle.dumps(Remarks(failure, block._warning)) if failure or block._warning else b""
+    block._append(remarks)
     return content_bytes, len(remarks)
 
 
@@ -113,21 +113,21 @@ class _ShardReader:
             done = True
         except Exception as caught:
             error = caught
-        self._seen += len(block.bounds) // 2
+        self._seen += len(block._bounds) // 2
 
         wanted, counts = piece.records, self._assignment.counts
         kept = wanted[len(range(wanted.start, first, wanted.step)) :]
         kept = range(kept.start, min(kept.stop, self._seen), kept.step)
-        if len(kept) * 2 != len(block.bounds):
-            block.bounds = [block.bounds[2 * (n - first) + end] for n in kept for end in (0, 1)]
+        if len(kept) * 2 != len(block._bounds):
+            block._bounds = [block._bounds[2 * (n - first) + end] for n in kept for end in (0, 1)]
         if done and counts and self._seen != counts[piece.shard]:
             source._forget_count(piece.shard)
             error = FormatError(
-                f"{source.record_origin(piece.shard, 0).path or 'The source'} has {self._seen:,} "
+                f"{_origin(source, piece.shard, 0).path or 'The source'} has {self._seen:,} "
                 f"records, but had {counts[piece.shard]:,} when it was counted. If it was changed "
                 "on purpose, make a new source and loader."
             )
-        failure = _failure(error, source.record_origin(piece.shard, self._seen)) if error else None
+        failure = _failure(error, source, piece.shard, self._seen) if error else None
         if failure:
             self._pieces.clear()
         elif done or self._seen >= wanted.stop:
@@ -136,7 +136,17 @@ class _ShardReader:
         return Summary(number, len(kept), piece.shard, kept.start, kept.step, piece.repeat), failure
 
 
-def _failure(error: Exception, origin: Origin) -> Failure:
-    if isinstance(error, RingloadError):
-        return Failure(str(error), "read", origin, kind=type(error))
-    return Failure.of(error, str(origin), "read", origin)
+def _origin(source: ShardedSource, shard: int, record: int) -> Origin:
+    try:
+        return source.record_origin(shard, record)
+    except Exception:  # The shard may have no such record.
+        return ShardedSource.record_origin(source, shard, record)
+
+
+def _failure(error: Exception, source: ShardedSource, shard: int, record: int) -> Failure:
+    origin = _origin(source, shard, record)
+    if not isinstance(error, RingloadError):
+        return Failure.of(error, str(origin), "read", origin)
+    says_where = source._is_iterable or (origin.path and printable(origin.path) in str(error))
+    message = str(error) if says_where else f"Cannot read {origin}: {error}"
+    return Failure(message, "read", origin, kind=type(error))

@@ -1,10 +1,11 @@
 """Finding records in filled blocks, by their keys."""
 
 import hashlib
+from collections.abc import Sequence
 
 from ringload._core._errors import Origin
 from ringload._core._indexed import Reader
-from ringload._core._sharded import ShardedSource
+from ringload._core._sharded import Parser, ShardedSource
 from ringload._native.blocks import Records
 from ringload._native.leaves import Array
 from ringload._native.memory import Ring
@@ -20,9 +21,11 @@ class BlockRecords:
 
     def open_reader(self) -> Reader:
         parser, record = self._source.open_parser(), self._record
+        if not isinstance(parser, Parser):
+            raise TypeError(f"open_parser must return a Parser, and has returned {parser!r}.")
         parse, parse_rows = parser.parse, parser.parse_rows
 
-        def read_rows(keys: Array, columns: list[Array]) -> None:
+        def read_rows(keys: Array, columns: Sequence[Array]) -> None:
             assert parse_rows
             parse_rows([*map(record, keys.tolist())], columns)
 
@@ -38,6 +41,6 @@ class BlockRecords:
 
     def identity(self, key: int) -> bytes:
         place = b"%d %d " % self._shard_and_record(key)
-        if self._source._runs_user_code:  # The next pass may have another sample there.
+        if self._source._is_iterable:  # The next pass may have another sample there.
             return place + hashlib.sha256(self._record(key)).digest()
         return place

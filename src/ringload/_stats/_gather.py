@@ -121,6 +121,11 @@ def _lost_fast_paths(totals: Totals, copies: int) -> list[str]:
             f"The JPEG index had no room for {images:,} images. "
             "Keep it on a disk that has room, with Decode(index=folder)."
         )
+    if rows := totals.events[Event.BULK_FAILED]:
+        lost.append(
+            f"{rows:,} good samples were read one by one, because reading them in bulk raised "
+            "ValueError or OSError. Check the source's read_rows or parse_rows."
+        )
     if copies:
         lost.append(
             f"{copies:,} batches were copied, because many were held at once. "

@@ -10,7 +10,7 @@ from accelerate.state import GradientState
 from accelerate.utils import broadcast_object_list, send_to_device
 
 from ringload._core._errors import RingloadError
-from ringload._loader import Loader, coordinator_of
+from ringload._loader import Loader, coordinator_of, loader_around
 from ringload._runtime._coordinator import Coordinator
 from ringload._stats._report import Stats
 from ringload.integrations._dataloader import DataLoader
@@ -90,6 +90,11 @@ class PreparedLoader:
         coordinator.share_contiguously(*self._share, self._seed)
         return coordinator
 
+    def _public(self, renew: bool = False) -> Loader:
+        """The user's own `Loader`, whose methods may be overridden, or else one like it."""
+        coordinator = self._inner(renew)
+        return self._given if isinstance(self._given, Loader) else loader_around(coordinator)
+
     def __iter__(self) -> Iterator[Any]:
         self._inner(renew=True)
         batches, gradients = iter(self._given), GradientState()
@@ -141,10 +146,10 @@ class PreparedLoader:
 
     def __len__(self) -> int:
         iterable = isinstance(self.dataset, torch.utils.data.IterableDataset)
-        return len(self._given) if iterable else self._inner().batches_in_epoch()
+        return len(self._given if iterable else self._public())
 
     def set_epoch(self, epoch: int) -> None:
-        self._inner(renew=True).set_epoch(epoch)
+        self._public(renew=True).set_epoch(epoch)
         self._state = None
 
     def state_dict(self) -> dict[str, Any]:
@@ -166,10 +171,10 @@ class PreparedLoader:
         return self._inner()
 
     def stats(self) -> Stats:
-        return self._inner().executor.stats()
+        return self._public().stats()
 
     def section(self, name: str) -> AbstractContextManager[None]:
-        return self._inner().clock.section(str(name))
+        return self._public().section(name)
 
     def record_stream(self, stream: Any) -> None:
         self._given.record_stream(stream)

@@ -86,19 +86,19 @@ class Replica:
 class Replicas(ShardedSource):
     """Each worker's replica is a shard, whose records are whole batches, one to a block."""
 
-    _runs_user_code = True
+    _is_iterable = True
     _needs_all_workers = True
 
     def __init__(self, replica: Replica) -> None:
         self._replica, self._begun = replica, False
 
-    def shard_count(self) -> int:
+    def count_shards(self) -> int:
         return self._replica.workers
 
     def shards_at_once(self, shuffle: bool) -> int:
         return self._replica.workers
 
-    def _summary(self) -> str:
+    def _state_summary(self) -> str:
         return f"an iterable on {self._replica.workers} workers"
 
     def _read_in_pass(self, shard: int, block: Block, number: int) -> Generator[None, None, None]:

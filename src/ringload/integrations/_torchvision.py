@@ -110,7 +110,7 @@ class _Unchanged:
 class _OnImage(ops.Map):
     """`Map` takes no key to mean the whole sample. This takes it to mean the image."""
 
-    def _step(self, shared: bool) -> Step:
+    def _make_loader_step(self, shared: bool) -> Step:
         return self._on_fields(self._editor(shared))
 
 
@@ -171,7 +171,7 @@ def from_torchvision(transform: Any) -> list[Any]:
 class _Files(IndexedSource):
     """A torchvision folder's samples as (encoded bytes, label). It reads the live list."""
 
-    single_threaded = True
+    pure = True
 
     def __init__(self, folder: Any, rows: Callable[[int], int]) -> None:
         self._folder, self._rows = folder, rows
@@ -191,10 +191,10 @@ class _Files(IndexedSource):
     def sample_origin(self, index: int) -> Origin:
         return Origin(index, self._path(index))
 
-    def data_fingerprint(self) -> object:
-        return content_of(self._folder)
+    def data_fingerprint(self) -> str:
+        return ascii(content_of(self._folder))
 
-    def _identity(self) -> Iterator[bytes]:
+    def _state_identity(self) -> Iterator[bytes]:
         yield str(len(self._folder.samples)).encode()
 
 

@@ -22,14 +22,14 @@ class Augmentation(KernelOp):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        check_probability(self._name(), vars(self)["p"])
+        check_probability(self._name_in_stats(), vars(self)["p"])
 
     def _open(self, value: Any) -> Image:
         """The field as an image. It is checked whatever the draw, so that no error is rare."""
         image = as_image(value)
         if image.dtype != _UINT8:
             raise TypeError(
-                f"{self._name()} needs uint8 pixels, and these are {image.dtype}. "
+                f"{self._name_in_stats()} needs uint8 pixels, and these are {image.dtype}. "
                 "Put it before Normalize, or convert the image first."
             )
         self._check(image)
@@ -38,8 +38,8 @@ class Augmentation(KernelOp):
     def _check(self, image: Image) -> None:
         if image.channels not in (1, 3):
             raise ValueError(
-                f"{self._name()} needs a grey or RGB image, and this one has {image.channels} "
-                'channels. Use Decode("RGB"), or drop the other channels first.'
+                f"{self._name_in_stats()} needs a grey or RGB image, and this one has "
+                f'{image.channels} channels. Use Decode("RGB"), or drop the other channels first.'
             )
 
     def _augment(self, image: Image, rng: Rng) -> None:
@@ -57,7 +57,7 @@ class Augmentation(KernelOp):
         return edit
 
     def make_step(self) -> Step:
-        steps = [FieldStep(self.make_edit(), *field) for field in self._fields()]
+        steps = [FieldStep(self.make_edit(), *field) for field in self._key_pairs()]
 
         def each(sample: Any, rng: Rng) -> Any:
             key = rng.bits()

@@ -14,9 +14,8 @@ from ringload._core._op import (
     Op,
     Step,
     flat_ops,
-    is_single_threaded,
+    is_pure,
     returned,
-    runs_user_code,
 )
 from ringload._native.rows import Rng
 from ringload._native.samples import get_field, realize, set_field
@@ -29,24 +28,28 @@ class _Branching(Op):
 
     def _adopt(self, branches: Iterable[Any]) -> None:
         """Check the branches, each of which is an op or a list of them."""
-        chains = tuple(flat_ops(self._name(), branch) for branch in branches)
+        chains = tuple(flat_ops(self._name_in_stats(), branch) for branch in branches)
         if any(isinstance(op, Cache) for chain in chains for op in chain):
-            raise ValueError(f"Cache cannot be inside {self._name()}. Put it before.")
-        user_code = any(runs_user_code(op) for chain in chains for op in chain)
-        vars(self).update(_chains=chains, _runs_user_code=user_code)
+            raise ValueError(f"Cache cannot be inside {self._name_in_stats()}. Put it before.")
+        vars(self).update(_chains=chains)
 
     @property
-    def single_threaded(self) -> bool:  # type: ignore[override]
-        return all(is_single_threaded(op) for chain in self._chains for op in chain)
+    def pure(self) -> bool:  # type: ignore[override]
+        return all(is_pure(op) for chain in self._chains for op in chain)
+
+    def _lends_arrays(self) -> bool:
+        return any(isinstance(op, Op) and op._lends_arrays() for ops in self._chains for op in ops)
 
     def make_step(self) -> Step:
-        return self._step(True)
+        return self._make_loader_step(True)
 
-    def _check_place(self, earlier: Sequence[AnyOp], own_source: bool, iterable: bool) -> None:
+    def _check_earlier_ops(
+        self, earlier: Sequence[AnyOp], own_source: bool, iterable: bool
+    ) -> None:
         for chain in self._chains:
             for number, op in enumerate(chain):
                 if isinstance(op, Op):
-                    op._check_place((*earlier, *chain[:number]), own_source, iterable)
+                    op._check_earlier_ops((*earlier, *chain[:number]), own_source, iterable)
 
 
 @dataclass(frozen=True)
@@ -74,7 +77,7 @@ class RandomChoice(_Branching):
         *limits, total = itertools.accumulate(self.p or ())
         return lambda rng: bisect.bisect(limits, rng.uniform(0, total))
 
-    def _step(self, shared: bool) -> Step:
+    def _make_loader_step(self, shared: bool) -> Step:
         choose, steps = self._chooser(), [_after_deferred(ops, shared) for ops in self._chains]
         return lambda sample, rng: steps[choose(rng)](sample, rng)
 
@@ -109,11 +112,11 @@ class Views(_Branching):
     def __hash__(self) -> int:
         return hash((frozenset(self.views), self.key))
 
-    def is_random(self) -> bool:
-        return any(isinstance(op, Op) and op.is_random() for ops in self._chains for op in ops)
+    def draws_randomly(self) -> bool:
+        return any(isinstance(op, Op) and op.draws_randomly() for ops in self._chains for op in ops)
 
-    def _step(self, shared: bool) -> Step:
-        steps = {name: Compose(ops)._step(True) for name, ops in self.views.items()}
+    def _make_loader_step(self, shared: bool) -> Step:
+        steps = {name: Compose(ops)._make_loader_step(True) for name, ops in self.views.items()}
         consumed = "image" if self.key is None else self.key
 
         def step(sample: Any, rng: Rng) -> Any:
@@ -131,7 +134,7 @@ class Views(_Branching):
 
 def _after_deferred(ops: Sequence[AnyOp], shared: bool) -> Step:
     """The ops as one step, for a sample that may hold deferred arrays."""
-    run = Compose(ops)._step(shared)
+    run = Compose(ops)._make_loader_step(shared)
     if shared or not ops or isinstance(ops[0], Op):
         return run
     return lambda sample, rng: run(realize(sample, False), rng)

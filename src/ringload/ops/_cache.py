@@ -8,7 +8,7 @@ from dataclasses import KW_ONLY, dataclass
 from typing import Any
 
 from ringload._core._launchers import local_ranks
-from ringload._core._op import AnyOp, Op, Step, name_of, runs_user_code
+from ringload._core._op import AnyOp, Op, Step, is_pure, name_of
 from ringload._core._resources import available_memory
 from ringload._native.blobs import BlobStore
 from ringload._native.leaves import pickled
@@ -32,7 +32,7 @@ class Cache(Op):
     _: KW_ONLY
     deterministic: bool = False
 
-    single_threaded = True
+    pure = _takes_deferred = True
 
     def __post_init__(self) -> None:
         size = int(self.max_bytes) if isinstance(self.max_bytes, float) else self.max_bytes
@@ -40,10 +40,12 @@ class Cache(Op):
             raise ValueError(f"max_bytes must be positive, such as 8 << 30, not {self.max_bytes}.")
         object.__setattr__(self, "max_bytes", size)
 
-    def is_random(self) -> bool:
+    def draws_randomly(self) -> bool:
         return False
 
-    def _check_place(self, earlier: Sequence[AnyOp], own_source: bool, iterable: bool) -> None:
+    def _check_earlier_ops(
+        self, earlier: Sequence[AnyOp], own_source: bool, iterable: bool
+    ) -> None:
         if iterable:
             raise ValueError(
                 "Cache knows a sample by its place, and an iterable may change its order. "
@@ -52,24 +54,22 @@ class Cache(Op):
         for op in earlier:
             if isinstance(op, Cache):
                 raise ValueError("A loader takes one Cache. Keep only the later one.")
-            if isinstance(op, Op) and op.is_random():
+            if isinstance(op, Op) and op.draws_randomly():
                 raise ValueError(
                     f"{name_of(op)} is random, and Cache would repeat its first draw for ever. "
                     "Put Cache before it."
                 )
-        unknown = ["the source"] * own_source + [
-            name_of(op) for op in earlier if runs_user_code(op)
-        ]
+        unknown = ["the source"] * own_source + [name_of(op) for op in earlier if not is_pure(op)]
         if unknown and not self.deterministic:
             raise ValueError(
                 f"Cache cannot tell whether {' and '.join(unknown)} always give the same result. "
                 "If so, pass deterministic=True; if not, put Cache earlier."
             )
 
-    def _prepare(self) -> int:
+    def _blob_store_bytes(self) -> int:
         return min(self.max_bytes, available_memory() * 3 // (4 * local_ranks().size))
 
-    def _in_worker(self, store: BlobStore | None, identify: Callable[[Any], bytes]) -> Op:
+    def _bound_to_worker(self, store: BlobStore | None, identify: Callable[[Any], bytes]) -> Op:
         return _OpenCache(store, identify) if store else self
 
     def make_step(self) -> Step:
@@ -79,8 +79,10 @@ class Cache(Op):
 class _OpenCache(Op):
     """An entry is a sample's arrays, the pickle of the rest with their sizes, and its length."""
 
+    pure = _takes_deferred = True
+
     def __init__(self, store: BlobStore, identify: Callable[[Any], bytes]) -> None:
-        self._store, self._identify, self._recall = store, identify, self._find
+        self._store, self._identify, self._recall_sample = store, identify, self._find
         self._key = b""
         self._refused_bytes = 1 << 62
 

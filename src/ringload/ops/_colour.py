@@ -42,7 +42,7 @@ class ColorJitter(Augmentation):
                     raise ValueError(f"{name} must be between 0 and {high:g}, not {given!r}.")
                 given = max(low, neutral - values[0]), neutral + values[0]
             bounds = as_bounds(name, given, low, high)
-            self._set(name, None if bounds == (neutral, neutral) else bounds)
+            self._set_argument(name, None if bounds == (neutral, neutral) else bounds)
 
     def _augment(self, image: Image, rng: Rng) -> None:
         names = [name for name in _JITTERS if getattr(self, name)]
@@ -80,11 +80,11 @@ class GaussianBlur(Augmentation):
             raise ValueError(
                 f"kernel_size must be 1 or 2 odd positive integers, not {self.kernel_size!r}."
             )
-        self._set("kernel_size", (int(sizes[0]), int(sizes[-1])))
+        self._set_argument("kernel_size", (int(sizes[0]), int(sizes[-1])))
         sigmas = as_numbers(self.sigma)
         if len(sigmas) not in (1, 2) or not 0 < sigmas[0] <= sigmas[-1]:
             raise ValueError(f"sigma must be positive, or such (low, high), not {self.sigma!r}.")
-        self._set("sigma", (sigmas[0], sigmas[-1]))
+        self._set_argument("sigma", (sigmas[0], sigmas[-1]))
 
     def _check(self, image: Image) -> None:
         width, height = self.kernel_size

@@ -76,7 +76,7 @@ class Decode(KernelOp):
         folder = cache_folder() if isinstance(self.index, bool) else Path(self.index).expanduser()
         return folder / _INDEX_FILE
 
-    def _prepare(self) -> int:
+    def _blob_store_bytes(self) -> int:
         if not (self.index and native.CAN_INDEX):
             return 0
         if self.index is True:
@@ -90,14 +90,14 @@ class Decode(KernelOp):
             ) from error
         return 0
 
-    def _in_worker(self, store: BlobStore | None, identify: object) -> "Decode":
+    def _bound_to_worker(self, store: BlobStore | None, identify: object) -> "Decode":
         stores = []
         if self.index and native.CAN_INDEX:
             with contextlib.suppress(OSError, ValueError):
                 file = self._index_file()
                 stores.append(BlobStore(file, 0) if self.index is True else disk_blob_store(file))
         bound = copy.copy(self)
-        bound._set("_stores", (*stores, store) if store else tuple(stores))
+        bound._set_argument("_stores", (*stores, store) if store else tuple(stores))
         return bound
 
     def make_edit(self) -> Edit:

@@ -36,14 +36,14 @@ class RandomErasing(Augmentation):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        self._set("scale", as_bounds("scale", self.scale, 0, 1))
-        self._set("ratio", as_bounds("ratio", self.ratio, 1e-6, 1e6))
+        self._set_argument("scale", as_bounds("scale", self.scale, 0, 1))
+        self._set_argument("ratio", as_bounds("ratio", self.ratio, 1e-6, 1e6))
         if not (isinstance(self.value, str) and self.value == "random"):
             if not (values := as_numbers(self.value)):
                 raise ValueError(
                     f'value must be a number, one for each channel or "random", not {self.value!r}.'
                 )
-            self._set("value", values)
+            self._set_argument("value", values)
 
     def _open(self, value: Any) -> Image:
         if type(value) is Image:

@@ -33,23 +33,27 @@ class _Geometric(KernelOp):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        check_probability(self._name(), getattr(self, "p", 1))
+        check_probability(self._name_in_stats(), getattr(self, "p", 1))
         if getattr(self, "antialias", True) is False:
-            raise ValueError(f"{self._name()} always antialiases. Leave out antialias=False.")
+            raise ValueError(
+                f"{self._name_in_stats()} always antialiases. Leave out antialias=False."
+            )
         if getattr(self, "padding_mode", "constant") not in _PADDING_MODES:
             raise ValueError(f"padding_mode must be one of {_PADDING_MODES}.")
         if isinstance(self.boxes, list):
-            self._set("boxes", tuple(self.boxes))
+            self._set_argument("boxes", tuple(self.boxes))
         if (fill := getattr(self, "fill", 0)) is None:
-            self._set("fill", 0)
+            self._set_argument("fill", 0)
         elif isinstance(fill, Mapping):
             keys = ["image" if key is None else key for key in as_tuple(self.key)]
             if unknown := [key for key in fill if key not in keys]:
                 raise ValueError(f"fill names {unknown[0]!r}, which is not among the keys {keys}.")
-            self._set("fill", {key: 0 if level is None else level for key, level in fill.items()})
+            self._set_argument(
+                "fill", {key: 0 if level is None else level for key, level in fill.items()}
+            )
 
     def _set_filter(self, *choices: str) -> None:
-        self._set("interpolation", filter_name(vars(self)["interpolation"], *choices))
+        self._set_argument("interpolation", filter_name(vars(self)["interpolation"], *choices))
 
     def _move(self, view: View, rng: Rng) -> None:
         raise NotImplementedError
@@ -66,7 +70,7 @@ class _Geometric(KernelOp):
         return edit
 
     def make_step(self) -> Step:
-        fields, p = self._fields(), getattr(self, "p", 1)
+        fields, p = self._key_pairs(), getattr(self, "p", 1)
         box_keys = () if self.boxes is None else as_tuple(self.boxes)
         if len(fields) == 1 and not box_keys and not isinstance(getattr(self, "fill", 0), Mapping):
             return super().make_step()
@@ -106,7 +110,7 @@ class Resize(_Geometric):
         super().__post_init__()
         self._set_filter("nearest", "bilinear", "bicubic")
         sizes = as_sizes("size", self.size, (1, 2))
-        self._set("size", sizes[0] if len(sizes) == 1 else sizes)
+        self._set_argument("size", sizes[0] if len(sizes) == 1 else sizes)
         if self.max_size is not None and (len(sizes) == 2 or self.max_size <= sizes[0]):
             raise ValueError("max_size goes with a single size, and must be greater than it.")
 
@@ -132,7 +136,7 @@ class CenterCrop(_Geometric):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        self._set("size", _height_width(self.size))
+        self._set_argument("size", _height_width(self.size))
 
     def _move(self, view: View, rng: Rng) -> None:
         height, width = self.size
@@ -162,9 +166,9 @@ class RandomCrop(_Geometric):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        self._set("size", _height_width(self.size))
+        self._set_argument("size", _height_width(self.size))
         padding = as_sizes("padding", 0 if self.padding is None else self.padding, (1, 2, 4), 0)
-        self._set("padding", (padding * 4)[:4])
+        self._set_argument("padding", (padding * 4)[:4])
 
     def _move(self, view: View, rng: Rng) -> None:
         height, width = self.size
@@ -202,10 +206,10 @@ class RandomResizedCrop(_Geometric):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        self._set("size", _height_width(self.size))
+        self._set_argument("size", _height_width(self.size))
         self._set_filter("nearest", "bilinear", "bicubic")
-        self._set("scale", as_bounds("scale", self.scale, 0, 1e6))
-        self._set("ratio", as_bounds("ratio", self.ratio, 1e-6, 1e6))
+        self._set_argument("scale", as_bounds("scale", self.scale, 0, 1e6))
+        self._set_argument("ratio", as_bounds("ratio", self.ratio, 1e-6, 1e6))
 
     def _move(self, view: View, rng: Rng) -> None:
         view.crop(*self._box(view.width, view.height, rng))
@@ -273,11 +277,11 @@ class RandomRotation(_Geometric):
             bounds = -bounds[0], bounds[0]
         if len(bounds) != 2 or not bounds[0] <= bounds[1]:
             raise ValueError(f"degrees must be a positive limit or (low, high), not {given!r}.")
-        self._set("degrees", bounds)
+        self._set_argument("degrees", bounds)
         if self.center is not None:
             if len(center := as_numbers(self.center)) != 2:
                 raise ValueError(f"center must be (x, y), not {self.center!r}.")
-            self._set("center", center)
+            self._set_argument("center", center)
 
     def _move(self, view: View, rng: Rng) -> None:
         width, height = view.width, view.height

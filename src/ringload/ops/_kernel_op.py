@@ -9,7 +9,7 @@ from ringload._core._field_op import FieldOp
 class KernelOp(FieldOp):
     """It runs ringload's own kernels, and is random if it has a probability `p`."""
 
-    single_threaded = True
+    pure = _takes_deferred = True
 
-    def is_random(self) -> bool:
+    def draws_randomly(self) -> bool:
         return hasattr(self, "p")

@@ -28,23 +28,24 @@ class Map(FieldOp):
     pil: bool = False
     rng: bool = False
 
-    _runs_user_code = True
-
     def __post_init__(self) -> None:
         super().__post_init__()
         if not callable(self.fn):
             raise TypeError(f"Map needs a function, and {self.fn!r} is not one.")
 
-    def is_random(self) -> bool:
+    def draws_randomly(self) -> bool:
         return self.rng
 
     def make_edit(self) -> Edit:
         return self._editor(True)
 
     def make_step(self) -> Step:
-        return self._step(True)
+        return self._make_loader_step(True)
 
-    def _name(self) -> str:
+    def _lends_arrays(self) -> bool:
+        return False  # As with a plain function, the result is handed on as it is.
+
+    def _name_in_stats(self) -> str:
         return name_of(self.fn)
 
     def _editor(self, shared: bool) -> Edit:
@@ -65,7 +66,7 @@ class Map(FieldOp):
 
         return apply
 
-    def _step(self, shared: bool) -> Step:
+    def _make_loader_step(self, shared: bool) -> Step:
         # With out=, the input stays in the sample and must survive whatever `fn` does to it.
         shared = shared or self.out is not None
         if self.key is not None or self.pil:

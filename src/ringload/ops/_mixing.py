@@ -31,10 +31,10 @@ class _Mixing(Op):
     key: Key = None
     label_key: Key = None
 
-    single_threaded = True
+    pure = True
 
     def __post_init__(self) -> None:
-        check_probability(self._name(), self.p)
+        check_probability(self._name_in_stats(), self.p)
         if np.ndim(self.alpha) or not as_numbers(self.alpha) or self.alpha <= 0:
             raise ValueError(f"alpha must be positive, not {self.alpha!r}. To mix less, lower p.")
         classes: Any = self.num_classes
@@ -42,16 +42,18 @@ class _Mixing(Op):
             raise ValueError(f"num_classes must be a positive integer, not {classes!r}.")
 
     def _refuse_samples(self) -> NoReturn:
-        raise TypeError(f"{self._name()} works on whole batches. Move it to batch_ops=.")
+        raise TypeError(f"{self._name_in_stats()} works on whole batches. Move it to batch_ops=.")
 
-    def _check_place(self, earlier: Sequence[AnyOp], own_source: bool, iterable: bool) -> None:
+    def _check_earlier_ops(
+        self, earlier: Sequence[AnyOp], own_source: bool, iterable: bool
+    ) -> None:
         self._refuse_samples()
 
     def make_step(self) -> Step:
         self._refuse_samples()
 
-    def _on_batch(self) -> NoReturn:
-        raise TypeError(f"{self._name()} cannot be a device op. Move it to batch_ops=.")
+    def _make_device_step(self) -> NoReturn:
+        raise TypeError(f"{self._name_in_stats()} cannot be a device op. Move it to batch_ops=.")
 
     def __call__(self, sample: Any) -> Any:
         """Mix a batch. Its images are changed in place."""
@@ -62,13 +64,13 @@ class _Mixing(Op):
             given = get_field(batch, label_key)
         except LookupError:
             raise LookupError(
-                f"{self._name()} finds no labels in field {label_key!r} of the batch. "
+                f"{self._name_in_stats()} finds no labels in field {label_key!r} of the batch. "
                 "Set label_key= to the field that has them."
             ) from None
         images = get_field(batch, self.key)
         if isinstance(images, list) or (images := as_array(images)).ndim < 2 or not images.size:
             raise ValueError(
-                f"{self._name()} needs a batch of images in one array. "
+                f"{self._name_in_stats()} needs a batch of images in one array. "
                 "Resize them to one size, and point key= at them."
             )
         images = np.require(images, images.dtype.newbyteorder("="), ("C", "A", "W"))
@@ -90,11 +92,14 @@ class _Mixing(Op):
             return labels.astype(np.float32, "C")
         if labels.shape != (rows,) or labels.dtype.kind not in "iu":
             raise ValueError(
-                f"{self._name()} cannot mix {rows} images with {labels.dtype} labels of shape "
-                f"{labels.shape}. Give each sample one integer, or a weight for each class."
+                f"{self._name_in_stats()} cannot mix {rows} images with {labels.dtype} labels "
+                f"of shape {labels.shape}. Give each sample one integer, or a weight for each "
+                "class."
             )
         if classes is None:
-            raise ValueError(f"The labels are integers. Pass num_classes= to {self._name()}.")
+            raise ValueError(
+                f"The labels are integers. Pass num_classes= to {self._name_in_stats()}."
+            )
         if len(strays := labels[(labels < 0) | (labels >= classes)]):
             raise ValueError(
                 f"Label {strays[0]} is not among the classes 0 to {classes - 1}. "

@@ -36,16 +36,20 @@ class _Policy(Augmentation):
         super().__post_init__()
         given = vars(self)
         if len(as_tuple(self.key)) > 1:
-            raise ValueError(f"{self._name()} takes one image, and moves no masks. Give one key.")
+            raise ValueError(
+                f"{self._name_in_stats()} takes one image, and moves no masks. Give one key."
+            )
         self._check_count("num_magnitude_bins", 2, math.inf)
-        self._set("interpolation", filter_name(given["interpolation"], "nearest", "bilinear"))
+        self._set_argument(
+            "interpolation", filter_name(given["interpolation"], "nearest", "bilinear")
+        )
         fill = as_numbers(0 if given["fill"] is None else given["fill"])
         if not fill or not all(0 <= level <= 255 for level in fill):
             raise ValueError(
                 f"fill must be a level from 0 to 255, or one for each channel, not "
                 f"{given['fill']!r}."
             )
-        self._set("fill", int(fill[0]) if len(fill) == 1 else tuple(map(int, fill)))
+        self._set_argument("fill", int(fill[0]) if len(fill) == 1 else tuple(map(int, fill)))
 
     def _check_count(self, name: str, low: int, high: float) -> None:
         value = getattr(self, name)

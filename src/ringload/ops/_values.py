@@ -33,7 +33,9 @@ class Normalize(KernelOp):
     def __post_init__(self) -> None:
         super().__post_init__()
         for name in ("mean", "std"):
-            self._set(name, tuple(np.asarray(getattr(self, name), np.float64).ravel().tolist()))
+            self._set_argument(
+                name, tuple(np.asarray(getattr(self, name), np.float64).ravel().tolist())
+            )
         sizes = {len(self.mean), len(self.std)}
         if 0 in sizes or len(sizes - {1}) > 1:
             raise ValueError("mean and std need one value, or one for each channel.")
@@ -42,7 +44,7 @@ class Normalize(KernelOp):
         name = getattr(self.dtype, "__name__", str(self.dtype)).removeprefix("torch.")
         if name not in ("float32", "float16", "bfloat16"):
             raise ValueError(f'dtype must be "float32", "float16" or "bfloat16", not {name!r}.')
-        self._set("dtype", name)
+        self._set_argument("dtype", name)
 
     def _scale_for(self, dtype: np.dtype[Any]) -> float:
         if self.scale is not None:
@@ -88,7 +90,7 @@ class Normalize(KernelOp):
 
         return normalize
 
-    def _on_batch(self) -> Callable[[Any], Any]:
+    def _make_device_step(self) -> Callable[[Any], Any]:
         torch: Any = sys.modules.get("torch")
 
         @functools.lru_cache(16)
@@ -134,7 +136,7 @@ class ToCHW(KernelOp):
 
         return to_chw
 
-    def _on_batch(self) -> Callable[[Any], Any]:
+    def _make_device_step(self) -> Callable[[Any], Any]:
         def to_nchw(value: Any, _: Any) -> Any:
             if value.ndim not in (3, 4):
                 raise ValueError(f"ToCHW needs a batch of images, not {tuple(value.shape)}.")

@@ -2,7 +2,7 @@
 
 import mmap
 import operator
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -20,7 +20,7 @@ class Arrays(IndexedSource):
     a list of rows of different lengths. Nothing is copied whole, or written to.
     """
 
-    single_threaded = True
+    pure = True
 
     def __init__(self, arrays: Mapping[Any, Any]) -> None:
         if not hasattr(arrays, "keys") or not (names := list(arrays.keys())):
@@ -44,20 +44,20 @@ class Arrays(IndexedSource):
     def _views(self, index: int) -> dict[Any, Any]:
         return {name: column[index] for name, column in self._columns.items()}
 
-    def _read_rows(self, rows: Array, outs: list[Array]) -> None:
+    def _read_rows(self, rows: Array, outs: Sequence[Array]) -> None:
         for column, out in zip(self._columns.values(), outs, strict=True):
             if column.flags.c_contiguous and column.flags.aligned and column.dtype == out.dtype:
                 column.take(rows, 0, out, "clip")  # Any other mode goes through a buffer.
             else:  # `take` would first copy the whole array.
                 out[...] = column[rows]
 
-    def _identity(self) -> Iterator[bytes]:
+    def _state_identity(self) -> Iterator[bytes]:
         for column in self._columns.values():
             if isinstance(column, np.ndarray | list | tuple):
                 yield from some_rows(column)
 
-    def data_fingerprint(self) -> object:
-        return [described(column) for column in self._columns.values()]
+    def data_fingerprint(self) -> str:
+        return ascii([described(column) for column in self._columns.values()])
 
     def open_reader(self) -> Reader:
         numeric = all(

@@ -12,7 +12,7 @@ class LabelledFiles(IndexedSource):
     paths: Paths
     labels: Array | None
 
-    single_threaded = True
+    pure = True
 
     def __len__(self) -> int:
         return len(self.paths)
@@ -20,10 +20,10 @@ class LabelledFiles(IndexedSource):
     def sample_origin(self, index: int) -> Origin:
         return Origin(index, self.paths[index])
 
-    def data_fingerprint(self) -> object:
-        return self.paths.content(self.labels)
+    def data_fingerprint(self) -> str:
+        return ascii(self.paths.content(self.labels))
 
-    def _identity(self) -> Iterator[bytes]:
+    def _state_identity(self) -> Iterator[bytes]:
         return self.paths.identity()
 
     def _some_files(self) -> list[str]:

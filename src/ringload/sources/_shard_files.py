@@ -40,7 +40,7 @@ class _First(NamedTuple):
 class ShardFiles(ShardedSource):
     """A subclass defines `_name_pattern`, `_is_plain`, `_fill` and `open_parser`."""
 
-    single_threaded = True
+    pure = True
 
     _name_pattern = ""
     """Matches the names that mark a file as a shard."""
@@ -98,9 +98,9 @@ class ShardFiles(ShardedSource):
             with contextlib.closing(self._fill(content, block)) as filler:
                 next(filler, None)
         except Damage:
-            if not block.bounds:
+            if not block._bounds:
                 return _First("damaged", None)  # The loader says where.
-        return _First(digest_of([next(block._records())]) if block.bounds else "", block.warning)
+        return _First(digest_of([next(block._records())]) if block._bounds else "", block._warning)
 
     def _first_of(self, paths: list[str], name: str) -> _First:
         warning = None
@@ -123,10 +123,10 @@ class ShardFiles(ShardedSource):
     def _open(self, path: str) -> ShardBytes:
         return ShardBytes(path, self._options, self._is_plain)
 
-    def shard_count(self) -> int:
+    def count_shards(self) -> int:
         return len(self.paths)
 
-    def _summary(self) -> str:
+    def _state_summary(self) -> str:
         sizes = [None if _remote.is_url(path) else os.path.getsize(path) for path in self.paths]
         names = [os.path.basename(_remote.shown(path)) for path in self.paths]
         return (
@@ -161,11 +161,11 @@ class ShardFiles(ShardedSource):
         try:
             with contextlib.closing(self._open(self.paths[shard])) as content:
                 for _ in self._fill(content, block):
-                    before += len(block.bounds) // 2
+                    before += len(block._bounds) // 2
                     yield
         except Damage as damage:
             raise FormatError(
-                f"Cannot read record {before + len(block.bounds) // 2:,} of "
+                f"Cannot read record {before + len(block._bounds) // 2:,} of "
                 f"{_remote.shown(self.paths[shard])}: {damage}. {damage.remedy}"
             ) from None
 
@@ -176,7 +176,7 @@ class ShardFiles(ShardedSource):
         """
         return sum(self._count_all())
 
-    def record_counts(self) -> list[int] | None:
+    def known_record_counts(self) -> list[int] | None:
         # Looking up a remote shard's count would take a request for each.
         if self._known_counts is None and not _remote.is_url(self.paths[0]):
             counts = [_load_count(self._count_file(path)) for path in self.paths]
@@ -221,7 +221,7 @@ class ShardFiles(ShardedSource):
             self._count_file(self.paths[shard]).unlink()
 
     def _count_and_keep(self, shard: int, entry: Path) -> int:
-        count = self._count(shard)
+        count = self._count_by_reading(shard)
         try:
             write_whole(entry, json.dumps({"version": _COUNTS_VERSION, "records": count}).encode())
         except OSError as error:

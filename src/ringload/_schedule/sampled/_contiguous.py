@@ -55,7 +55,7 @@ class ContiguousSchedule(SampledSchedule):
         )
         self._last_rows = 0
 
-    def last_step_rows(self, last: Task) -> int:
+    def last_step_rows(self, last: Task | None) -> int:
         return self._last_rows  # No draw passes an epoch's end.
 
     def _share(self, items: list[Any]) -> tuple[list[Any], int]:

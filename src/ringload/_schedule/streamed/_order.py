@@ -31,16 +31,16 @@ class StreamedOrder(Order):
     assignment: ShardAssignment
 
     @property
-    def runs_user_code(self) -> bool:
-        return self.assignment.source._runs_user_code
+    def is_pure(self) -> bool:
+        return self.assignment.source.pure
 
     @property
     def is_iterable(self) -> bool:
-        return self.runs_user_code
+        return self.assignment.source._is_iterable
 
     @property
     def replays(self) -> bool:
-        return self.assignment.source._replays
+        return self.assignment.source._can_replay
 
     @property
     def needs_all_workers(self) -> bool:
@@ -78,8 +78,9 @@ class _StreamedRows(RowSource):
     def __init__(self, order: StreamedOrder, ring: Ring, told: list[Any]) -> None:
         super().__init__()
         source = order.assignment.source
-        self.single_threaded, self.fields_remedy = source.single_threaded, source._fields_remedy
-        seed = order.reading_seed() if order.runs_user_code and order.draws.reseeds else None
+        # An iterable's rows are only unpickled.
+        self.is_pure, self.fields_remedy = source.pure or source._is_iterable, source._fields_remedy
+        seed = order.reading_seed() if order.draws.reseeds and not source.pure else None
         self._readers = ShardReaders(order.assignment, ring, told, seed)
         self._records = BlockRecords(source, ring)
 

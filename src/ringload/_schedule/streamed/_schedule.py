@@ -3,7 +3,8 @@
 import warnings
 from typing import Any, NamedTuple
 
-from ringload._core._config import Config
+from ringload._core._config import Config, at_least
+from ringload._core._fingerprints import checked_fingerprint
 from ringload._core._sharded import ShardedSource
 from ringload._schedule._order import Draws
 from ringload._schedule._protocol import Schedule, Sharing
@@ -24,7 +25,7 @@ def _counts_for(source: ShardedSource, world_size: int, carries_on: bool) -> lis
     """Counts the records if that is the only way to give every rank as many batches."""
     if world_size == 1:
         # An iterable's length is often a guess, so nothing relies on it without need.
-        return None if source._runs_user_code else source.record_counts()
+        return None if source._is_iterable else source._counts_at_hand()
     if carries_on:  # The batches must not depend on whether counts happen to be cached.
         return None
     if (counts := source._count_all()) is None:
@@ -41,6 +42,7 @@ class StreamedSchedule(Schedule):
     kind = "stream"
 
     def __init__(self, config: Config, ranks: Ranks, draws: Draws, source: ShardedSource) -> None:
+        at_least(1, "shards_at_once()", source.shards_at_once(config.shuffle))
         self._source = source
         self._assignment = assignment = ShardAssignment(
             source=source,
@@ -70,7 +72,7 @@ class StreamedSchedule(Schedule):
             warnings.warn(warning, stacklevel=2)
 
     def _items(self) -> int:
-        counts = self._assignment.counts or self._source.record_counts()
+        counts = self._assignment.counts or self._source._counts_at_hand()
         if counts is None:
             raise TypeError(
                 "The length of this stream is not known. Call the source's count(), if it has "
@@ -81,16 +83,16 @@ class StreamedSchedule(Schedule):
     def is_over(self, position: Position) -> bool:
         return bool((self.steps or self._assignment.counts) and super().is_over(position))
 
-    def last_step_rows(self, last: Task) -> int | None:
-        return last.rows % self.batch_size if self._assignment.world_size == 1 else None
+    def last_step_rows(self, last: Task | None) -> int | None:
+        return last.rows % self.batch_size if last and self._assignment.world_size == 1 else None
 
     def setup(self) -> dict[str, Any]:
         source, shuffle = self._source, self._assignment.shuffle
         return {
-            "data": source._summary(),
-            "content": source.data_fingerprint(),
+            "data": source._state_summary(),
+            "content": checked_fingerprint(source),
             "files": [],
-            "interleave": min(source.shards_at_once(shuffle), source.shard_count()),
+            "interleave": min(source.shards_at_once(shuffle), source.count_shards()),
             "shuffle_bytes": self._assignment.window_bytes if shuffle else None,
         }
 

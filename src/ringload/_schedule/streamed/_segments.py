@@ -53,7 +53,7 @@ class Segments:
         return Segments([Segment(blocks, key, 0, min(int(blocks[:, RECORDS].sum()), limit))])
 
     def indices(self, assignment: ShardAssignment) -> Array | None:
-        if assignment.counts is None and assignment.source.shard_count() > 1:
+        if assignment.counts is None and assignment.source.count_shards() > 1:
             return None
         summaries, numbers = self._find(0, ALL_RECORDS)
         starts = np.cumsum([0, *(assignment.counts or [])])[summaries[:, SHARD]]

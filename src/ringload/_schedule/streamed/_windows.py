@@ -64,6 +64,7 @@ class Windows:
         self.number, self._stretch = number, self._stretches[number]
         self._generation, self._windows = self._pool.generation, 0
         self._arrived = self._formed = 0  # Records of the stretch's part.
+        self._blocks = 0  # That have arrived in it.
         self._turns = deque(range(len(self._assignment.readers(self._stretch.part))))
         self._live = set(self._turns)
         if not self._live:
@@ -82,7 +83,9 @@ class Windows:
             self._start(self.number + 1)
         if not self._live:
             return
-        for _ in range(min(self._shortfall(), REQUESTS) - pool.pending):
+        # A reader may end at any block, so requests go only about as far ahead as it has come.
+        limit = min(2 * pool.workers + 4 + len(self._live) + self._blocks, REQUESTS)
+        for _ in range(min(self._shortfall(), limit) - pool.pending):
             while self._turns[0] not in self._live:
                 self._turns.popleft()
             pool.request(self._stretch.part, self._turns[0])
@@ -123,6 +126,7 @@ class Windows:
             self._mean_bytes += weight * (nbytes - self._mean_bytes)
             self._forming.append(summary)
             self._forming_bytes += nbytes
+            self._blocks += 1
             self._arrived += records
             self.waiting += records
         else:

@@ -129,13 +129,13 @@ class ShardBytes:
 
     def append_to(self, block: Block, count: int) -> bool:
         """False if the shard ends first. Memory is taken only as the content arrives."""
-        end = block.used + count
-        while (before := block.used) < end:
+        end = block._used + count
+        while (before := block._used) < end:
             if self._plain and not self._rest and end - before >= _PLAIN_STEP:
-                block.used += self._plain.readinto(block.space(min(end - before, 1 << 20))) or 0
+                block._used += self._plain.readinto(block.space(min(end - before, 1 << 20))) or 0
             else:
-                block.append(self.take(end - before))
-            if block.used == before:
+                block._append(self.take(end - before))
+            if block._used == before:
                 return False
         return True
 

@@ -153,8 +153,9 @@ class ListFile(LabelledFiles):
         further = "".join(f", {field} {paths[index]}" for field, paths in self._further)
         return Origin(index, self.paths[index], self._places.of(index % len(self)) + further)
 
-    def data_fingerprint(self) -> object:
-        return super().data_fingerprint(), [paths.content(None) for _, paths in self._further]
+    def data_fingerprint(self) -> str:
+        further = [paths.content(None) for _, paths in self._further]
+        return ascii((self.paths.content(self.labels), further))
 
     def open_reader(self) -> Reader:
         return Reader(self._fetch, read_ahead=self.paths.read_ahead)

@@ -69,8 +69,8 @@ class TarShards(ShardFiles):
 
         def finish() -> None:
             packed = marshal.dumps((key, table), _MARSHAL_VERSION)
-            block.append(packed + len(packed).to_bytes(4, "little"))
-            block.bounds += start, block.used
+            block._append(packed + len(packed).to_bytes(4, "little"))
+            block._bounds += start, block._used
 
         with contextlib.closing(SampleFiles(content)) as files:
             for sample, extension, size, held in files:
@@ -79,24 +79,25 @@ class TarShards(ShardFiles):
                         finish()
                     if block.is_full:
                         yield
-                    key, table, start = sample, {}, block.used
+                    key, table, start = sample, {}, block._used
                 field = extension.lower()
                 if field == "__key__":
                     raise Damage(f"{key}.{extension} would replace the sample's key")
                 if field in table:
                     raise Damage(f"{key}.{extension} is there twice")
-                if block.used - start + size > MAX_RECORD_BYTES:
+                if block._used - start + size > MAX_RECORD_BYTES:
                     raise Damage(
                         f"the files of {key} exceed the limit of {MAX_RECORD_BYTES:,} bytes"
                     )
-                table[field] = block.used - start, size
+                table[field] = block._used - start, size
                 if held is not None:
-                    block.append(held)
+                    block._append(held)
                 elif not content.append_to(block, size):
                     raise Damage(f"the archive is cut off inside {key}.{extension}")
         if table:
             finish()
-        block.warning = files.warning()
+        if warning := files.warning():
+            block.warn(warning)
 
     def open_parser(self) -> Parser:
         return Parser(self._sample)

@@ -67,9 +67,9 @@ class TFRecords(ShardFiles):
                 yield
             # Checked before the copy, while they are still in the processor's cache.
             bounds: list[int] = []
-            whole = records.scan(buffered, block.used, block.target, bounds)[0]
-            block.append(content.take(whole))
-            block.bounds += bounds
+            whole = records.scan(buffered, block._used, block._target, bounds)[0]
+            block._append(content.take(whole))
+            block._bounds += bounds
             if not whole:
                 _read_record(content, block)
 
@@ -77,7 +77,9 @@ class TFRecords(ShardFiles):
         survey, nbytes = Survey(), 0
         for shard in range(len(self.paths)):
             try:
-                found = (record for block in self._blocks(shard) for record in block._records())
+                found = (
+                    record for block in self._private_blocks(shard) for record in block._records()
+                )
                 for number, record in enumerate(found):
                     try:
                         survey.add(record)
@@ -127,11 +129,13 @@ class TFRecords(ShardFiles):
 
 def _read_record(content: ShardBytes, block: Block) -> None:
     """One that is not all buffered, or is damaged."""
-    start, wanted = block.used, _HEAD_BYTES
+    start, wanted = block._used, _HEAD_BYTES
     while True:
         if not content.append_to(block, wanted):
             raise Damage("the file ends inside it")
-        whole, length, flaw = records.scan(block.memory[start : block.used], start, 0, block.bounds)
+        whole, length, flaw = records.scan(
+            block._memory[start : block._used], start, 0, block._bounds
+        )
         if whole:
             return
         if flaw:
