@@ -21,7 +21,8 @@ def batch_name(epoch: int, position: int) -> str:
 def _is_users(op: AnyOp) -> bool:
     """Whether `stats()` calls it the user's code. Nothing runs differently for that."""
     makers = (getattr(op, name) for name in ("make_step", "make_edit") if hasattr(op, name))
-    return not is_pure(op) or any(not each.__module__.startswith("ringload.") for each in makers)
+    modules = (each.__module__ or "" for each in makers)  # `exec` leaves a function without one.
+    return not is_pure(op) or any(not module.startswith("ringload.") for module in modules)
 
 
 @dataclass(frozen=True, kw_only=True)
