@@ -164,6 +164,8 @@ def main() -> int:
 
 
 if __name__ == "__main__":
+    for number in signal.SIGTERM, signal.SIGHUP:  # A stopped runner would never end by itself.
+        signal.signal(number, signal.default_int_handler)
     try:
         sys.exit(main())
     except (OSError, subprocess.CalledProcessError) as error:
