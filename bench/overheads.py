@@ -26,7 +26,7 @@ import ringload as rl
 from machine import describe_machine
 from ringload import ops
 from shards import write_time_series
-from workloads import CROP, ReadyArrays
+from workloads import CROP, SERIES, ReadyArrays
 
 WORKERS = 2
 LARGE_BATCH = 64  # 37 MiB of ReadyArrays.
@@ -182,7 +182,7 @@ def stream_memory() -> Iterator[Reading]:
     """The ring and what the workers add to the heap they inherit, at the peak of an epoch."""
     peaks = []
     with tempfile.TemporaryDirectory(prefix="ringload-bench-") as root:
-        folder = write_time_series(Path(root, "records"), files=1, rows=2048)
+        folder = write_time_series(Path(root, "records"), SERIES, files=1, rows=2048)
         (shard,) = folder.iterdir()
         for files in (64, 640):
             for number in range(len(os.listdir(folder)), files):
