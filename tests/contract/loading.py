@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from support import same
 
 import ringload as rl
 from contract.sources import Kind, Row
@@ -121,3 +122,25 @@ def endless(loader):
 
 def through_json(loader):
     return json.loads(json.dumps(loader.state_dict()))
+
+
+def check_resume_from_every_position(make, workers, later_workers):
+    """Twice in a row, against one run on `workers`. `make(workers)` gives a fresh loader."""
+
+    def resumed(workers, state):
+        loader = make(workers)
+        loader.load_state_dict(state)
+        return loader
+
+    with make(workers) as loader:
+        states, expected = [through_json(loader)], []
+        for batch in itertools.islice(endless(loader), 14):
+            states.append(through_json(loader))
+            expected.append(batch)
+    for done, state in enumerate(states[:10]):
+        with resumed(0, state) as first:
+            assert through_json(first) == state
+            found = list(itertools.islice(endless(first), 2))
+        with resumed(later_workers * (done % 2), through_json(first)) as second:
+            found += itertools.islice(endless(second), 12 - done)
+        assert same(found, expected[done:]), done

@@ -7,7 +7,7 @@ import pytest
 from support import labels, real_labels, same
 
 import ringload as rl
-from contract.loading import endless, noisy, through_json
+from contract.loading import check_resume_from_every_position, endless, noisy, through_json
 from contract.sources import ROWS, STREAMS, Kind, rows
 
 RUNS = [
@@ -25,24 +25,10 @@ def test_resume_from_every_position_twice_in_a_row(write, order, steps):
     options = {"batch_size": 3, "steps_per_epoch": steps}
     options |= {"shuffle": order != "in_order", "drop_last": order == "drop_last"}
 
-    def make(workers, state=None):
-        loader = data.loader(noisy, num_workers=workers, **options)
-        if state:
-            loader.load_state_dict(state)
-        return loader
+    def make(workers):
+        return data.loader(noisy, num_workers=workers, **options)
 
-    with make(1) as loader:
-        states, expected = [through_json(loader)], []
-        for batch in itertools.islice(endless(loader), 14):
-            states.append(through_json(loader))
-            expected.append(batch)
-    for done, state in enumerate(states[:10]):
-        with make(0, state) as first:
-            assert through_json(first) == state
-            found = list(itertools.islice(endless(first), 2))
-        with make(2 * (done % 2), through_json(first)) as second:
-            found += itertools.islice(endless(second), 12 - done)
-        assert same(found, expected[done:]), done
+    check_resume_from_every_position(make, workers=1, later_workers=2)
 
 
 def test_a_state_from_the_end_of_an_epoch_leads_to_the_next(write):

@@ -8,8 +8,9 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
+from contract.loading import check_resume_from_every_position, through_json
 from records import numbered_shards
-from support import Calls, Numbered, labels, same
+from support import Calls, Numbered, labels
 from torch.utils import data
 
 import ringload as rl
@@ -78,14 +79,6 @@ def options_for(kind, folder):
     }[kind]
 
 
-def endless(loader):
-    return itertools.chain.from_iterable(itertools.repeat(loader))
-
-
-def through_json(loader):
-    return json.loads(json.dumps(loader.state_dict()))
-
-
 SAMPLERS = ["distributed", "generator", "batches", "remembering", "counting"]
 
 
@@ -94,25 +87,11 @@ SAMPLERS = ["distributed", "generator", "batches", "remembering", "counting"]
 def test_resume_from_every_position_twice_in_a_row(tmp_path, kind, steps):
     numbered_shards(tmp_path, [5, 2, 4])
 
-    def make(workers, state=None):
+    def make(workers):
         options = {"batch_size": 3, "steps_per_epoch": steps, **options_for(kind, tmp_path)}
-        loader = rl.Loader(ops=[noisy], num_workers=workers, **options)
-        if state:
-            loader.load_state_dict(state)
-        return loader
+        return rl.Loader(ops=[noisy], num_workers=workers, **options)
 
-    with make(2) as loader:
-        states, expected = [through_json(loader)], []
-        for batch in itertools.islice(endless(loader), 14):
-            states.append(through_json(loader))
-            expected.append(batch)
-    for done, state in enumerate(states[:10]):
-        with make(0, state) as first:
-            assert through_json(first) == state
-            found = list(itertools.islice(endless(first), 2))
-        with make(done % 2, through_json(first)) as second:
-            found += itertools.islice(endless(second), 12 - done)
-        assert same(found, expected[done:]), done
+    check_resume_from_every_position(make, workers=2, later_workers=1)
 
 
 def test_a_sampler_with_a_state_resumes_at_the_end_of_an_epoch():
