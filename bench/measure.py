@@ -12,12 +12,12 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from workloads import WORKLOADS, Job, Workload
 
 
-def check(batch: tuple[Any, Any], workload: Workload) -> None:
-    """Raise ValueError unless the contender delivers what the workload defines."""
+def _checked_samples(batch: tuple[Any, Any], workload: Workload) -> NDArray[Any]:
     samples, labels = (np.asarray(field) for field in batch)
     shapes = [(workload.batch_size, *shape) for shape in workload.shapes]
     matches = any(
@@ -31,8 +31,16 @@ def check(batch: tuple[Any, Any], workload: Workload) -> None:
         )
     if labels.size != workload.batch_size:
         raise ValueError(f"Got {labels.size} labels for {workload.batch_size} samples.")
-    if all(np.array_equal(samples[0], sample) for sample in samples):
-        raise ValueError("The samples of a batch are all the same.")
+    return samples
+
+
+def check(batches: Iterator[Any], workload: Workload) -> None:
+    """Raise ValueError unless the contender delivers what the workload defines."""
+    for _ in range(2):  # Datasets repeat their samples, so one small batch can be alike by chance.
+        samples = _checked_samples(next(batches), workload)
+        if not all(np.array_equal(samples[0], sample) for sample in samples):
+            return
+    raise ValueError("The samples of a batch are all the same.")
 
 
 def consume(batches: Iterator[Any], seconds: float, workers: int) -> tuple[int, float]:
@@ -56,7 +64,7 @@ def warmed_up(request: dict[str, Any]) -> Iterator[Any]:
     job = Job(request["root"], workload.batch_size, request["workers"], request["variant"])
     module = importlib.import_module(f"contenders.{request['module']}")
     batches: Iterator[Any] = getattr(module, request["workload"].replace("-", "_"))(job)
-    check(next(batches), workload)
+    check(batches, workload)
     # This empties whatever was prefetched during start-up, which would otherwise count as free.
     consume(batches, workload.warm_up_seconds, job.workers)
     return batches
@@ -66,7 +74,7 @@ def main() -> None:
     request = json.loads(sys.argv[1])
     workload, batches = WORKLOADS[request["workload"]], warmed_up(request)
     count, elapsed = consume(batches, request["seconds"], request["workers"])
-    check(next(batches), workload)
+    check(batches, workload)
 
     versions = sys.modules[f"contenders.{request['module']}"].VERSIONS
     result = {"rate": count * workload.batch_size / elapsed, "versions": versions}

@@ -17,7 +17,7 @@ def main() -> None:
     print(ringload.__file__, flush=True)
     for line in sys.stdin:
         lead_seconds, seconds = map(float, line.split())
-        check(next(batches), workload)
+        check(batches, workload)
         consume(batches, lead_seconds, workers)
         count, elapsed = consume(batches, seconds, workers)
         print(count * workload.batch_size / elapsed, flush=True)
