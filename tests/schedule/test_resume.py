@@ -8,17 +8,13 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from contract.loading import check_resume_from_every_position, through_json
+from contract.loading import check_resume_from_every_position, noisy, through_json
 from records import numbered_shards
 from support import Calls, Numbered, labels
 from torch.utils import data
 
 import ringload as rl
 from ringload.torch import DataLoader
-
-
-def noisy(sample):
-    return {"label": sample["label"], "noise": np.random.random()}
 
 
 class Remembering:
