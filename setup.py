@@ -116,6 +116,7 @@ setup(
             extension("image", "image", *IMAGE_SOURCES.split()),
             extension("records", "records", "example.c", "crc32c.c"),
             extension("records", "tar"),
+            extension("records", "lines"),
             extension(
                 "image", "effects", "warp.c", "range.c", "colour.c", "blur.c", "mix.c", "noise.c"
             ),

@@ -3,9 +3,11 @@
 import functools
 import io
 import struct
+import sys
 import tarfile
 
 import numpy as np
+import pytest
 
 _TABLE = [
     functools.reduce(lambda crc, _: crc >> 1 ^ (crc & 1) * 0x82F63B78, range(8), byte)
@@ -70,6 +72,16 @@ def numbered_shards(folder, sizes, padding=0, pack=bytes):
         records = [example(label=label, x=np.full(padding + 1, label, "f4")) for label in labels]
         (folder / f"part-{number:03}").write_bytes(pack(framed(records)))
     return folder
+
+
+def zstd(content, **options):
+    """`options` are zstd's compression parameters."""
+    module = pytest.importorskip(
+        f"{'compression' if sys.version_info >= (3, 14) else 'backports'}.zstd"
+    )
+    parameters = {getattr(module.CompressionParameter, k): value for k, value in options.items()}
+    packer = module.ZstdCompressor(options=parameters)  # Not told the size, it keeps its window.
+    return packer.compress(content) + packer.flush()
 
 
 def tar(members, format=tarfile.PAX_FORMAT):

@@ -2,9 +2,12 @@
 
 from cpython.buffer cimport PyBUF_READ
 from cpython.memoryview cimport PyMemoryView_FromMemory
-from libc.stdint cimport int64_t, uint64_t, uintptr_t
+from libc.stdint cimport int64_t, uint32_t, uint64_t, uintptr_t
+from libc.string cimport memcpy
 
 from c_ring cimport copy_row
+
+import numpy as np
 
 
 def copy_bytes(unsigned char[::1] into not None, const unsigned char[::1] source not None):
@@ -13,33 +16,72 @@ def copy_bytes(unsigned char[::1] into not None, const unsigned char[::1] source
     copy_row(<char *>&into[0], <const char *>&source[0], source.shape[0])
 
 
+cdef struct Summary:  # The first words of `_shards/_summary.py`'s.
+    int64_t block, records, shard, first, step, repeat, leaf, content_bytes, label_words
+
+cdef enum:  # The columns of a trace, as in `_shards/_records.py`.
+    LEAF, SHARD, RECORD, LABEL, VARIANT, TRACE_WORDS
+
+cdef enum:
+    BLOCK_SHIFT = 32
+    BLOCK_MASK = 0xffff
+
+
 cdef class Records:
-    """Called with block << 32 | number, it gives a view that is good until the block is reused."""
+    """Called with a record's key, it gives a view that is good until the block is reused.
+
+    `head` is the size of a block's summary.
+    """
 
     cdef object ring
     cdef dict mapped
     cdef list superseded
-    cdef int head, records_at, bytes_at
+    cdef int head
 
-    def __init__(self, ring, int head, int records_at, int bytes_at):
-        self.ring, self.mapped, self.superseded = ring, {}, []
-        self.head, self.records_at, self.bytes_at = head, records_at, bytes_at
+    def __init__(self, ring, int head):
+        self.ring, self.head, self.mapped, self.superseded = ring, head, {}, []
 
     cdef char *reach(self, index, uint64_t nbytes) except NULL:
         cdef tuple entry = self.mapped.get(index)
         if entry is None or <uint64_t>entry[1] < nbytes:
-            mapping = self.ring.block(index, nbytes, False)
-            self.superseded.append(entry)  # Views of it may be in use. Mappings double in size.
+            mapping = self.ring.block(index, nbytes)
+            if entry is not None:  # Views of it may be in use. Mappings double in size.
+                self.superseded.append(entry)
             entry = self.mapped[index] = mapping.address, mapping.nbytes, mapping
         return <char *><uintptr_t>entry[0]
 
-    def __call__(self, uint64_t key):
-        index = key >> 32
-        cdef int64_t *summary = <int64_t *>self.reach(index, self.head)
-        cdef int64_t records = summary[self.records_at], nbytes = summary[self.bytes_at]
-        cdef int64_t number = key & <uint64_t>0xffffffffU
-        if number >= records:
+    cdef Summary *block_of(self, uint64_t key) except NULL:
+        """All of it is mapped, up to its labels."""
+        index = key >> BLOCK_SHIFT & BLOCK_MASK
+        cdef Summary *summary = <Summary *>self.reach(index, self.head)
+        if <uint32_t>key >= summary.records:
             raise IndexError(key)
-        cdef char *content = self.reach(index, self.head + nbytes + 16 * records) + self.head
-        cdef int64_t *bounds = <int64_t *>(content + nbytes) + 2 * number
+        cdef uint64_t table_bytes = (2 + summary.label_words) * summary.records * sizeof(int64_t)
+        return <Summary *>self.reach(index, self.head + summary.content_bytes + table_bytes)
+
+    def __call__(self, uint64_t key):
+        cdef Summary *summary = self.block_of(key)
+        cdef char *content = <char *>summary + self.head
+        cdef int64_t *bounds = <int64_t *>(content + summary.content_bytes) + 2 * <uint32_t>key
         return PyMemoryView_FromMemory(content + bounds[0], bounds[1] - bounds[0], PyBUF_READ)
+
+    def traces(self, const int64_t[:] keys not None):
+        """Where each record came from. An op's output has its whole trace as its label."""
+        table = np.zeros((len(keys), TRACE_WORDS), np.int64)
+        cdef int64_t[:, ::1] traces = table
+        cdef Summary *summary
+        cdef int64_t *label
+        cdef int64_t number
+        cdef Py_ssize_t row
+        for row in range(len(keys)):
+            summary, number = self.block_of(keys[row]), <uint32_t>keys[row]
+            label = <int64_t *>(<char *>summary + self.head + summary.content_bytes)
+            label += 2 * summary.records + number * summary.label_words
+            if summary.label_words == TRACE_WORDS:
+                memcpy(&traces[row, 0], label, TRACE_WORDS * sizeof(int64_t))
+                continue
+            traces[row, <int>LEAF] = summary.leaf
+            traces[row, <int>SHARD] = summary.shard
+            traces[row, <int>RECORD] = summary.first + number * summary.step
+            traces[row, <int>LABEL] = label[0] if summary.label_words else 0
+        return table

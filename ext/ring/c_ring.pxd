@@ -45,8 +45,7 @@ cdef extern from "control.h" nogil:
         uint32_t ticket, slot, first, count
 
     ctypedef struct ring_request:
-        uint64_t generation, pass_number
-        uint32_t rank, world_size, reader, block
+        uint32_t block, can_wait
 
     uint64_t ring_control_bytes()
     void ring_reset(ring_control *ring, uint32_t slot)

@@ -18,7 +18,6 @@ import pickle
 import numpy as np
 
 from ringload._native.leaves import as_column_value, is_deferred
-from ringload._native.read_request import ReadRequest
 from ringload._native.samples import flatten
 
 cnp.import_array()
@@ -68,6 +67,7 @@ cdef class Claim:
     cdef list signature
     cdef readonly object layout, data_window
     cdef readonly list columns, data_windows
+    cdef readonly bint request_can_wait
     cdef readonly uint64_t epoch, origin, position
     cdef readonly uint32_t ticket, slot, rows, range_rows, first, count
 
@@ -92,11 +92,12 @@ cdef class Claim:
         return status
 
     def request(self, uint32_t worker):
-        """This worker's next ReadRequest, or None."""
+        """The block of this worker's next request, or -1. It sets `request_can_wait`."""
         cdef ring_request found
-        if ring_find_request(self.control, worker, &self.next_request, &found):
-            return ReadRequest(found.generation, found.pass_number, found.rank, found.world_size,
-                               found.reader, found.block)
+        if not ring_find_request(self.control, worker, &self.next_request, &found):
+            return -1
+        self.request_can_wait = found.can_wait
+        return found.block
 
     def end_request(self):
         ring_end_request(self.control, &self.next_request)

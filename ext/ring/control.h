@@ -9,8 +9,8 @@
  * never finished; the trainer notices between timed waits and abandons the whole ring. If the
  * trainer dies, each worker's watchdog ends it.
  *
- * A read request is work for one particular worker. The trainer sends it, and that worker takes it
- * and marks it done. The trainer has at most RING_REQUESTS out at a time.
+ * A request is work on a block for one particular worker. The trainer sends it, and that worker
+ * marks it done. The trainer has at most RING_REQUESTS out at a time.
  *
  * A slot has two bump-allocated regions: DATA holds arrays, META what describes them. */
 #ifndef RINGLOAD_CONTROL_H
@@ -39,8 +39,8 @@ typedef struct {
 } ring_claim;
 
 typedef struct {
-    uint64_t generation, pass_number;
-    uint32_t rank, world_size, reader, block;
+    uint32_t block;    /* It says what to do, and gets the result. */
+    uint32_t can_wait; /* The rows of ordered batches come first. */
 } ring_request;
 
 /* Zeroed memory of this size is an empty ring. */

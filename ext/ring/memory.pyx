@@ -15,6 +15,7 @@ from libc.stdint cimport uint64_t, uintptr_t
 from c_ring cimport *
 
 cdef uint64_t GRANULE = 1 << 16  # The largest page size of any supported system.
+cdef uint64_t PAGE = os.sysconf("SC_PAGE_SIZE")
 cdef uint64_t REGION_BYTES = <uint64_t>1 << 38
 cdef uint64_t UNCHECKED_BYTES = 32 << 20  # Asking how much memory is left takes a while.
 cdef uint64_t RANGES = 2 * (RING_SLOTS * RING_REGIONS + 2)
@@ -24,6 +25,10 @@ BLOCKS = 1 << 15  # Each takes a mapping, and a process may have about twice as 
 
 cdef uint64_t granules(uint64_t nbytes) noexcept:
     return (nbytes + GRANULE - 1) // GRANULE * GRANULE
+
+
+cdef uint64_t pages(uint64_t nbytes) noexcept:
+    return (nbytes + PAGE - 1) // PAGE * PAGE
 
 
 cdef object shortage(str action, uint64_t nbytes):
@@ -128,21 +133,35 @@ cdef class Ring:
         """A new mapping of the first `nbytes` of a region, or of all if it is shorter."""
         return Mapping(self.fd, self.start(slot, region), min(granules(nbytes), self.region_bytes))
 
-    def block(self, uint64_t index, uint64_t nbytes, bint commit):
-        """A mapping of at least the first `nbytes` of a block. Its writer must `commit` them."""
-        cdef uint64_t half = RANGES // 2 * self.region_bytes, need = granules(nbytes)
-        cdef uint64_t size = half // <uint64_t>BLOCKS // GRANULE * GRANULE
-        mapping, have = self.blocks.get(index, (None, 0))
-        if need > size:
-            raise MemoryError(f"A block needs {need:,} bytes. Raise `ulimit -f`.")
-        if commit and need > have:
-            if sys_memory_commit(self.fd, half + index * size + have, need - have) < 0:
-                raise shortage("allocate", need)
-            have = need
-        if mapping is None or mapping.nbytes < need:
-            mapping = Mapping(self.fd, half + index * size, min(2 * need + 32 * GRANULE, size))
-        self.blocks[index] = mapping, have
+    cdef uint64_t block_limit(self) noexcept:
+        return RANGES // 2 * self.region_bytes // <uint64_t>BLOCKS // GRANULE * GRANULE
+
+    cdef uint64_t block_start(self, uint64_t index) noexcept:
+        return RANGES // 2 * self.region_bytes + index * self.block_limit()
+
+    def block(self, uint64_t index, uint64_t nbytes):
+        """A mapping of at least the first `nbytes` of a block, which may lack memory."""
+        cdef Mapping mapping = self.blocks.get(index)
+        if mapping is None or mapping.nbytes < nbytes:
+            if nbytes > self.block_limit():
+                raise MemoryError(f"A block needs {nbytes:,} bytes. Raise `ulimit -f`.")
+            # Small mappings share a page table. Larger ones leave room to grow.
+            nbytes = GRANULE if nbytes <= GRANULE else granules(2 * nbytes + 32 * GRANULE)
+            mapping = Mapping(self.fd, self.block_start(index), min(nbytes, self.block_limit()))
+            self.blocks[index] = mapping
         return mapping
+
+    def resize_block(self, uint64_t index, uint64_t have, uint64_t need):
+        """Back `need` bytes of a block with memory, in place of `have`. Returns its new size."""
+        need = pages(need)
+        if need > self.block_limit():
+            raise MemoryError(f"A block needs {need:,} bytes. Raise `ulimit -f`.")
+        if need < have:
+            sys_memory_discard(self.fd, self.block_start(index) + need, have - need)
+        elif need > have:
+            if sys_memory_commit(self.fd, self.block_start(index) + have, need - have) < 0:
+                raise shortage("allocate", need)
+        return need
 
     def discard_blocks(self):
         sys_memory_discard(self.fd, RANGES // 2 * self.region_bytes, RANGES // 2 * self.region_bytes)

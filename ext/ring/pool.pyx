@@ -206,11 +206,9 @@ cdef class Pool:
         return any([self.states[slot] == CANCELLED and not ring_ready(self.control, slot, 0)
                     for slot in range(self.slots)])
 
-    def send_request(self, uint32_t worker, request):
-        """Send a ReadRequest. Returns its ticket."""
-        cdef ring_request sent = ring_request(
-            generation=request.generation, pass_number=request.pass_number, rank=request.rank,
-            world_size=request.world_size, reader=request.reader, block=request.block)
+    def send_request(self, uint32_t worker, uint32_t block, bint can_wait):
+        """Have a worker do what is written in a block. Returns the request's ticket."""
+        cdef ring_request sent = ring_request(block=block, can_wait=can_wait)
         self.open()
         return ring_send(self.control, worker, &sent)
 

@@ -4,6 +4,7 @@ from typing import TYPE_CHECKING
 
 from ringload import ops
 from ringload._collate._padding import Pad
+from ringload._core._combined import Mix, Pipeline
 from ringload._core._errors import FormatError, RingloadError, SampleError, WorkerError
 from ringload._core._lazy import lazily
 from ringload._core._old_pickles import forward_moved_modules
@@ -13,6 +14,8 @@ if TYPE_CHECKING:
     from ringload._loader import Loader
     from ringload.sources._arrays import Arrays
     from ringload.sources._folder import ImageFolder
+    from ringload.sources._sharded_iterable import ShardedIterable
+    from ringload.sources.lines._sources import JsonLines, TextLines
     from ringload.sources.listfile._source import ListFile
     from ringload.sources.tar._source import TarShards
     from ringload.sources.tfrecord._features import Feature
@@ -24,7 +27,10 @@ else:
         Arrays=".sources._arrays",
         Feature=".sources.tfrecord._features",
         ImageFolder=".sources._folder",
+        JsonLines=".sources.lines._sources",
         ListFile=".sources.listfile._source",
+        ShardedIterable=".sources._sharded_iterable",
+        TextLines=".sources.lines._sources",
         TFRecords=".sources.tfrecord._source",
         TarShards=".sources.tar._source",
     )
@@ -34,14 +40,19 @@ __all__ = [
     "Feature",
     "FormatError",
     "ImageFolder",
+    "JsonLines",
     "LengthBuckets",
     "ListFile",
     "Loader",
+    "Mix",
     "Pad",
+    "Pipeline",
     "RingloadError",
     "SampleError",
+    "ShardedIterable",
     "TFRecords",
     "TarShards",
+    "TextLines",
     "WorkerError",
     "ops",
 ]

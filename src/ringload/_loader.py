@@ -1,6 +1,6 @@
 """The public loader. It turns its arguments into a configuration, and leaves the rest to that."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
 from types import SimpleNamespace
 from typing import TYPE_CHECKING, Any
@@ -22,8 +22,8 @@ class Loader:
     Workers start at the first `next()`, and stay until `close()` or garbage collection.
 
     Args:
-        source: Anything with `__len__` and `__getitem__`; or a stream, which is `TFRecords`,
-            `TarShards`, an iterable or a generator function.
+        source: Anything with `__len__` and `__getitem__`; or a stream, which is shards such as
+            `JsonLines`, an iterable or a generator function; or a `Mix` of any of these.
         ops: Functions from a sample to a sample, built in or not, applied in order.
         shuffle: Give each epoch its own order, which depends on `seed` and the epoch alone.
         shuffle_bytes: A stream is shuffled within windows of this many bytes of records.
@@ -114,6 +114,7 @@ class Loader:
             error_budget=error_budget,
         )
         _adopt(self, Coordinator(config))
+        self.source = source
 
     def __iter__(self) -> Iterator[Any]:
         """Iterate over the next epoch: the one after the last that delivered a batch."""
@@ -136,8 +137,12 @@ class Loader:
         """The place behind the last delivered batch, as JSON. Its "epoch" is that batch's."""
         return self._coordinator.state()
 
-    def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        """Go on from a saved place. Raises ValueError if it is for other data or another order."""
+    def load_state_dict(self, state: Mapping[str, Any] | Sequence[Mapping[str, Any]]) -> None:
+        """Go on from a saved place: this rank's own state, or a list of the states of all ranks.
+
+        With the list, a stream goes on at once on any number of ranks. Raises ValueError if a
+        state is for other data, another order, or a rank whose place says nothing about ours.
+        """
         self._coordinator.restore(state)
 
     @property
@@ -158,7 +163,7 @@ class Loader:
 
     @property
     def errors(self) -> list[SampleError]:
-        """The samples that `on_error` has skipped or replaced, each once."""
+        """What `on_error` has skipped or replaced, and the damaged shards, each once."""
         return self._coordinator.errors.errors()
 
     def stats(self) -> "Stats":

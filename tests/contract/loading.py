@@ -4,6 +4,7 @@ import itertools
 import json
 import random
 import weakref
+from collections import Counter
 from collections.abc import Sized
 from dataclasses import dataclass
 from pathlib import Path
@@ -74,8 +75,10 @@ class Written:
     """They are closed after the test."""
 
     @property
-    def is_unsized_iterable(self):
-        return self.row.kind is Kind.ITERABLE and not isinstance(self.source, Sized)
+    def is_unsized(self):
+        return self.row.kind in (Kind.ITERABLE, Kind.COMBINED) and not isinstance(
+            self.source, Sized
+        )
 
     def count(self):
         """Shards have a length and `indices` only once they are counted."""
@@ -122,6 +125,17 @@ def endless(loader):
 
 def through_json(loader):
     return json.loads(json.dumps(loader.state_dict()))
+
+
+def whole_passes(found, wanted):
+    """The most passes over `wanted` that some start of `found` consists of, in any order."""
+    wanted, counts, most = Counter(wanted), Counter(), 0
+    for number, item in enumerate(found, 1):
+        counts[item] += 1
+        passes, rest = divmod(number, wanted.total())
+        if not rest and counts == {each: count * passes for each, count in wanted.items()}:
+            most = passes
+    return most
 
 
 def check_resume_from_every_position(make, workers, later_workers):

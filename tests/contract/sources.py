@@ -1,14 +1,6 @@
 """The sources that the contract suite runs on, one row each.
 
-To add a source, add a `Row` to `ROWS`, with a function that writes it:
-
-    def json_lines(folder, numbers, padding):
-        for path, part in shards(folder, numbers, ".jsonl"):
-            lines = [json.dumps({"label": number, "filler": " " * padding}) for number in part]
-            path.write_text("".join(f"{line}\\n" for line in lines))
-        return rl.JsonLines(folder)
-
-    Row("JsonLines", json_lines, Kind.SHARDS)
+To add a source, add a `Row` to `ROWS`, with a function that writes it, as `json_lines` does.
 
 The writer puts one sample for each of `numbers`, in that order, into the empty `folder`, and
 returns the source. A sample is a dict whose fields can be batched without padding. A sample of a
@@ -22,6 +14,7 @@ an optional package gets it from `pytest.importorskip`.
 import enum
 import gzip
 import itertools
+import json
 import re
 from collections.abc import Callable
 from functools import partial
@@ -31,9 +24,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pytest
-from records import example, framed, tar
+from records import example, framed, tar, zstd
 
 import ringload as rl
+from ringload import ops
 from ringload.extend import Parser, ShardedSource
 
 
@@ -43,11 +37,15 @@ class Kind(enum.Enum):
     INDEXED = enum.auto()
     SHARDS = enum.auto()
     ITERABLE = enum.auto()
+    MIXED = enum.auto()
+    """Indexed, but its `indices` number the parts one after another."""
+    COMBINED = enum.auto()
+    """A stream that cannot be counted, whose ranks each have a state of their own."""
     SAMPLER = enum.auto()
     BATCH_SAMPLER = enum.auto()
 
 
-STREAMS = (Kind.SHARDS, Kind.ITERABLE)
+STREAMS = (Kind.SHARDS, Kind.ITERABLE, Kind.COMBINED)
 
 
 class Row(NamedTuple):
@@ -145,6 +143,57 @@ def damage_member(folder, number):
     return rf"record {before.count(b'.bin')} of {shard}: .*header is invalid"
 
 
+def json_lines(folder, numbers, padding, suffix=".jsonl", pack=bytes):
+    for path, part in shards(folder, numbers, suffix):
+        lines = (json.dumps({"label": n, "filler": " " * padding}) + "\n" for n in part)
+        path.write_bytes(pack("".join(lines).encode()))
+    return rl.JsonLines(folder)
+
+
+def zstd_json_lines(folder, numbers, padding):
+    return json_lines(folder, numbers, padding, ".jsonl.zst", zstd)
+
+
+def text_lines(folder, numbers, padding):
+    for path, part in shards(folder, numbers, ".txt"):
+        path.write_text("".join(f"{n}{' ' * padding}\r\n\r\n" for n in part))
+    return rl.TextLines(folder)
+
+
+def pipeline(folder, numbers, padding):
+    return rl.Pipeline(arrays(folder, numbers, padding), [dict])
+
+
+def halves(folder, numbers, padding, writers):
+    """Every other number goes to the same part, and the weights are the parts' sizes."""
+    parts = [(write, numbers[n::2], folder / f"{n}") for n, write in enumerate(writers)]
+    sources = [write(path.mkdir() or path, part, padding) for write, part, path in parts if part]
+    return rl.Mix(sources, [len(part) for _, part, _ in parts if part])
+
+
+def is_wanted(sample):
+    return sample["label"] >= 0
+
+
+def filtered(folder, numbers, padding, write):
+    """Every sample has one behind it that the filter drops."""
+    interleaved = [label for number in numbers for label in (number, -1)]
+    return rl.Pipeline(write(folder, interleaved, padding), ops.Filter(is_wanted))
+
+
+def rows_of(sample):
+    return [{"label": label, "filler": sample["filler"]} for label in sample["labels"]]
+
+
+def flat_mapped(folder, numbers, padding):
+    lines = (
+        json.dumps({"labels": list(numbers[n : n + 2]), "filler": " " * padding}) + "\n"
+        for n in range(0, len(numbers), 2)
+    )
+    (folder / "pairs.jsonl").write_text("".join(lines))
+    return rl.Pipeline(rl.JsonLines(folder), ops.FlatMap(rows_of))
+
+
 def hdf5(folder, numbers, padding):
     """The example of an indexed source from outside the package."""
     with pytest.importorskip("h5py").File(folder / "data.h5", "w") as file:
@@ -218,6 +267,18 @@ def generator_function(*arguments):
     return partial(generate, Dataset(*arguments))
 
 
+def own_share(dataset):
+    from torch.utils.data import get_worker_info
+
+    info = get_worker_info()
+    return map(dataset.__getitem__, range(info.id, len(dataset), info.num_workers))
+
+
+def sharded_iterable(*arguments):
+    pytest.importorskip("torch")
+    return rl.ShardedIterable(partial(own_share, Dataset(*arguments)), 3)
+
+
 ROWS = [
     Row("ImageFolder", image_folder, number=itemgetter("image"), damage=remove_file),
     Row("ListFile", list_file, number=itemgetter("image"), damage=remove_file),
@@ -225,6 +286,16 @@ ROWS = [
     Row("TFRecords", tfrecords, Kind.SHARDS, damage=damage_record),
     Row("TFRecords gzip", gzip_tfrecords, Kind.SHARDS, damage=damage_record),
     Row("TarShards", tar_shards, Kind.SHARDS, damage=damage_member),
+    Row("JsonLines", json_lines, Kind.SHARDS),
+    Row("JsonLines zstd", zstd_json_lines, Kind.SHARDS),
+    Row("TextLines", text_lines, Kind.SHARDS, number=itemgetter("text")),
+    Row("Pipeline", pipeline),
+    Row("Pipeline filtered rows", partial(filtered, write=arrays), Kind.COMBINED),
+    Row("Pipeline filtered lines", partial(filtered, write=json_lines), Kind.COMBINED),
+    Row("Pipeline flat-mapped", flat_mapped, Kind.COMBINED),
+    Row("Mix", partial(halves, writers=[arrays, arrays]), Kind.MIXED),
+    Row("Mix of streams", partial(halves, writers=[json_lines, zstd_json_lines]), Kind.COMBINED),
+    Row("ShardedIterable", sharded_iterable, Kind.COMBINED),
     Row("own IndexedSource", hdf5),
     Row("own ShardedSource", Lines, Kind.SHARDS),
     Row("dataset", Dataset, damage=remove_file),

@@ -80,7 +80,7 @@ def test_replace_keeps_batches_full_and_is_reproducible(data):
 
 
 def test_ranks_that_skip_samples_stay_in_step(row, data):
-    options = {"on_error": "skip", "steps_per_epoch": 6 if data.is_unsized_iterable else None}
+    options = {"on_error": "skip", "steps_per_epoch": 6 if data.is_unsized else None}
     if row.kind in STREAMS:  # A substitute comes from the same window, which must have a good one.
         options |= {"shuffle": True, "shuffle_bytes": 1 << 20}
     loaders = data.on_ranks(4, rejecting(BAD), **options)

@@ -25,7 +25,7 @@ def test_len_and_indices_describe_the_batches(write):
     data = write(23)
     data.count()
     with data.loader(batch_size=4, shuffle=True) as loader:
-        if data.is_unsized_iterable:
+        if data.is_unsized:
             with pytest.raises(TypeError, match="length of this stream is not known"):
                 len(loader)
         else:
@@ -64,7 +64,7 @@ def test_steps_per_epoch_carries_on_through_the_data(write, workers):
 @pytest.mark.parametrize(("size", "ranks"), [(1, 2), (13, 2), (22, 5)])
 def test_ranks_share_each_epoch_in_equally_many_batches(row, write, size, ranks):
     data = write(size)
-    if data.is_unsized_iterable:
+    if data.is_unsized:
         with pytest.raises(ValueError, match=r"unknown length.*steps_per_epoch"):
             data.on_ranks(ranks)
         return

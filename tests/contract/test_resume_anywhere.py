@@ -7,7 +7,13 @@ import pytest
 from support import labels, real_labels, same
 
 import ringload as rl
-from contract.loading import check_resume_from_every_position, endless, noisy, through_json
+from contract.loading import (
+    check_resume_from_every_position,
+    endless,
+    noisy,
+    through_json,
+    whole_passes,
+)
 from contract.sources import ROWS, STREAMS, Kind, rows
 
 RUNS = [
@@ -57,7 +63,7 @@ def test_no_op_runs_again_on_a_delivered_sample(write):
 
 
 @pytest.mark.parametrize("steps", [None, 4])
-@pytest.mark.parametrize("row", rows(Kind.INDEXED, Kind.SAMPLER, *STREAMS), ids=str)
+@pytest.mark.parametrize("row", rows(Kind.INDEXED, Kind.MIXED, Kind.SAMPLER, *STREAMS), ids=str)
 def test_another_batch_size_goes_on_through_the_data(write, steps):
     data = write(30)
     first, second = (data.loader(batch_size=n, shuffle=True, steps_per_epoch=steps) for n in (4, 3))
@@ -71,7 +77,7 @@ def test_another_batch_size_goes_on_through_the_data(write, steps):
 def test_every_rank_resumes_from_the_first_ranks_state(write, steps):
     data = write(16)
     options = {"shuffle": True, "steps_per_epoch": steps}
-    if data.is_unsized_iterable and not steps:
+    if data.is_unsized and not steps:
         with pytest.raises(ValueError, match=r"unknown length.*steps_per_epoch"):
             data.on_ranks(2, **options)
         return
@@ -79,12 +85,19 @@ def test_every_rank_resumes_from_the_first_ranks_state(write, steps):
     running = list(map(endless, before))
     for batches in running:
         list(itertools.islice(batches, 30))
-    after = data.on_ranks(2, noisy, state=through_json(before[0]), **options)
+    state = through_json(before[0])
+    if isinstance(data.source, rl.Mix | rl.Pipeline) and data.row.kind is Kind.COMBINED:
+        with pytest.raises(ValueError, match=r"from rank 0 of 2 ranks.*this is rank 1.*list"):
+            data.on_ranks(2, noisy, state=state, **options)
+        state = [*map(through_json, before)]
+    after = data.on_ranks(2, noisy, state=state, **options)
     for loader, batches in zip(after, running, strict=True):
         assert same(list(loader), list(itertools.islice(batches, 2)))
 
 
-@pytest.mark.parametrize("row", rows(Kind.INDEXED, Kind.SAMPLER, Kind.BATCH_SAMPLER), ids=str)
+@pytest.mark.parametrize(
+    "row", rows(Kind.INDEXED, Kind.MIXED, Kind.SAMPLER, Kind.BATCH_SAMPLER), ids=str
+)
 def test_another_world_size_goes_on_in_the_middle_of_an_epoch(row, write):
     largest_batch = 1 if row.kind is Kind.BATCH_SAMPLER else 4  # Its batches are dealt out whole.
     for seed in range(15):
@@ -103,30 +116,29 @@ def test_another_world_size_goes_on_in_the_middle_of_an_epoch(row, write):
         assert sorted(found + real_labels(after)) == list(range(data.size)), seed
 
 
-@pytest.mark.parametrize("steps", [None, 4])
+@pytest.mark.parametrize("one_state", [False, True])
+@pytest.mark.parametrize("row", [*rows(Kind.SHARDS), rows(Kind.ITERABLE)[0]], ids=str)
+def test_a_stream_changes_its_world_size_twice_in_the_middle_of_an_epoch(write, one_state):
+    for seed in range(4):
+        rng, found, state = random.Random(seed), [], None
+        data = write(rng.randint(30, 60), padding=700)
+        for steps in (rng.randint(1, 3), rng.randint(0, 2), None):
+            options = {"batch_size": rng.randint(1, 2), "shuffle": seed > 0}
+            ranks = data.on_ranks(rng.randint(1, 3), state=state, **options)
+            found += real_labels(ranks, steps)
+            state = through_json(rng.choice(ranks)) if one_state else [*map(through_json, ranks)]
+        assert sorted(found) == list(range(data.size)), seed
+
+
 @pytest.mark.parametrize("row", rows(*STREAMS), ids=str)
-def test_a_stream_changes_its_world_size_only_between_epochs(row, write, steps):
-    data = write(16)
-    options = {"shuffle": True, "steps_per_epoch": steps}
-    if data.is_unsized_iterable and not steps:
-        with pytest.raises(ValueError, match=r"unknown length.*steps_per_epoch"):
-            data.on_ranks(2, **options)
-        return
-    loader = data.on_ranks(2, **options)[0]
-    batches = endless(loader)
-    list(itertools.islice(batches, 30))
-    with pytest.raises(ValueError, match="only between epochs"):
-        data.on_ranks(3, state=loader.state_dict(), **options)
-    list(itertools.islice(batches, 2))
-    if steps and row.kind is Kind.ITERABLE:
-        with pytest.raises(ValueError, match=r"Resume on 2 ranks\. Or call set_epoch\(8\)"):
-            data.on_ranks(3, state=loader.state_dict(), **options)
-        return
-    after = data.on_ranks(3, state=loader.state_dict(), **options)
-    if steps:
-        assert [len(list(loader)) for loader in after] == [steps] * 3
-    else:
-        assert sorted(real_labels(after)) == list(range(16))
+def test_a_stream_that_carries_on_changes_its_world_size_at_any_step(write):
+    data, found, state = write(40, padding=700), [], None
+    options = {"shuffle": True, "steps_per_epoch": 4, "batch_size": 2}
+    for world_size, steps in (2, 3), (3, 1), (1, 100):
+        ranks = data.on_ranks(world_size, state=state, **options)
+        found += [n for loader in ranks for n in labels(itertools.islice(endless(loader), steps))]
+        state = [*map(through_json, ranks)]
+    assert whole_passes(found, range(40)) >= 3
 
 
 def test_a_state_after_an_error_leads_back_to_the_batch(write):
@@ -151,7 +163,9 @@ def test_a_state_follows_the_data_to_another_folder_but_not_to_another_seed(writ
         moved.loader(shuffle=True, seed=1).load_state_dict(state)
 
 
-@pytest.mark.parametrize("row", [row for row in ROWS if row.kind is not Kind.ITERABLE], ids=str)
+@pytest.mark.parametrize(
+    "row", [row for row in ROWS if "iterable" not in f"{row} {row.kind}".lower()], ids=str
+)
 def test_a_state_is_refused_by_other_data(row, write):
     """A built-in source must define `data_fingerprint`. A dataset is known only by its length."""
     state = through_json(write(12).loader())

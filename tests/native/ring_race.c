@@ -28,6 +28,7 @@ static struct {
 } slots[SLOTS];
 
 static uint64_t blocks[BLOCKS];
+static uint32_t addressees[BLOCKS];
 
 static uint32_t draw(uint64_t *state, uint32_t below) {
     *state = *state * 6364136223846793005u + 1442695040888963407u;
@@ -86,7 +87,7 @@ static void *work(void *argument) {
     ring_request request;
     for (;;) {
         while (ring_find_request(ring, worker, &next, &request)) {
-            assert(request.reader == worker && blocks[request.block] == request.generation);
+            assert(addressees[request.block] == worker && request.can_wait == request.block % 2);
             dawdle(&state);
             blocks[request.block]++;
             ring_end_request(ring, &next);
@@ -148,7 +149,8 @@ static void await_request(uint32_t block, pending *request) {
 
 static void send_request(uint32_t block, pending *request, uint64_t key, uint32_t worker) {
     blocks[block] = key;
-    ring_request message = {.generation = key, .reader = worker, .block = block};
+    addressees[block] = worker;
+    ring_request message = {.block = block, .can_wait = block % 2};
     *request = (pending){.key = key, .ticket = ring_send(ring, worker, &message)};
 }
 

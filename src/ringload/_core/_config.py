@@ -1,12 +1,15 @@
 """A loader's arguments, checked once and then read by every layer. `Loader` says what they mean."""
 
+import functools
 import multiprocessing
 import operator
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from ringload._core._op import AnyOp
+from ringload._core._combined import Mix, unwrapped
+from ringload._core._graph import Graph
+from ringload._core._op import AnyOp, changes_count, refuse_count_changes
 from ringload._core._resources import default_workers
 
 
@@ -74,7 +77,9 @@ class Config:
     on_error: str = "raise"
     error_budget: float = 0.5
 
-    # These two are for the integrations, and no argument of `Loader` sets them.
+    # No argument of `Loader` sets these.
+    splits_iterables: bool = True
+    """False for a run whose state is from an iterable that was read as one shard."""
     tells_epochs: bool = True
     """Call the `set_epoch` of the source and the sampler. PyTorch's DataLoader does not."""
     contiguous_seed: int | None = None
@@ -89,8 +94,17 @@ class Config:
                 checked[name] = at_least(low, name, value)
         if isinstance(self.pad_value, Mapping):
             checked["pad_value"] = dict(self.pad_value)  # Not every mapping pickles.
+        checked["source"], checked["ops"] = unwrapped(self.source, self.ops)
         vars(self).update(checked)
 
+        refuse_count_changes("batch_ops", self.batch_ops)
+        refuse_count_changes("device_ops", self.device_ops)
+        decides_order = isinstance(self.source, Mix) or any(map(changes_count, self.ops))
+        if decides_order and self.any_sampler is not None:
+            raise ValueError(
+                "A sampler names the samples of each batch, so it cannot go with Mix, Filter or "
+                "FlatMap. Leave it out, and pass shuffle=True if the order is to be random."
+            )
         if self.sampler is not None and self.shuffle:
             raise ValueError("A sampler decides the order. Leave out shuffle=True.")
         if self.batch_sampler is not None and (
@@ -108,6 +122,10 @@ class Config:
             )
         if not 0 <= self.error_budget <= 1:
             raise ValueError(f"error_budget must be between 0 and 1, not {self.error_budget!r}.")
+
+    @functools.cached_property
+    def graph(self) -> Graph:
+        return Graph(self.source, self.ops, self.any_sampler is not None, self.splits_iterables)
 
     @property
     def any_sampler(self) -> Iterable[Any] | None:

@@ -46,6 +46,15 @@ class FormatError(RingloadError):
     """A list or container is damaged or ambiguous."""
 
 
+class MissingUrl(RingloadError):
+    """The server says that there is nothing at a shard's address."""
+
+
+def is_damage(error: BaseException) -> bool:
+    """Whether a shard is damaged or missing, and not just out of reach for now."""
+    return isinstance(error, FormatError | FileNotFoundError | MissingUrl)
+
+
 class WorkerError(RingloadError, RuntimeError):
     """A worker hangs, dies or cannot start."""
 

@@ -36,9 +36,10 @@ def codecs_explained() -> Iterator[None]:
         ) from None
 
 
-def require(package: str, purpose: str) -> Any:
+def require(package: str, purpose: str, name: str = "") -> Any:
+    """`name` is what pip calls it, if not its first part."""
     try:
         return importlib.import_module(package)
     except ImportError as error:
-        name = package.partition(".")[0]
+        name = name or package.partition(".")[0]
         raise ImportError(f"{purpose} needs {name}: pip install {name}") from error

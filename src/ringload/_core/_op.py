@@ -26,6 +26,11 @@ class Op:
     """Set it to promise that the op draws only from its `Rng`, uses no library with a thread pool,
     and returns no array that it keeps. The loader then saves seeding, limiting and copying."""
 
+    changes_count = False
+    """Set it if the step returns an iterable of samples, which may be empty, in place of one."""
+
+    _only_drops = False
+    """It changes the count, and returns its sample or nothing."""
     _takes_deferred = False
     """It knows what to do with an array that is not computed yet, and changes no container."""
     _recall_sample: Callable[[Any], Any] | None = None
@@ -43,8 +48,18 @@ class Op:
         return True
 
     def __call__(self, sample: Any) -> Any:
-        """Apply the op to one sample, drawing from the `random` module if it is random."""
-        return realize(self._make_loader_step(True)(sample, Rng(random.getrandbits(64))), False)
+        """Apply the op to one sample, drawing from the `random` module if it is random.
+
+        An op that changes the count returns a list.
+        """
+        rng = Rng(random.getrandbits(64))
+        if self.changes_count:
+            return [realize(each, False) for each in self._make_count_step(True, True)(sample, rng)]
+        return realize(self._make_loader_step(True)(sample, rng), False)
+
+    def _make_count_step(self, deferred: bool, shared: bool) -> Step:
+        """In place of the next, if it changes the count. `deferred` arrays may be among them."""
+        return self._make_loader_step(shared)
 
     def _make_loader_step(self, shared: bool) -> Step:
         """The step as the loader runs it. With `shared`, the arrays may belong to the source."""
@@ -127,6 +142,18 @@ def is_pure(op: AnyOp) -> bool:
     return isinstance(op, Op) and op.pure
 
 
+def changes_count(op: AnyOp) -> bool:
+    return isinstance(op, Op) and op.changes_count
+
+
+def refuse_count_changes(where: str, ops: Sequence[AnyOp]) -> None:
+    for op in filter(changes_count, ops):
+        raise TypeError(
+            f"{name_of(op)} changes the number of samples, so it cannot be in {where}. "
+            "Put it in the list of ops of a Loader or a Pipeline."
+        )
+
+
 def checked_function(function: Step, maker: str) -> Step:
     if not callable(function):
         raise TypeError(f"{maker} must return a function, and has returned {function!r}.")
@@ -140,16 +167,32 @@ def returned(result: Any) -> Any:
 
 
 def compile_ops(ops: Sequence[AnyOp], shared: bool) -> list[Step]:
-    """One step for each op. User code gets computed arrays that it is free to change."""
+    """The steps of ops inside another op."""
+    refuse_count_changes("another op", ops)
+    return compile_route(ops, shared, {})
+
+
+def compile_route(
+    ops: Sequence[AnyOp], shared: bool, made: dict[tuple[int, int, bool], Step]
+) -> list[Step]:
+    """One step for each op. User code gets computed arrays that it is free to change.
+
+    Routes that end in the same ops share their steps through `made`.
+    """
     steps: list[Step] = []
     deferred = False
-    for op in ops:
-        if isinstance(op, Op):
-            steps.append(op._make_loader_step(shared))
-            deferred, shared = True, shared or op._lends_arrays()
-        else:
+    for number, op in enumerate(ops):
+        if not isinstance(op, Op):
             steps.append(_adapt(op, deferred, shared))
             deferred = shared = False
+            continue
+        if op.changes_count:
+            steps.append(op._make_count_step(deferred, shared))
+        else:
+            if (key := (id(op), len(ops) - number, shared)) not in made:
+                made[key] = op._make_loader_step(shared)
+            steps.append(made[key])
+        deferred, shared = deferred or not op._only_drops, shared or op._lends_arrays()
     return steps
 
 

@@ -20,6 +20,7 @@ class SeedUse(enum.IntEnum):
     WINDOWS = 4
     SUBSTITUTES = 5
     RANKS = 6
+    CHUNKS = 7
 
 
 def reseed(key: int) -> None:

@@ -2,18 +2,22 @@
 
 import contextlib
 import warnings
-from collections.abc import Callable, Generator, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
+from types import MappingProxyType
 from typing import Any
 
 import numpy as np
 
-from ringload._core._errors import SAME_FIELDS, Origin
+from ringload._core._errors import SAME_FIELDS, Origin, is_damage
 from ringload._native.blocks import copy_bytes
 from ringload._native.leaves import Array
 
 _SHUFFLED_SHARDS = 64
 _PRIVATE_BLOCK_BYTES = 256 << 10
+
+Mark = Any
+"""A place in a shard, as JSON. None is no place."""
 
 
 class Block:
@@ -23,6 +27,8 @@ class Block:
     _used: int
     _bounds: list[int]
     """The start and the end of each record."""
+    _labels: list[int]
+    """Nothing, or a number for each record, which `_labelled_origin` gets."""
     _warning: str | None
 
     def __init__(self, target: int) -> None:
@@ -66,7 +72,7 @@ class Block:
     def _restart(self, grow: Callable[[int], memoryview] | None) -> None:
         """Empty it. Space comes from `grow(nbytes)`, which keeps the content, or from the heap."""
         self._grow, self._memory = grow, memoryview(b"")
-        self._used, self._bounds, self._warning = 0, [], None
+        self._used, self._bounds, self._labels, self._warning = 0, [], [], None
 
     def _append(self, content: bytes | memoryview) -> None:
         """Copy bytes in, which are part of a record or several records."""
@@ -113,6 +119,12 @@ class ShardedSource:
     """Set it to promise that a shard always gives the same samples, and that neither reading nor
     parsing draws random numbers or uses a library with a thread pool."""
 
+    skip_damaged = False
+    """Set it to have the rest of a shard left out, with a word, once reading it has raised
+    `FormatError` or `FileNotFoundError`."""
+
+    _keeps_order = False
+    """Unshuffled, the shards that are read at once do not take turns, but follow each other."""
     _is_iterable = False
     """It stands for a user's iterable, whose order may change from pass to pass."""
     _can_replay = True
@@ -123,18 +135,28 @@ class ShardedSource:
     """Fields that come as lists of arrays unless they are padded."""
     _fields_remedy = SAME_FIELDS
     _known_counts: list[int] | None = None
+    _damage_in_counting: Mapping[int, Exception] = MappingProxyType({})
+    """The shards of which only a part could be counted, and why."""
 
     def count_shards(self) -> int:
         raise NotImplementedError(f"{type(self).__name__} must define count_shards.")
 
-    def read_shard(self, shard: int, block: Block) -> Generator[None, None, None]:
-        """Put a shard's records into `block`, with a bare `yield` whenever that is full.
+    def read_shard(self, shard: int, block: Block) -> Generator[Mark, None, None]:
+        """Put a shard's records into `block`, and `yield` whenever that is full.
 
         After a `yield` the block is empty again. Where blocks end may shape the shuffle, so it must
         depend on the shard's content alone. Raise `FormatError` for damage: the records before it
         are still delivered. Several shards may be read at once, in any process and on any thread.
         """
         raise NotImplementedError(f"{type(self).__name__} must define read_shard.")
+
+    def seek_shard(self, shard: int, block: Block, mark: Mark) -> Generator[Mark, None, None]:
+        """Go on as `read_shard` did after it had yielded `mark`, such as a byte offset.
+
+        Define it, and yield marks that are JSON, for a resume that does not read an open shard
+        again from its start.
+        """
+        raise NotImplementedError(f"{type(self).__name__} must define seek_shard.")
 
     def open_parser(self) -> Parser:
         """Called once in each worker."""
@@ -167,11 +189,23 @@ class ShardedSource:
         """The samples in the order of the shards, read by this process."""
         parse, has_warned = self.open_parser().parse, False
         for shard in range(self.count_shards()):
-            for block in self._private_blocks(shard):
-                if block._warning and not has_warned:
-                    has_warned = True
-                    warnings.warn(block._warning, stacklevel=2)
-                yield from map(parse, block._records())
+            try:
+                for block in self._private_blocks(shard):
+                    if block._warning and not has_warned:
+                        has_warned = True
+                        warnings.warn(block._warning, stacklevel=2)
+                    yield from map(parse, block._records())
+            except Exception as error:
+                if not self._skips(error):
+                    raise
+                warnings.warn(f"The rest of shard {shard} is left out: {error}", stacklevel=2)
+
+    def _skips(self, error: Exception) -> bool:
+        return self.skip_damaged and is_damage(error)
+
+    def _labelled_origin(self, shard: int, record: int, label: int, exact: bool) -> Origin:
+        """`record_origin`, with the record's label. It must be quick unless it is `exact`."""
+        return self.record_origin(shard, record)
 
     def _private_blocks(self, shard: int) -> Iterator[Block]:
         """A shard, block by block, in this process's own memory."""
@@ -186,19 +220,32 @@ class ShardedSource:
             raise
         yield block
 
-    def _read_in_pass(self, shard: int, block: Block, number: int) -> Generator[None, None, None]:
-        reading, name = self.read_shard(shard, block), f"{type(self).__name__}.read_shard"
+    def _read_in_pass(
+        self, shard: int, block: Block, number: int, mark: Mark = None
+    ) -> Generator[Mark, None, None]:
+        name, seeks = type(self).__name__, type(self).seek_shard is not ShardedSource.seek_shard
+        if mark is None:
+            name, reading = f"{name}.read_shard", self.read_shard(shard, block)
+        else:
+            name, reading = f"{name}.seek_shard", self.seek_shard(shard, block, mark)
         if not isinstance(reading, Generator):
             raise TypeError(f"{name} has no `yield`. Add `if block.is_full: yield` to its loop.")
         with contextlib.closing(reading):
             for value in reading:
-                if value is not None:  # Kept free, for a place to seek to.
-                    raise TypeError(f"{name} must not yield a value. Pass it to block.add().")
-                yield
+                if value is not None and not seeks:
+                    raise TypeError(
+                        f"{name} must not yield a value without a seek_shard that takes it. "
+                        "If it is a record, pass it to block.add()."
+                    )
+                yield value
 
     def _state_summary(self) -> str:
         """What the data is, in words. Saved states depend on it."""
         return f"{self.count_shards():,} shards"
+
+    def _names_summary(self) -> str:
+        """The same, as far as damage leaves it unchanged."""
+        return self._state_summary()
 
     def _counts_at_hand(self) -> list[int] | None:
         if (given := self.known_record_counts()) is None:
@@ -217,7 +264,15 @@ class ShardedSource:
         return counts
 
     def _count_by_reading(self, shard: int) -> int:
-        return sum(len(block._bounds) // 2 for block in self._private_blocks(shard))
+        count = 0
+        try:
+            for block in self._private_blocks(shard):
+                count += len(block._bounds) // 2
+        except Exception as error:
+            if not self._skips(error):
+                raise
+            vars(self).setdefault("_damage_in_counting", {})[shard] = error.with_traceback(None)
+        return count
 
     def _forget_count(self, shard: int) -> None:
         """It has turned out to be wrong."""

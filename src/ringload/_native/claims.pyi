@@ -4,7 +4,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ringload._native.memory import Ring
-from ringload._native.read_request import ReadRequest
 
 FAILURE: int
 SIGNATURE: int
@@ -15,6 +14,7 @@ class Claim:
     epoch: int
     origin: int
     position: int
+    request_can_wait: bool
     ticket: int
     slot: int
     rows: int
@@ -23,7 +23,7 @@ class Claim:
     count: int
     def __init__(self, ring: Ring, layouts: Any) -> None: ...
     def take(self, ranges: int, timeout_ns: int) -> int: ...
-    def request(self, worker: int) -> ReadRequest | None: ...
+    def request(self, worker: int) -> int: ...
     def end_request(self) -> None: ...
     def cancelled(self) -> bool: ...
     def finish(self) -> bool: ...

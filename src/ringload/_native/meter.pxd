@@ -15,7 +15,9 @@ cpdef enum Now:
     STAGE, OUTER, SINCE, EPOCH, POSITION, KEY, LOGGED, NOW_WORDS
 
 cpdef enum Column:
-    WALL, CALLS, BLOCKED, PREEMPTED, COLUMNS
+    WALL, CALLS, BLOCKED, PREEMPTED,
+    KEPT,  # The samples that an op has given, if it changes their number.
+    COLUMNS
 
 
 cdef class Meter:

@@ -41,7 +41,8 @@ class Column(IntEnum):
     CALLS = 1
     BLOCKED = 2
     PREEMPTED = 3
-    COLUMNS = 4
+    KEPT = 4
+    COLUMNS = 5
 
 class Meter:
     def __init__(

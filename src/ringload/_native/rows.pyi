@@ -5,6 +5,8 @@ from numpy.typing import NDArray
 
 from ringload._native.meter import Meter
 
+KEY_TAG_SHIFT: int
+
 def mix(*values: int) -> int: ...
 def source_rows(
     key: int | None,
@@ -15,6 +17,9 @@ def source_rows(
     length: int,
     carry_on: bool,
 ) -> NDArray[Any]: ...
+def rows_at(
+    key: int | None, size: int, passes: NDArray[Any], places: NDArray[Any]
+) -> NDArray[Any]: ...
 
 class Rng:
     def __init__(self, key: int = 0) -> None: ...
@@ -23,7 +28,7 @@ class Rng:
     def chance(self, p: float) -> bool: ...
     def below(self, limit: int) -> int: ...
 
-class Steps:
+class Route:
     recall: Callable[[Any], Any] | None
     recall_step: int
     def __init__(
@@ -31,9 +36,13 @@ class Steps:
         fetch: Callable[[Any], Any],
         fetch_stage: int,
         steps: list[Callable[[Any, Rng], Any]],
-        fail: Callable[[int, Any, int, Exception], None],
-        slow: Callable[[Any, int, int], int],
-        meter: Meter,
+        numbers: list[int],
+        changes_count: list[bool],
+    ) -> None: ...
+
+class Steps:
+    def __init__(
+        self, routes: list[Route], slow: Callable[[Any, int, int], int], meter: Meter
     ) -> None: ...
     def run(
         self,
@@ -46,4 +55,13 @@ class Steps:
         reseed: Callable[[int], None] | None,
         cancelled: Callable[[], bool],
         sink: Callable[[int, Any], None],
+        fail: Callable[[int, Any, int, Exception], None],
+    ) -> None: ...
+    def run_chunk(
+        self,
+        keys: list[int],
+        chunk_key: int,
+        reseed: Callable[[int], None] | None,
+        sink: Callable[[int, Any], None],
+        fail: Callable[[int, Any, int, Exception], None],
     ) -> None: ...

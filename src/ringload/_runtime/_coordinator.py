@@ -1,16 +1,17 @@
 """A loader's insides: it builds the parts from a configuration, and keeps them in step."""
 
+import copy
 import logging
 import warnings
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 from ringload._collate._error_policy import ErrorLog
 from ringload._collate._padding import Padding
 from ringload._core._config import Config, WorkerConfig, at_least
 from ringload._core._errors import RingloadError
-from ringload._core._op import Op, name_of
+from ringload._core._op import name_of
 from ringload._core._resources import default_workers
 from ringload._core._seeding import owns_generator
 from ringload._runtime._epochs import EpochIterator
@@ -21,8 +22,16 @@ from ringload._schedule._choose import schedule_for
 from ringload._schedule._order import Draws, Keys
 from ringload._schedule._progress import Progress
 from ringload._schedule._ranks import Ranks, resolve_ranks
+from ringload._schedule._tasks import Position
 from ringload._stats._clock import Clock
 from ringload.outputs import output_for
+
+
+class _Restored(NamedTuple):
+    """What `load_state_dict` was given, and where that led."""
+
+    given: Any
+    start: Position
 
 
 class Coordinator:
@@ -36,11 +45,10 @@ class Coordinator:
         self.config, self.clock, self.errors = config, Clock(), ErrorLog(config.error_budget)
         # First, since a schedule may have to count the records of all shards.
         output = output_for(config.output, config.device, config.pin_memory)
-        self._progress = Progress(schedule_for(config, self._present_ranks(), self.clock))
-        order = self._progress.schedule.order
+        schedule = schedule_for(config, self._present_ranks(), self.clock, self.errors)
+        self._progress, order = Progress(schedule), schedule.order
         spec = PipelineSpec(
             order=order,
-            ops=config.ops,
             padding=Padding(config.pad_value, order.ragged_fields),
             collate_fn=config.collate_fn,
             batch_ops=config.batch_ops,
@@ -57,12 +65,10 @@ class Coordinator:
             self.clock,
             order.users_epochs() if config.tells_epochs else None,
         )
-        for number, op in enumerate(config.ops):
-            if isinstance(op, Op):
-                op._check_earlier_ops(config.ops[:number], not order.is_pure, order.is_iterable)
+        config.graph.check_ops()
         self._setup: dict[str, Any] | None = None
         self._announced: Ranks | None = None
-        self._restored = False
+        self._restored: _Restored | None = None
 
     def _present_ranks(self) -> Ranks:
         return resolve_ranks(self.config.rank, self.config.world_size, self.config.any_sampler)
@@ -75,17 +81,23 @@ class Coordinator:
 
     def _reschedule(self) -> None:
         """Make a new schedule, and find the same position in it."""
-        before, executor = self._progress, self.executor
+        before = self._progress
         # An epoch that was only chosen owes nothing to the old ranks.
         state = self._capture() if self._restored or before.last else None
-        schedule = schedule_for(self.config, self._present_ranks(), self.clock, executor.spec.order)
-        executor.spec = replace(executor.spec, order=schedule.order)
-        self._progress = Progress(schedule)
+        if self._restored and not before.last and self._restored.start == before.start:
+            state = self._restored.given  # It may know more than these ranks have kept of it.
+        self._renew_schedule()
         if state:
             self._restore(state)
         else:
             self._progress.restore(before.start, False)
         self._progress.chosen = before.chosen
+
+    def _renew_schedule(self) -> None:
+        ranks, before = self._present_ranks(), self._progress.schedule
+        schedule = schedule_for(self.config, ranks, self.clock, self.errors, before)
+        self.executor.spec = replace(self.executor.spec, order=schedule.order)
+        self._progress = Progress(schedule)
 
     def __iter__(self) -> EpochIterator:
         executor = self.executor
@@ -134,7 +146,7 @@ class Coordinator:
         self._fitted()
         return self._capture()
 
-    def restore(self, state: Mapping[str, Any]) -> None:
+    def restore(self, state: Mapping[str, Any] | Sequence[Mapping[str, Any]]) -> None:
         with self.executor.lock:
             self._fitted()
             self._restore(state)
@@ -146,12 +158,27 @@ class Coordinator:
     def _capture(self) -> dict[str, Any]:
         return _checkpoints.capture(self._progress, self._known_setup())
 
-    def _restore(self, state: Mapping[str, Any]) -> None:
-        _checkpoints.restore(state, self._progress, self._known_setup())
-        self._restored = True
+    def _restore(self, given: Any) -> None:
+        ranks = self._progress.schedule.order.ranks
+        states = _checkpoints.states_in(given, ranks.process, ranks.processes)
+        state = states[0]
+        if _checkpoints.reads_iterable_whole(state):
+            self._read_iterable_whole()
+        _checkpoints.restore(states, self._progress, self._known_setup())
+        self._restored = _Restored(copy.deepcopy(given), self._progress.start)
         draws, by_rank = self.executor.spec.order.draws, bool(state.get("own_draws"))
         if by_rank != draws.by_rank:
             self._change_draws(replace(draws, by_rank=by_rank))
+
+    def _read_iterable_whole(self) -> None:
+        """A run that has read a Hugging Face data set as one shard goes on in that order."""
+        whole = replace(self.config, splits_iterables=False)
+        streams = (config.graph.leaves[0].stream for config in (self.config, whole))
+        if len({stream.count_shards() for stream in streams if stream is not None}) > 1:
+            progress, self.config, self._setup = self._progress, whole, None
+            self._renew_schedule()
+            progress.schedule, self._progress = self._progress.schedule, progress
+            self.executor.end_workers()
 
     def redraw(self, seed: int, first_epoch: int, reseeds: bool) -> None:
         """New workers, with other draws. A state does not record these."""
@@ -212,7 +239,8 @@ class Coordinator:
 
 
 def _warn_of_own_generators(config: Config) -> None:
-    for code in (config.source, *config.ops, config.collate_fn, *config.batch_ops):
+    sources = (leaf.source for leaf in config.graph.leaves)
+    for code in (*sources, *config.graph.ops, config.collate_fn, *config.batch_ops):
         if getattr(code, "rng", None) is not True and owns_generator(code):
             warnings.warn(
                 f"{name_of(code)} has a random generator of its own. Every worker gets a copy, so "

@@ -219,6 +219,7 @@ class Executor:
             self.output,
             workers=self.workers.count,
             readers=self.spec.order.parallel_readers(),
+            leaves=self.spec.order.graph.leaves,
             slots=self._pool.slots.slots if self._pool else 0,
             copies=self._copies,
         )

@@ -43,7 +43,8 @@ class Exit(NamedTuple):
 
 
 def counters_of(ring: Ring, spec: PipelineSpec, workers: WorkerConfig) -> Array:
-    return map_counters(ring, workers.count, len(spec.stages()), workers.log_entries)
+    producers = len(spec.order.graph.producers)
+    return map_counters(ring, workers.count, len(spec.stages()), producers, workers.log_entries)
 
 
 class _Descriptors:

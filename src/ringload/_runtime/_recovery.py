@@ -15,11 +15,12 @@ from ringload._core._config import WorkerConfig
 from ringload._core._errors import WorkerError
 from ringload._core._resources import memory_report
 from ringload._runtime._processes import OUT_OF_MEMORY
-from ringload._runtime._spec import PipelineSpec, Suspect
+from ringload._runtime._spec import IN_CHUNK, PipelineSpec, Suspect
 from ringload._schedule._order import Order
 from ringload._schedule._tasks import Task
 
 _STRIKES = 2
+_CHUNKS_AHEAD_ROWS = 1 << 16
 # Deaths in a row that brought neither a batch nor a culprit.
 _FRUITLESS_BEFORE_ALONE, _MAX_FRUITLESS = 4, 20
 
@@ -33,13 +34,18 @@ class RowPosition(NamedTuple):
 
 @dataclass(kw_only=True)
 class Death(Exception):
-    """`suspect` is the sample or batch in the worker's hands, at `where`."""
+    """`suspect` is the sample or batch in the worker's hands, at `where`.
+
+    A chunk's samples have no position yet, and `where` has the epoch `IN_CHUNK`. They lie somewhere
+    beyond `head`, the start of the next batch.
+    """
 
     worker: str
     how: str
     activity: str
     suspect: Suspect | None
     where: RowPosition
+    head: RowPosition
     stage: str
     stack: str
     ring_bytes: int
@@ -116,4 +122,7 @@ class Recovery:
             ).rstrip()
             self.fruitless, self.alone_until = 0, None
         elif strikes >= _STRIKES:
-            self.alone_until = max(death.where, self.alone_until or death.where)
+            until = death.where
+            if until.epoch == IN_CHUNK:
+                until = death.head._replace(position=death.head.position + _CHUNKS_AHEAD_ROWS)
+            self.alone_until = max(until, self.alone_until or until)

@@ -6,9 +6,12 @@ from typing import Any
 
 from ringload._collate._padding import Padding
 from ringload._core._blob_stores import MemoryBlobStore
-from ringload._core._op import AnyOp, is_pure, name_of
+from ringload._core._op import AnyOp, changes_count, is_pure, name_of
 from ringload._schedule._order import Order
 from ringload._stats._counters import StageInfo
+
+IN_CHUNK = -1
+"""The epoch that a worker shows while it runs a chunk."""
 
 Suspect = str | bytes
 """The name of a batch, or the identity of a sample."""
@@ -30,7 +33,6 @@ class PipelineSpec:
     """The trainer makes it, and each worker starts with a copy. A change takes new workers."""
 
     order: Order
-    ops: tuple[AnyOp, ...]
     padding: Padding
     collate_fn: Callable[[list[Any]], Any] | None
     batch_ops: tuple[AnyOp, ...]
@@ -45,19 +47,26 @@ class PipelineSpec:
     row_by_row: bool = False
     """Rows are filled one by one, so that a crash can be traced to its own."""
 
+    @property
+    def ops(self) -> tuple[AnyOp, ...]:
+        """The loader's, and then those of the parts of a mix."""
+        return self.order.graph.ops
+
     def stages(self) -> list[StageInfo]:
         """The stages of `LoopStage`, and then the ops, in the order of a worker's counters."""
 
-        def of_op(op: AnyOp, kind: str) -> StageInfo:
-            return StageInfo(name_of(op), kind, _is_users(op))
+        def of_op(op: AnyOp, kind: str, place: str = "") -> StageInfo:
+            name = f"{place}: {name_of(op)}" if place else name_of(op)
+            return StageInfo(name, kind, _is_users(op), changes_count=changes_count(op))
 
         own_collate = bool(self.collate_fn)
+        places = zip(self.ops, self.order.graph.op_places, strict=True)
         return [
             StageInfo("read", "source", not self.order.is_pure, reads=True),
             StageInfo("parse", "source"),
             StageInfo("write", "pass"),
             StageInfo("collate_fn" if own_collate else "collate", "batch", own_collate),
             StageInfo("idle", "idle"),
-            *(of_op(op, "op") for op in self.ops),
+            *(of_op(op, "op", place) for op, place in places),
             *(of_op(op, "batch") for op in self.batch_ops),
         ]

@@ -52,6 +52,7 @@ class Watchdog:
                 activity=activity.words,
                 suspect=activity.suspect,
                 where=RowPosition(*self._now[dead.number, [Now.EPOCH, Now.POSITION]].tolist()),
+                head=self._head(queue),
                 stage=activity.stage,
                 stack=self._processes.last_words(),
                 ring_bytes=512 * os.fstat(self._ring.fd).st_blocks,
@@ -68,6 +69,10 @@ class Watchdog:
             logging.getLogger("ringload").warning(
                 "Still waiting for a batch after %g s. %s", _STALL_S, self._stall(queue)
             )
+
+    def _head(self, queue: TaskQueue) -> RowPosition:
+        epoch, _, taken = queue.head()
+        return RowPosition(epoch, self._spec.order.positions(taken).start)
 
     def _stall(self, queue: TaskQueue) -> str:
         """The workers that have been in their stage for longest."""
@@ -91,7 +96,7 @@ class Watchdog:
             batch = batch_name(now[Now.EPOCH], now[Now.POSITION])
             return _Activity(name, f" in {name} of {batch}", batch)
         key = now[Now.KEY] if now[Now.KEY] >= 0 else self._key_at(now, queue)
-        origin = self._spec.order.connect(self._ring, []).origin(key)
+        origin = self._spec.order.connect(self._ring, False).origin(key, exact=False)
         return _Activity(name, f" in {name} of {origin}", origin.identity)
 
     def _key_at(self, now: list[int], queue: TaskQueue) -> Any:

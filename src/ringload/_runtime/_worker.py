@@ -1,4 +1,4 @@
-"""A worker's loop: it serves read requests, and fills the rows that it claims."""
+"""A worker's loop: it serves requests, and fills the rows that it claims."""
 
 import contextlib
 from collections.abc import Callable, Sequence
@@ -10,11 +10,9 @@ import numpy as np
 from ringload._collate._batch import Overflow
 from ringload._collate._description import VerbatimCollate
 from ringload._collate._layout import Layouts
-from ringload._core._errors import Failure, Quarantined, WorkerError
-from ringload._core._indexed import Reader
-from ringload._core._op import AnyOp, Op, compile_ops, is_pure
+from ringload._core._errors import Failure, WorkerError
+from ringload._core._op import Op
 from ringload._core._seeding import reseed
-from ringload._core._source_epochs import parts_with_epochs
 from ringload._native.claims import FAILURE, Claim
 from ringload._native.leaves import Array
 from ringload._native.memory import Ring
@@ -22,8 +20,10 @@ from ringload._native.meter import Column, Event, LoopStage, Now, count, enter
 from ringload._native.rows import Steps
 from ringload._native.samples import flatten, realize
 from ringload._runtime._finisher import Finisher
-from ringload._runtime._spec import PipelineSpec
+from ringload._runtime._routes import Routes, fetch_stage, is_pure_route
+from ringload._runtime._spec import IN_CHUNK, PipelineSpec
 from ringload._schedule._order import Keys
+from ringload._shards._outputs import FailedEarlier, Outputs
 from ringload._stats._counters import READY_MARK, meter_of, note_slow
 
 # Cheap row ranges are claimed several at a time, until a claim takes about this long.
@@ -35,18 +35,28 @@ class Worker:
 
     def __init__(self, spec: PipelineSpec, ring: Ring, counters: Array, number: int) -> None:
         self._spec, self._number = spec, number
-        self._told = parts_with_epochs(spec.order.source) if spec.tells_source else []
-        self._rows = spec.order.connect(ring, self._told)
+        self._rows = spec.order.connect(ring, spec.tells_source)
         self._claim = Claim(ring, Layouts(spec.padding))
         self._counters, self._now, self.meter = counters, counters["now"].data, meter_of(counters)
         self._times, self._blocked_ns = counters["times"].data, 0
         self._finisher = Finisher(spec, self._claim, self._rows, self._now)
         self._ranges = 1
         self._samples: dict[int, Any] = {}
-        pure = self._rows.is_pure and not spec.collate_fn and all(map(is_pure, spec.ops))
+        graph = spec.order.graph
+        self._fillers = [each for each in graph.producers if not each.feeds_chunks]
+        self._parts = counters["parts"] if len(graph.leaves) > 1 else None
+        self._counts_outputs = spec.order.parallel_readers() is not None
+        pure = not spec.collate_fn and all(is_pure_route(each, spec.ops) for each in self._fillers)
         self._reseeds = spec.order.draws.reseeds and not pure
+        self._reseeds_chunks = any(
+            each.feeds_chunks and not is_pure_route(each, spec.ops) for each in graph.producers
+        )
         self.runs_user_code = bool(
-            self._reseeds or self._told or spec.batch_ops or spec.order.is_iterable
+            self._reseeds
+            or self._reseeds_chunks
+            or self._rows.tells_epochs
+            or spec.batch_ops
+            or spec.order.is_iterable
         )
         self._failures = 0
         self._has_checked_bulk = False
@@ -64,48 +74,36 @@ class Worker:
 
     def _open(self) -> None:
         spec = self._spec
-        self._reader = reader = self._rows.open_reader()
-        if not isinstance(reader, Reader):
-            raise TypeError(f"open_reader must return a Reader, and has returned {reader!r}.")
-        ops = [self._opened(number, op) for number, op in enumerate(spec.ops)]
-        self._steps = Steps(
-            self._read_unless_quarantined if spec.quarantined else reader.read,
-            self._rows.stage,
-            compile_ops(ops, reader.shared),
-            self._fail,
-            self._slow,
-            self.meter,
-        )
-        for number, op in enumerate(ops):
-            if isinstance(op, Op) and op._recall_sample:
-                self._steps.recall, self._steps.recall_step = op._recall_sample, number
-        self._realizes = any(isinstance(op, Op) for op in ops) or not (
-            ops or isinstance(spec.collate_fn, VerbatimCollate)
-        )
-        # As in PyTorch, a collate_fn gets a dataset's own arrays. It may pass them on to batch ops.
-        still_shared = reader.shared and all(isinstance(op, Op) for op in ops)
-        self._copies_for_collate = (
-            still_shared and (bool(spec.batch_ops) or not self._rows.is_pytorch_style)
-        ) or any(isinstance(op, Op) and op._lends_arrays() for op in ops)
-        self._read_rows = None if ops or spec.collate_fn or spec.row_by_row else reader.read_rows
-
-    def _opened(self, number: int, op: AnyOp) -> AnyOp:
-        store = self._spec.stores.get(number)
-        if not isinstance(op, Op):
-            return op
-        return op._bound_to_worker(store.open() if store else None, self._rows.identity)
+        self._routes = routes = Routes(spec, self._rows)
+        self._steps = Steps(routes.all, self._slow, self.meter)
+        self._reads_ahead = not routes.recalls and any(each.read_ahead for each in routes.readers)
+        self._realizes = self._copies_for_collate = False
+        for producer in self._fillers:
+            self._reader, ops = routes.readers[producer.number], routes.ops_of(producer)
+            self._realizes |= any(isinstance(op, Op) for op in ops) or not (
+                ops or isinstance(spec.collate_fn, VerbatimCollate)
+            )
+            # As in PyTorch, a collate_fn gets a dataset's own arrays. Batch ops may get them too.
+            still_shared = self._reader.shared and all(isinstance(op, Op) for op in ops)
+            self._copies_for_collate |= (
+                still_shared and (bool(spec.batch_ops) or not self._rows.is_pytorch_style)
+            ) or any(isinstance(op, Op) and op._lends_arrays() for op in ops)
+        in_bulk = len(routes.all) == 1 and not (spec.ops or spec.collate_fn or spec.row_by_row)
+        self._read_rows = self._reader.read_rows if in_bulk else None
 
     def work(self, timeout_ns: int) -> int:
         """Serve one request or claim. Returns 1, 0 if none came in time, or -1 on a stop."""
         claim = self._claim
-        if request := claim.request(self._number):
+        block, status = claim.request(self._number), 0
+        if block < 0 or claim.request_can_wait:
+            enter(LoopStage.IDLE)
+            status = claim.take(self._ranges, timeout_ns if block < 0 else 0)
+        if block >= 0 and not status:
             self._now[Now.POSITION] = -1
             enter(LoopStage.READ)
-            self._rows.serve(request)
+            self._rows.serve(block, self._run_chunk)
             claim.end_request()
             return 1
-        enter(LoopStage.IDLE)
-        status = claim.take(self._ranges, timeout_ns)
         if status == 1:
             started, self._now[Now.EPOCH] = monotonic_ns(), claim.epoch
             self._fill()
@@ -121,14 +119,34 @@ class Worker:
             self._samples = {}
         return status
 
+    def _run_chunk(self, keys: list[int], chunk_key: int, outputs: Outputs) -> Failure | None:
+        if self.broken:
+            return self.broken
+
+        def fail(row: int, key: int, stage: int, error: Exception) -> None:
+            outputs.add_failure(row, self._failure(key, stage, error))
+
+        if self._reads_ahead:
+            self._read_ahead(keys)
+        self._now[Now.EPOCH] = IN_CHUNK
+        sink = outputs.add_computed if self._routes.chunks_compute else outputs.add
+        self._steps.run_chunk(keys, chunk_key, reseed if self._reseeds_chunks else None, sink, fail)
+        self._now[Now.POSITION] = -1
+        enter(LoopStage.WRITE, 0)
+        if self._counts_outputs:  # So that reading is measured against the samples that it gives.
+            count(Event.RECORDS, len(outputs) - len(keys))
+        return None
+
     def _fill(self) -> None:
         claim = self._claim
-        if failure := self.broken or (self._told and self._set_epoch(claim.epoch)):
+        if failure := self.broken or (self._rows.tells_epochs and self._set_epoch()):
             claim.add_overflow(claim.first, FAILURE, failure)
             return
         keys, first = self._rows.keys(claim), claim.first
-        if self._reader.read_ahead and not self._steps.recall:
-            self._read_ahead(keys, self._reader.read_ahead)
+        if self._reads_ahead:
+            self._read_ahead(keys)
+        if self._parts is not None:
+            np.add.at(self._parts, self._rows.leaves(np.asarray(keys)), 1)
         if self._read_rows and not isinstance(keys, list):
             # One row sets the layout. If it is not a column for each leaf, the rest follow it.
             self._run(keys[:1].tolist(), first)
@@ -144,7 +162,7 @@ class Worker:
         if not claim.columns or any(column is None for column in claim.columns):
             return self._run(keys.tolist(), first)
         self._now[Now.POSITION] = -1
-        enter(self._rows.stage, len(keys))
+        enter(fetch_stage(self._fillers[0]), len(keys))
         columns = tuple([column[first : first + len(keys)] for column in claim.columns])
         try:
             read_rows(keys, columns)
@@ -171,28 +189,23 @@ class Worker:
                 )
         self._has_checked_bulk = True
 
-    def _set_epoch(self, epoch: int) -> Failure | None:
+    def _set_epoch(self) -> Failure | None:
         self._now[Now.POSITION] = -1
         enter(LoopStage.READ, 0)
         try:
-            self._rows.set_epoch(epoch)
+            self._rows.set_epoch(self._claim)
         except Exception as error:
-            return Failure.of(error, f"epoch {epoch}", "set_epoch", kind=WorkerError)
+            return Failure.of(error, f"epoch {self._claim.epoch}", "set_epoch", kind=WorkerError)
         return None
 
-    def _read_ahead(self, keys: Keys, read_ahead: Callable[[Any], object]) -> None:
+    def _read_ahead(self, keys: Keys) -> None:
         """If the last claim waited for the disk, have this one's files fetched side by side."""
         before, self._blocked_ns = self._blocked_ns, self._times[LoopStage.READ, Column.BLOCKED]
         if self._blocked_ns > before:
             enter(LoopStage.READ, 0)
             with contextlib.suppress(Exception):  # A bad key fails again in its own row.
                 for key in keys if isinstance(keys, list) else keys.tolist():
-                    read_ahead(key)
-
-    def _read_unless_quarantined(self, key: Any) -> Any:
-        if verdict := self._spec.quarantined.get(self._rows.origin(key).identity):
-            raise Quarantined(verdict)
-        return self._reader.read(key)
+                    self._routes.read_ahead(key)
 
     def _run(self, keys: list[Any], first: int, range_rows: int = 0) -> None:
         claim, order = self._claim, self._spec.order
@@ -207,6 +220,7 @@ class Worker:
             reseed if self._reseeds else None,
             claim.cancelled,
             self._keep if self._spec.collate_fn else claim.write,
+            self._fail,
         )
 
     def _keep(self, row: int, sample: Any) -> None:
@@ -216,11 +230,17 @@ class Worker:
 
     def _fail(self, row: int, key: Any, stage: int, error: Exception) -> None:
         self._failures += 1
+        self._claim.add_overflow(row, FAILURE, self._failure(key, stage, error))
+
+    def _failure(self, key: Any, stage: int, error: Exception) -> Failure:
+        if isinstance(error, FailedEarlier):
+            return error.failure
         origin, name = self._rows.origin(key), self._spec.stages()[stage].name
-        self._claim.add_overflow(row, FAILURE, Failure.of(error, str(origin), name, origin))
+        return Failure.of(error, str(origin), name, origin)
 
     def _slow(self, key: Any, elapsed_ns: int, stage: int) -> int:
-        return note_slow(self._counters, elapsed_ns, stage, str(self._rows.origin(key)))
+        origin = self._rows.origin(key, exact=False)
+        return note_slow(self._counters, elapsed_ns, stage, str(origin))
 
     def _redo(self, row: int, key: Any) -> Overflow:
         self._run([key], row, 1)

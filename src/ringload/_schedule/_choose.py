@@ -1,9 +1,11 @@
 """The one place that knows all kinds of schedule."""
 
+from ringload._collate._error_policy import ErrorLog
 from ringload._core._config import Config
-from ringload._core._iterables import as_stream
-from ringload._schedule._indexed import IndexedOrder, IndexedSchedule
-from ringload._schedule._order import Draws, Order
+from ringload._core._graph import Mixture
+from ringload._schedule._indexed import IndexedSchedule
+from ringload._schedule._mixed import MixedSchedule
+from ringload._schedule._order import Draws
 from ringload._schedule._protocol import Schedule
 from ringload._schedule._ranks import Ranks
 from ringload._schedule.sampled._contiguous import ContiguousSchedule
@@ -13,20 +15,22 @@ from ringload._stats._clock import Clock
 
 
 def schedule_for(
-    config: Config, ranks: Ranks, clock: Clock, before: Order | None = None
+    config: Config, ranks: Ranks, clock: Clock, errors: ErrorLog, before: Schedule | None = None
 ) -> Schedule:
-    """`before` is the order that it replaces, whose draws and length stay."""
-    draws = before.draws if before else Draws(config.seed)
-    sampled = config.any_sampler is not None
-    if (stream := as_stream(config.source, sampled)) is not None:
+    """`before` is the schedule that it replaces, whose draws and lengths stay."""
+    draws = before.order.draws if before else Draws(config.seed)
+    graph, sampled = config.graph, config.any_sampler is not None
+    if not graph.is_indexed:
         if sampled:
             raise ValueError(
                 "A stream has no indices to sample. Use ringload.Loader with shuffle=True instead."
             )
-        return StreamedSchedule(config, ranks, draws, stream)
+        return StreamedSchedule(config, ranks, draws, errors)
     if not sampled:
-        size = before.size if isinstance(before, IndexedOrder) else len(config.source)
-        return IndexedSchedule(config, ranks, draws, size)
+        known = before.sizes if isinstance(before, IndexedSchedule) else None
+        sizes = known or tuple(len(leaf.source) for leaf in graph.leaves)
+        kind = MixedSchedule if isinstance(graph.root, Mixture) else IndexedSchedule
+        return kind(config, ranks, draws, sizes)
     if config.contiguous_seed is None:
         return SampledSchedule(config, ranks, draws, clock)
     return ContiguousSchedule(config, ranks, draws, clock)

@@ -13,7 +13,7 @@ from ringload._native.claims import Claim
 from ringload._native.leaves import Array
 from ringload._native.memory import Ring
 from ringload._native.rows import mix, source_rows
-from ringload._schedule._by_key import KeyedOrder, KeyedRows, setup_of
+from ringload._schedule._by_key import KeyedOrder, LeafRows, setup_of
 from ringload._schedule._order import MAX_SUBSTITUTES, Draws, RowPositions, RowSource
 from ringload._schedule._protocol import Schedule, Sharing
 from ringload._schedule._ranks import Ranks
@@ -21,6 +21,10 @@ from ringload._schedule._tasks import Position, Task, TaskQueue, range_rows
 
 # After a training step the caches are cold, and of several tasks only the first is slow.
 _TASKS_AT_ONCE = 16
+
+
+def shuffle_key(seed: int, leaf: int) -> int:
+    return mix(seed, SeedUse.SHUFFLE, leaf) if leaf else mix(seed, SeedUse.SHUFFLE)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -33,14 +37,18 @@ class IndexedOrder(KeyedOrder):
     contiguous_rows: int
 
     def check_source(self) -> None:
-        if len(self.source) != self.size:
+        self._check_length(self.source, self.size)
+
+    @staticmethod
+    def _check_length(source: Any, size: int) -> None:
+        if len(source) != size:
             raise ValueError(
-                f"The source now has {len(self.source):,} samples, and had {self.size:,} "
+                f"The source now has {len(source):,} samples, and had {size:,} "
                 "when the loader was made. Make a new loader after each change of length."
             )
 
-    def connect(self, ring: Ring, told: list[Any]) -> RowSource:
-        return _IndexedRows(self, told)
+    def connect(self, ring: Ring, tells_epochs: bool) -> RowSource:
+        return _IndexedRows(self, tells_epochs)
 
     def positions(self, position: int) -> RowPositions:
         ranks, rows = self.ranks, self.contiguous_rows
@@ -59,7 +67,7 @@ class IndexedOrder(KeyedOrder):
     def rows(self, batch: Task | Claim, first: int, count: int) -> Array:
         """The source's rows for some rows of a batch."""
         start, stride = self.positions(batch.origin + batch.position)
-        key = mix(self.draws.seed, SeedUse.SHUFFLE) if self.shuffle else None
+        key = shuffle_key(self.draws.seed, 0) if self.shuffle else None
         pass_number = 0 if self.carries_on else batch.epoch
         return source_rows(
             key, self.size, pass_number, start + first * stride, stride, count, self.carries_on
@@ -81,7 +89,7 @@ class IndexedOrder(KeyedOrder):
             yield Substitute(index, index)
 
 
-class _IndexedRows(KeyedRows):
+class _IndexedRows(LeafRows):
     _order: IndexedOrder
 
     def keys(self, claim: Claim) -> Array:
@@ -92,19 +100,29 @@ class IndexedSchedule(Schedule):
     kind = "own"
     order: IndexedOrder
 
-    def __init__(self, config: Config, ranks: Ranks, draws: Draws, size: int) -> None:
-        order = IndexedOrder(
-            source=config.source,
-            ranks=ranks,
-            draws=draws,
-            size=size,
-            shuffle=config.shuffle,
-            carries_on=bool(config.steps_per_epoch),
-            contiguous_rows=0 if config.contiguous_seed is None else config.batch_size,
-        )
+    def __init__(self, config: Config, ranks: Ranks, draws: Draws, sizes: tuple[int, ...]) -> None:
+        """`sizes` has the length of each leaf."""
+        order = self._order_for(config, ranks, draws, sizes)
+        self.sizes = sizes
         if order.carries_on and not order.size:
             raise ValueError("The source is empty, so steps_per_epoch cannot be met.")
         super().__init__(order, config)
+
+    def _order_for(
+        self, config: Config, ranks: Ranks, draws: Draws, sizes: tuple[int, ...]
+    ) -> IndexedOrder:
+        return IndexedOrder(**self._order_fields(config, ranks, draws), size=sizes[0])
+
+    @staticmethod
+    def _order_fields(config: Config, ranks: Ranks, draws: Draws) -> dict[str, Any]:
+        return {
+            "graph": config.graph,
+            "ranks": ranks,
+            "draws": draws,
+            "shuffle": config.shuffle,
+            "carries_on": bool(config.steps_per_epoch),
+            "contiguous_rows": 0 if config.contiguous_seed is None else config.batch_size,
+        }
 
     def queue(self, position: Position) -> TaskQueue:
         return _IndexedQueue(self, position)

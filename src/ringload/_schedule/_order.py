@@ -1,28 +1,31 @@
 """The part of a schedule that workers get: from a task to its samples and their random draws."""
 
 import pickle
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 from ringload._collate._repairs import Substitute
-from ringload._core._errors import SAME_FIELDS, Origin
+from ringload._core._errors import SAME_FIELDS, Failure, Origin
+from ringload._core._graph import Graph
 from ringload._core._indexed import Reader
 from ringload._core._seeding import SeedUse
 from ringload._core._source_epochs import UsersEpochs
 from ringload._native.claims import Claim
 from ringload._native.leaves import Array, pickled
 from ringload._native.memory import Ring
-from ringload._native.meter import LoopStage
-from ringload._native.read_request import ReadRequest
 from ringload._native.rows import mix
 from ringload._schedule._ranks import Ranks
 from ringload._schedule._tasks import Task
+from ringload._shards._outputs import Outputs
 
 MAX_SUBSTITUTES = 64
 
 Keys = Array | list[Any]
 """What a reader is asked for in some rows: indices, a sampler's keys, or a stream's."""
+
+ChunkRunner = Callable[[list[int], int, Outputs], Failure | None]
+"""Runs the ops on a chunk's keys, with a key for its draws. Returns why it cannot."""
 
 
 class RowPositions(NamedTuple):
@@ -48,10 +51,8 @@ class Draws:
 class RowSource:
     """Where one worker gets its rows from. The trainer makes one only to name a sample."""
 
-    stage: int = LoopStage.READ
-    """Where the time for reading a row goes."""
-    is_pure = True
-    """Reading a row needs no seeding and no limit on threads."""
+    tells_epochs = False
+    """Some source has a `set_epoch` that is to be called."""
     is_pytorch_style = False
     fields_remedy = SAME_FIELDS
 
@@ -59,7 +60,8 @@ class RowSource:
         self._ticket = -1
         self._keys: Any = None
 
-    def open_reader(self) -> Reader:
+    def open_reader(self, producer: int) -> Reader:
+        """It reads the producer's keys, without their tag."""
         raise NotImplementedError
 
     def keys(self, claim: Claim) -> Keys:
@@ -69,23 +71,28 @@ class RowSource:
         keys: Keys = self._keys[claim.first : claim.first + claim.count]
         return keys
 
-    def serve(self, request: ReadRequest) -> None:
-        """Called for each read request, if the task queue sends any."""
+    def leaves(self, keys: Array) -> Array:
+        """Where a mix's samples came from."""
         raise NotImplementedError
 
-    def set_epoch(self, epoch: int) -> None:
-        """Called before each claim, if the source is to be told the epoch."""
+    def serve(self, block: int, run_chunk: ChunkRunner) -> None:
+        """Called for each request, if the task queue sends any."""
+        raise NotImplementedError
+
+    def set_epoch(self, claim: Claim) -> None:
+        """Called before each claim, if `tells_epochs`."""
 
     def identity(self, key: Any) -> bytes:
         """Bytes that belong to a key's sample alone, for as long as the loader lives."""
         return b"%d" % key if type(key) is int else pickled(key)
 
-    def _origin(self, key: Any) -> Origin:
+    def _origin(self, key: Any, exact: bool) -> Origin:
         raise NotImplementedError
 
-    def origin(self, key: Any) -> Origin:
+    def origin(self, key: Any, exact: bool = True) -> Origin:
+        """To be `exact`, it may have to read the file up to there."""
         try:
-            return replace(self._origin(key), identity=self.identity(key))
+            return replace(self._origin(key, exact), identity=self.identity(key))
         except Exception:  # The key itself may be what is wrong.
             return Origin(key, identity=RowSource.identity(self, key))
 
@@ -94,19 +101,24 @@ class RowSource:
 class Order:
     """Every method is a pure function, so any worker gets the same answer. It pickles."""
 
-    source: Any
+    graph: Graph
     ranks: Ranks
     draws: Draws
 
     @property
+    def source(self) -> Any:
+        """The only one, or None for a mix."""
+        return self.graph.leaves[0].source if len(self.graph.leaves) == 1 else None
+
+    @property
     def is_pure(self) -> bool:
-        """Whether the source has promised that, or is a plain container."""
-        raise NotImplementedError
+        """Whether every source has promised that, or is a plain container."""
+        return all(leaf.is_pure for leaf in self.graph.leaves)
 
     @property
     def is_iterable(self) -> bool:
-        """Whether the source is an iterable, whose own code decides which sample comes where."""
-        return False
+        """Whether a source is an iterable, whose own code decides which sample comes where."""
+        return any(leaf.is_iterable for leaf in self.graph.leaves)
 
     @property
     def replays(self) -> bool:
@@ -134,8 +146,8 @@ class Order:
     def check_source(self) -> None:
         """Raise if the source no longer fits the order, as after its `set_epoch`."""
 
-    def connect(self, ring: Ring, told: list[Any]) -> RowSource:
-        """Called in each worker. The datasets in `told` are to have their epoch set."""
+    def connect(self, ring: Ring, tells_epochs: bool) -> RowSource:
+        """Called in each worker. With `tells_epochs`, datasets have their epoch set."""
         raise NotImplementedError
 
     def keys(self, task: Task) -> list[Any]:

@@ -6,6 +6,8 @@ from ringload._core._config import Config
 from ringload._schedule._order import Order
 from ringload._schedule._tasks import Bookmark, Position, Task, TaskQueue
 
+START_OVER = 'To go on from the start of that epoch instead, call set_epoch(state["epoch"]).'
+
 
 class Sharing(NamedTuple):
     """How the ranks share the data, as a saved state records it."""
@@ -16,6 +18,19 @@ class Sharing(NamedTuple):
     deals_sampler: bool = False
     processes: int = 1
     """Over which an iterable may have sharded itself."""
+    hands_over: bool = False
+    """`resume` finds this rank's share of what another number of ranks have left."""
+
+
+class Saved(NamedTuple):
+    """The states that a loader was given: one rank's, or several from the same step."""
+
+    version: int
+    position: Position
+    ended: bool
+    world_size: int
+    bookmarks: list[Bookmark | None]
+    """The first is this process's own, if that can be told from their order."""
 
 
 class Schedule:
@@ -26,6 +41,7 @@ class Schedule:
 
     kind: str
     """Its name in a saved state."""
+    state_version = 1
 
     def __init__(self, order: Order, config: Config) -> None:
         self.order = order
@@ -88,6 +104,11 @@ class Schedule:
 
     def restore(self, position: Position, bookmark: Bookmark) -> None:
         """Prepare for a queue from a saved position."""
+
+    def resume(self, saved: Saved) -> Position:
+        """The same, for a schedule that may need all ranks' bookmarks. Returns where to go on."""
+        self.restore(saved.position, saved.bookmarks[0] or {})
+        return saved.position
 
     def can_change_ranks(self, position: Position) -> bool:
         """Whether another number of ranks can go on from there, which is between two epochs."""

@@ -32,7 +32,7 @@ class Task(NamedTuple):
     """One batch to make, from `position` samples taken to `end`.
 
     The workers get the fields up to `keys`, which is a pickle of what to read unless they can work
-    that out. `bookmark` is the sampler's place at `end`.
+    that out. `bookmark` is the sampler's place at `end`, or a stream's at both ends.
     """
 
     epoch: int
@@ -42,7 +42,7 @@ class Task(NamedTuple):
     range_rows: int
     keys: bytes | None
     end: int = 0
-    bookmark: Bookmark | None = None
+    bookmark: Any = None
 
     @property
     def start(self) -> Position:
@@ -81,6 +81,10 @@ class TaskQueue:
     def extend(self) -> bool:
         """Add to `ahead`, if there is another task."""
         raise NotImplementedError
+
+    def head(self) -> Position:
+        """Where the next batch starts, if work is done for batches that are not yet planned."""
+        return Position(0, 0, 0)
 
     def may_go_on(self, epoch: int) -> bool:
         """Asked when `ahead` is empty, before workers are started for nothing."""

@@ -1,77 +1,112 @@
-"""The trainer's pool of blocks: it sends read requests, and collects the filled blocks."""
+"""The trainer's pool of blocks: it sends requests, and notices the blocks that are filled."""
 
 import heapq
 from collections import deque
-from typing import NamedTuple
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any
 
 from ringload._core._errors import RingloadError
 from ringload._native.memory import BLOCKS, Ring
-from ringload._native.pool import Pool
-from ringload._native.read_request import ReadRequest
-from ringload._shards._assignment import Part
-from ringload._shards._summary import SUMMARY_BYTES, Summary, summary_of
+from ringload._native.pool import REQUESTS, Pool
+from ringload._shards._summary import Summary, summary_of, write_request
+
+_SPARE_BYTES = 32 << 20
 
 
-class _Sent(NamedTuple):
+@dataclass(slots=True)
+class Sent:
+    """A request, the `number`-th of its pool. It has a `summary` once it is done."""
+
+    block: int
     ticket: int
-    request: ReadRequest
-
-
-class Filled(NamedTuple):
-    request: ReadRequest
-    summary: Summary
+    number: int
+    summary: Summary | None = None
 
 
 class BlockPool:
-    """One ring's blocks. Requests are collected in the order in which they were sent."""
+    """One ring's blocks. A block keeps its memory for its next use, unless too much lies idle."""
 
     def __init__(self, ring: Ring, slots: Pool, workers: int) -> None:
         self.ring, self._slots, self.workers = ring, slots, max(workers, 1)
-        self.generation = 0
-        """Raise it to have the shard readers start afresh."""
-        self._sent: deque[_Sent] = deque()
+        self.spare_bytes = 0
+        """How much memory may lie idle, beyond a constant."""
+        self._pending: list[deque[Sent]] = [deque() for _ in range(self.workers)]
+        self._sent = self._oldest = 0  # The numbers of the next request, and the first undone.
         self._free: list[int] = []
-        self._blocks = 0
+        self._held: dict[int, int] = {}  # For a block, the request before which it is not free.
+        self._waiting: list[int] = []
+        self._backed: list[int] = []
+        self._used: list[int] = []
+        self._idle_bytes = 0
         self._abandoned = False
-
-    @property
-    def pending(self) -> int:
-        return len(self._sent)
 
     def abandon(self) -> None:
         """Give up all blocks. They are free once no worker can be using them."""
         self._abandoned = True
 
     def is_open(self) -> bool:
-        if self._abandoned:
-            while self._sent and self._slots.request_done(self._sent[0].ticket):
-                self._sent.popleft()
-            if not (self._sent or self._slots.draining()):
-                self._free, self._abandoned = list(range(self._blocks)), False
+        """Also notes the requests that are done."""
+        self._oldest = self._sent
+        for pending in self._pending:
+            while pending and self._slots.request_done(pending[0].ticket):
+                sent = pending.popleft()
+                sent.summary = summary = summary_of(self.ring, sent.block)
+                self._account(sent.block, summary.backed_bytes, summary.used_bytes)
+            if pending and pending[0].number < self._oldest:
+                self._oldest = pending[0].number
+        if self._abandoned and not (self._oldest < self._sent or self._slots.draining()):
+            self._free, self._held, self._abandoned = [], {}, False
+            self._waiting = list(range(len(self._backed)))
+        if self._waiting and not self._abandoned:
+            waiting, self._waiting = self._waiting, []
+            self.free(waiting)
         return not self._abandoned
 
-    def request(self, part: Part, reader: int) -> None:
+    def has_room(self) -> bool:
+        return self._sent - self._oldest < REQUESTS
+
+    def send(self, request: Any, worker: int | None, can_wait: bool = False) -> Sent:
+        """To that worker, counting round them, or else to the one that has least to do."""
         if not self._free:
-            if self._blocks == BLOCKS:
+            if len(self._backed) == BLOCKS:
                 raise RingloadError(
                     f"The batches under way span more than {BLOCKS:,} blocks of the stream. "
                     "Use a smaller batch_size, or fewer and larger shards."
                 )
-            # So that a worker that gets no more memory can at least say so.
-            self.ring.block(self._blocks, SUMMARY_BYTES, True)
-            self._free, self._blocks = [self._blocks], self._blocks + 1
+            self._free.append(len(self._backed))
+            self._backed.append(0)
+            self._used.append(0)
         block = heapq.heappop(self._free)
-        request = ReadRequest(
-            self.generation, part.pass_number, part.rank, part.world_size, reader, block
-        )
-        self._sent.append(_Sent(self._slots.send_request(reader % self.workers, request), request))
+        backed = write_request(self.ring, block, self._backed[block], request)
+        self._account(block, backed, backed)
+        if worker is None:  # Among equals it is each one's turn.
+            turns = ((self._sent + step) % self.workers for step in range(self.workers))
+            worker = min(turns, key=lambda number: len(self._pending[number]))
+        worker %= self.workers
+        sent = Sent(block, self._slots.send_request(worker, block, can_wait), self._sent)
+        self._pending[worker].append(sent)
+        self._sent += 1
+        return sent
 
-    def collect(self) -> Filled | None:
-        """The oldest request's block, if it is filled."""
-        if not (self._sent and self._slots.request_done(self._sent[0].ticket)):
-            return None
-        request = self._sent.popleft().request
-        return Filled(request, summary_of(self.ring, request.block))
+    def hold(self, blocks: list[int]) -> list[int]:
+        """Keep these from being used again before all requests so far are done. Returns them."""
+        self._held.update(dict.fromkeys(blocks, self._sent))
+        return blocks
 
-    def free(self, block: int) -> None:
-        heapq.heappush(self._free, block)
+    def free(self, blocks: Iterable[int]) -> None:
+        for block in blocks:
+            if self._held and self._held.get(block, 0) > self._oldest:
+                self._waiting.append(block)
+                continue
+            self._held.pop(block, None)
+            self._account(block, self._backed[block], 0)
+            heapq.heappush(self._free, block)
+
+    def _account(self, block: int, backed: int, used: int) -> None:
+        self._idle_bytes += backed - used - (self._backed[block] - self._used[block])
+        if self._idle_bytes > self.spare_bytes + _SPARE_BYTES:
+            self._idle_bytes -= backed
+            backed = self.ring.resize_block(block, backed, used)
+            self._idle_bytes += backed
+        self._backed[block], self._used[block] = backed, used

@@ -1,139 +1,145 @@
-"""A worker's shard readers, which fill blocks on the trainer's read requests."""
+"""A worker's shard readers, which fill blocks on the trainer's requests."""
 
-import functools
-import pickle
 from collections.abc import Generator
-from typing import Any
+from dataclasses import replace
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from ringload._core._errors import Failure, FormatError, Origin, RingloadError, printable
 from ringload._core._seeding import reseed
-from ringload._core._sharded import Block, ShardedSource
+from ringload._core._sharded import Block, Mark, ShardedSource
 from ringload._core._source_epochs import tell_epoch
+from ringload._native.leaves import Array
 from ringload._native.memory import Ring
 from ringload._native.meter import Event, count
-from ringload._native.read_request import ReadRequest
 from ringload._native.rows import mix
-from ringload._shards._assignment import Part, Piece, ShardAssignment
-from ringload._shards._summary import SUMMARY_BYTES, Remarks, Summary, write_summary
+from ringload._shards._assignment import Piece
+from ringload._shards._summary import NO_REMARKS, BlockWriter, Remarks, Summary
 
-_GRANULE_MASK = (64 << 10) - 1  # The ring commits memory in such steps anyway.
+
+class Opening(NamedTuple):
+    """What a new shard reader is to read. `counts` has the records of those shards, if known."""
+
+    pass_number: int
+    pieces: list[Piece]
+    block_bytes: int
+    counts: dict[int, int]
+
+
+class ReadRequest(NamedTuple):
+    """For the next records of one of a leaf's shard readers, which an `opening` replaces."""
+
+    leaf: int
+    reader: int
+    opening: Opening | None
+
+
+class _Filled(NamedTuple):
+    summary: Summary
+    remarks: Remarks = NO_REMARKS
+    labels: Array | None = None
 
 
 class ShardReaders:
-    """The shard readers of one worker, for as long as it lives.
+    """One worker's readers of one leaf, for as long as it lives.
 
     The datasets in `told` have their epoch set to the number of each pass. With a `seed`, the
     global generators are seeded for each block.
     """
 
     def __init__(
-        self, assignment: ShardAssignment, ring: Ring, told: list[Any], seed: int | None
+        self, source: ShardedSource, leaf: int, ring: Ring, told: list[Any], seed: int | None
     ) -> None:
-        self._assignment, self._ring = assignment, ring
-        self._new_reader = functools.partial(_ShardReader, assignment, told, seed)
-        self._generation = -1
-        self._pieces: list[list[Piece]] = []
+        self.source, self.leaf, self.told, self.seed = source, leaf, told, seed
+        self._ring = ring
         self._readers: dict[int, _ShardReader] = {}
 
-    def serve(self, request: ReadRequest) -> None:
-        if request.generation != self._generation:
-            part = Part(request.pass_number, request.rank, request.world_size)
-            self._pieces = self._assignment.readers(part)
-            self._generation, self._readers = request.generation, {}
-        if (reader := self._readers.get(request.reader)) is None:
-            reader = self._new_reader(request.pass_number, self._pieces[request.reader])
-            self._readers[request.reader] = reader
-
-        block, empty = reader.block, Summary(request.block)
-        block._restart(functools.partial(_grow, self._ring, request.block))
-        summary, failure = (empty, None) if reader.has_ended else reader.fill(request.block)
-        try:
-            content_bytes, remarks_bytes = _close(block, failure)
-        except MemoryError as error:  # Its records make room for the reason.
-            summary, block._bounds = empty, []
-            failure = failure or Failure.of(error, "the stream", "read")
-            content_bytes, remarks_bytes = _close(block, failure)
-        block._restart(None)
-        count(Event.RECORDS, summary.records)
-        summary = summary._replace(
-            content_bytes=content_bytes, remarks_bytes=remarks_bytes, is_last=reader.has_ended
-        )
-        write_summary(self._ring, summary)
-
-
-def _grow(ring: Ring, block: int, nbytes: int) -> memoryview:
-    backed = (SUMMARY_BYTES + nbytes) | _GRANULE_MASK
-    return memoryview(ring.block(block, backed, True))[SUMMARY_BYTES:backed]
-
-
-def _close(block: Block, failure: Failure | None) -> tuple[int, int]:
-    """Add the bounds and any remarks. Returns the bytes of the content and of the remarks."""
-    block._used = content_bytes = -(-block._used // 8) * 8 if block._bounds else 0
-    block._append(np.array(block._bounds, np.int64).tobytes())
-    remarks = pickle.dumps(Remarks(failure, block._warning)) if failure or block._warning else b""
-    block._append(remarks)
-    return content_bytes, len(remarks)
+    def serve(self, request: ReadRequest, summary: Summary) -> None:
+        if request.opening:
+            self._readers[request.reader] = _ShardReader(self, request.opening)
+        reader = self._readers[request.reader]
+        writer = BlockWriter(self._ring, summary, reader.block)
+        filled = reader.fill(summary.block)
+        count(Event.RECORDS, filled.summary.records)
+        writer.close(*filled)
 
 
 class _ShardReader:
     """Reads its pieces in turn. A block holds records of only one."""
 
-    def __init__(
-        self,
-        assignment: ShardAssignment,
-        told: list[Any],
-        seed: int | None,
-        pass_number: int,
-        pieces: list[Piece],
-    ) -> None:
-        self._assignment, self._told, self._seed = assignment, told, seed
-        self._pass_number, self._pieces = pass_number, pieces[::-1]
-        self._reading: Generator[None, None, None] | None = None
+    def __init__(self, owner: ShardReaders, opening: Opening) -> None:
+        self._source, self._leaf = owner.source, owner.leaf
+        self._told, self._seed = owner.told, owner.seed
+        self._pass_number, self._counts = opening.pass_number, opening.counts
+        self._pieces = opening.pieces[::-1]
+        self._reading: Generator[Mark, None, None] | None = None
         self._seen = 0  # Records of the open shard.
-        self.block = Block(assignment.block_bytes)
+        self.block = Block(opening.block_bytes)
 
-    @property
-    def has_ended(self) -> bool:
-        return not self._pieces
-
-    def fill(self, number: int) -> tuple[Summary, Failure | None]:
-        """Fill `block`, which is the ring's block `number`. It may end up empty."""
-        piece, source, block = self._pieces[-1], self._assignment.source, self.block
+    def _next_block(self, piece: Piece) -> Mark:
         if self._seed is not None:
-            reseed(mix(self._seed, self._pass_number, self._seen))
-        first, done, error = self._seen, False, None
+            others = (self._leaf, piece.shard) if self._leaf or piece.shard else ()
+            reseed(mix(self._seed, self._pass_number, self._seen, *others))
+        if self._reading is None:
+            tell_epoch(self._told, self._pass_number)
+            self._reading = self._source._read_in_pass(
+                piece.shard, self.block, self._pass_number, piece.place.mark
+            )
+        return next(self._reading)
+
+    def _go_to_place(self, piece: Piece) -> None:
+        """The blocks between its mark and its place are read again, and dropped."""
+        self._seen = piece.place.marked
+        for _ in range(piece.place.blocks):
+            self._next_block(piece)
+            self._seen += len(self.block._bounds) // 2
+            self.block._restart(self.block._grow)
+
+    def fill(self, number: int) -> _Filled:
+        """Fill `block`, which is the ring's block `number`. It may end up empty."""
+        if not self._pieces:
+            return _Filled(Summary(number))
+        piece, source, block = self._pieces[-1], self._source, self.block
+        done, error, mark = False, None, None
         try:
             if self._reading is None:
-                tell_epoch(self._told, self._pass_number)
-                self._reading = source._read_in_pass(piece.shard, block, self._pass_number)
-            next(self._reading)
+                self._go_to_place(piece)
+            mark = self._next_block(piece)
         except StopIteration:
             done = True
         except Exception as caught:
             error = caught
-        self._seen += len(block._bounds) // 2
+        first = self._seen
+        self._seen = seen = first + len(block._bounds) // 2
 
-        wanted, counts = piece.records, self._assignment.counts
-        kept = wanted[len(range(wanted.start, first, wanted.step)) :]
-        kept = range(kept.start, min(kept.stop, self._seen), kept.step)
-        if len(kept) * 2 != len(block._bounds):
-            block._bounds = [block._bounds[2 * (n - first) + end] for n in kept for end in (0, 1)]
-        if done and counts and self._seen != counts[piece.shard]:
+        kept = piece._replace(place=piece.place._replace(record=max(first, piece.place.record)))
+        records = kept.left(seen)
+        labels = np.array(block._labels, np.int64)[:, None] if block._labels else None
+        if len(records) * 2 != len(block._bounds):
+            rows = np.array(records, np.int64) - first
+            block._bounds = np.reshape(block._bounds, (-1, 2))[rows].ravel().tolist()
+            labels = None if labels is None else labels[rows]
+        if done and seen != (counted := self._counts.get(piece.shard, seen)):
             source._forget_count(piece.shard)
             error = FormatError(
-                f"{_origin(source, piece.shard, 0).path or 'The source'} has {self._seen:,} "
-                f"records, but had {counts[piece.shard]:,} when it was counted. If it was changed "
+                f"{_origin(source, piece.shard, 0).path or 'The source'} has {seen:,} "
+                f"records, but had {counted:,} when it was counted. If it was changed "
                 "on purpose, make a new source and loader."
             )
-        failure = _failure(error, source, piece.shard, self._seen) if error else None
-        if failure:
-            self._pieces.clear()
-        elif done or self._seen >= wanted.stop:
+        remarks = Remarks(warning=block._warning, mark=mark)
+        if error and source._skips(error):
+            remarks = remarks._replace(damage=damage_of(error, source, self._leaf, piece.shard))
+        elif error:
+            remarks = remarks._replace(failure=_failure(error, source, piece.shard, seen))
+            del self._pieces[:-1]
+        if ends := bool(done or error or seen >= piece.records.stop):
             self._pieces.pop()
-            self._reading, self._seen = None, 0
-        return Summary(number, len(kept), piece.shard, kept.start, kept.step, piece.repeat), failure
+            self._reading = None
+        summary = Summary(
+            number, len(records), piece.shard, records.start, records.step, piece.repeat, self._leaf
+        )
+        return _Filled(summary._replace(seen=seen, ends_piece=ends), remarks, labels)
 
 
 def _origin(source: ShardedSource, shard: int, record: int) -> Origin:
@@ -150,3 +156,11 @@ def _failure(error: Exception, source: ShardedSource, shard: int, record: int) -
     says_where = source._is_iterable or (origin.path and printable(origin.path) in str(error))
     message = str(error) if says_where else f"Cannot read {origin}: {error}"
     return Failure(message, "read", origin, kind=type(error))
+
+
+def damage_of(error: Exception, source: ShardedSource, leaf: int, shard: int) -> Failure:
+    """The entry in `errors` for a shard whose rest is left out."""
+    origin = _origin(source, shard, 0)
+    origin = replace(origin, index=None, identity=b"shard %d %d" % (leaf, shard))
+    name = printable(origin.path or f"shard {shard}")
+    return Failure(f"The rest of {name} is damaged or missing. {error}", "read", origin)

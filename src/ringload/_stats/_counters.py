@@ -29,15 +29,17 @@ class StageInfo(NamedTuple):
     python: bool = False
     reads: bool = False
     """It is part of reading the source."""
+    changes_count: bool = False
 
 
-def map_counters(ring: Ring, workers: int, stages: int, log_entries: int) -> Array:
+def map_counters(ring: Ring, workers: int, stages: int, producers: int, log_entries: int) -> Array:
     """A row for each worker. `stages` counts those of its loop and its ops."""
     row = np.dtype(
         [
             ("now", "i8", Now.NOW_WORDS),
             ("events", "i8", Event.EVENTS),
             ("times", "i8", (stages + _NAMED_STAGES, Column.COLUMNS)),
+            ("parts", "i8", (producers,)),
             ("named", _NAMED_STAGE, _NAMED_STAGES),
             ("slowest", _SLOW_SAMPLE, _SLOWEST),
             ("log", "i8", (log_entries, 2)),
@@ -94,6 +96,8 @@ class Totals:
     """By number or, since workers number those differently, by the name of a named stage."""
     events: Array = field(default_factory=lambda: np.zeros(Event.EVENTS, np.int64))
     slowest: dict[str, Slow] = field(default_factory=dict)
+    parts: Array = field(default_factory=lambda: np.zeros(1, np.int64))
+    """For each leaf of a mix, by its number, the rows that it has filled."""
 
     def plus(self, counters: Array, known: Sequence[StageInfo], running: bool) -> "Totals":
         sums, slowest = dict(self.stages), dict(self.slowest)
@@ -113,4 +117,5 @@ class Totals:
                 if elapsed_ns > slowest.get(sample := os.fsdecode(name), Slow(0, "")).ns:
                     slowest[sample] = Slow(elapsed_ns, stages[number].name)
         ranked = sorted(slowest.items(), key=lambda item: item[1], reverse=True)[:_SLOWEST]
-        return Totals(sums, self.events + counters["events"].sum(axis=0), dict(ranked))
+        events, parts = (counters[name].sum(axis=0) for name in ("events", "parts"))
+        return Totals(sums, self.events + events, dict(ranked), self.parts + parts)

@@ -2,11 +2,12 @@
 
 from dataclasses import replace
 
+from ringload._core._graph import Leaf
 from ringload._core._resources import default_workers
-from ringload._native.meter import Event
+from ringload._native.meter import Column, Event
 from ringload._stats._clock import Clock
 from ringload._stats._counters import StageTimes, Totals
-from ringload._stats._report import SlowSample, Stats
+from ringload._stats._report import FilterCount, PartShare, SlowSample, Stats
 from ringload._stats._stage import WAITING_KINDS, Row
 from ringload._stats._verdict import Costs, judge
 from ringload.outputs import Output
@@ -19,6 +20,7 @@ def gather(
     *,
     workers: int,
     readers: int | None,
+    leaves: list[Leaf],
     slots: int,
     copies: int,
 ) -> Stats:
@@ -55,6 +57,8 @@ def gather(
         transfer_bytes=output.transfer_bytes,
         index=_counts(totals, "INDEX", "hits", "built", "full", "unused"),
         cache=_counts(totals, "CACHE", "hits", "stored", "full"),
+        filters=_filters(totals),
+        parts=_parts(totals, leaves),
         verdict=judge(costs, workers, wait_share),
         stages=sorted(rows, key=lambda row: (row.kind in WAITING_KINDS, -row.seconds)),
         slowest=[
@@ -68,8 +72,24 @@ def _counts(totals: Totals, group: str, *names: str) -> dict[str, int]:
     return {name: int(totals.events[Event[f"{group}_{name.upper()}"]]) for name in names}
 
 
+def _filters(totals: Totals) -> list[FilterCount]:
+    return [
+        FilterCount(stage.name, int(times[Column.CALLS]), int(times[Column.KEPT]))
+        for stage, times in totals.stages.values()
+        if stage.changes_count
+    ]
+
+
+def _parts(totals: Totals, leaves: list[Leaf]) -> list[PartShare]:
+    if not (total := int(totals.parts.sum())):
+        return []
+    counts = [int(totals.parts[leaf.number]) for leaf in leaves]
+    pairs = zip(leaves, counts, strict=True)
+    return [PartShare(leaf.name, leaf.share, count, count / total) for leaf, count in pairs]
+
+
 def _worker_row(entry: StageTimes) -> Row:
-    stage, (wall, calls, blocked, preempted) = entry.stage, entry.times.tolist()
+    stage, (wall, calls, blocked, preempted, _) = entry.stage, entry.times.tolist()
     cpu = max(0, wall - blocked - preempted)
     return Row(stage.name, stage.kind, wall / 1e9, calls, cpu / 1e9, blocked / 1e9, stage.python)
 

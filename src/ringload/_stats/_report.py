@@ -33,6 +33,34 @@ class SlowSample:
         return f"{_duration(self.seconds)}, most in {self.stage}: {self.sample}"
 
 
+@dataclass(frozen=True)
+class FilterCount:
+    """A `Filter` or `FlatMap` has made `kept` samples of `seen`, also ahead of the loop."""
+
+    name: str
+    seen: int
+    kept: int
+
+    def __str__(self) -> str:
+        share = self.kept / max(self.seen, 1)
+        return f"{self.name}: {self.kept:,} samples of {self.seen:,} ({share:.1%})"
+
+
+@dataclass(frozen=True)
+class PartShare:
+    """A part of a `Mix` has filled `samples` rows, which is `share` of all."""
+
+    name: str
+    weight: float
+    samples: int
+    share: float
+
+    def __str__(self) -> str:
+        return (
+            f"Part {self.name}: {self.share:.1%} of the samples, for a weight of {self.weight:.1%}"
+        )
+
+
 @dataclass(frozen=True, repr=False)
 class Stats:
     """A snapshot of a loader's counters. It prints as a table, also in a notebook."""
@@ -48,6 +76,8 @@ class Stats:
     transfer_bytes: int
     index: dict[str, int]
     cache: dict[str, int]
+    filters: list[FilterCount]
+    parts: list[PartShare]
     verdict: Verdict
     stages: list[Row]
     slowest: list[SlowSample]
@@ -66,7 +96,7 @@ class Stats:
             if any(counts.values()):
                 shown = (f"{n:,} {name}" for name, n in counts.items() if n or name == "hits")
                 lines.append(f"{title}: {', '.join(shown)}")
-        return lines
+        return lines + [printable(str(each)) for each in (*self.filters, *self.parts)]
 
     def _groups(self) -> list[tuple[str, list[tuple[Row, float]]]]:
         """The rows of each table, with their shares of its processes' time."""
@@ -117,7 +147,7 @@ class Stats:
 
     def _repr_html_(self) -> str:
         number = '<td style="text-align:right;padding:1px 8px">{}</td>'.format
-        summary = "<br>".join(self._summary())
+        summary = "<br>".join(map(html.escape, self._summary()))
         parts = [f"<p><b>{_escaped(self.verdict.text)}</b></p><p>{summary}</p><table>"]
         for title, rows in self._groups():
             headings = "".join(number(f"<b>{heading}</b>") for heading in _HEADINGS)

@@ -15,7 +15,7 @@ from torch.utils.data.graph_settings import apply_random_seed, apply_sharding
 
 from ringload._core._errors import Failure, Origin
 from ringload._core._seeding import reseed
-from ringload._core._sharded import Block, Parser, ShardedSource
+from ringload._core._sharded import Block, Mark, Parser, ShardedSource
 from ringload._native.leaves import pickled
 from ringload._native.meter import Event, count
 from ringload._native.rows import mix
@@ -101,7 +101,9 @@ class Replicas(ShardedSource):
     def _state_summary(self) -> str:
         return f"an iterable on {self._replica.workers} workers"
 
-    def _read_in_pass(self, shard: int, block: Block, number: int) -> Generator[None, None, None]:
+    def _read_in_pass(
+        self, shard: int, block: Block, number: int, mark: Mark = None
+    ) -> Generator[None, None, None]:
         replica = self._replica
         if number != replica.epoch:  # So that a persistent worker's successor repeats its draws.
             reseed(mix(replica.seed, number - replica.epoch, shard))

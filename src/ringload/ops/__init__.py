@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from ringload.ops._branches import RandomChoice, Views
     from ringload.ops._cache import Cache
     from ringload.ops._colour import ColorJitter, GaussianBlur, RandomGrayscale
+    from ringload.ops._counts import Filter, FlatMap
     from ringload.ops._decode import Decode
     from ringload.ops._erasing import RandomErasing
     from ringload.ops._geometry import (
@@ -37,6 +38,8 @@ else:
         CutMix="._mixing",
         Decode="._decode",
         ExpandDims="._values",
+        Filter="._counts",
+        FlatMap="._counts",
         GaussianBlur="._colour",
         Map="._map",
         MinMax="._values",
@@ -65,6 +68,8 @@ __all__ = [
     "CutMix",
     "Decode",
     "ExpandDims",
+    "Filter",
+    "FlatMap",
     "GaussianBlur",
     "Map",
     "MinMax",

@@ -3,12 +3,13 @@
 import contextlib
 import copy
 import hashlib
+import itertools
 import json
 import logging
 import os
 import re
 import warnings
-from collections.abc import Generator
+from collections.abc import Generator, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -17,17 +18,19 @@ from ringload._core._disk_cache import cache_folder, write_whole
 from ringload._core._errors import FormatError, Origin, printable
 from ringload._core._fingerprints import digest_of, spread
 from ringload._core._resources import default_workers
-from ringload._core._sharded import Block, ShardedSource
+from ringload._core._sharded import Block, Mark, ShardedSource
 from ringload.sources.io import _remote
-from ringload.sources.io._bytes import Damage, ShardBytes
+from ringload.sources.io._bytes import ShardBytes
+from ringload.sources.io._compression import Damage
 from ringload.sources.io._locations import Listing, listings
 from ringload.sources.io._side_files import sort_out, tally
 
 _COUNTS_VERSION = 1
 _OTHER_VERSION_KEYS = ("CRC", "Last-Modified", "created", "last_modified", "modify")
 _SLOW_SHARDS_AT_ONCE = 16
+_WINDOWS_BYTES = 256 << 20  # Of all zstd shards that are open at once.
 
-Filler = Generator[None, None, None]
+Filler = Generator[Mark, None, None]
 
 
 class _First(NamedTuple):
@@ -46,18 +49,27 @@ class ShardFiles(ShardedSource):
     """Matches the names that mark a file as a shard."""
     _only_named_in_folders = False
     _first = ""
+    _slow_to_read = False
+    _window_bytes = 0
 
-    def __init__(self, paths: Any, interleave: int | None, storage_options: Any) -> None:
+    def __init__(
+        self, paths: Any, interleave: int | None, storage_options: Any, skip_damaged: bool
+    ) -> None:
         if interleave is not None and interleave < 1:
             raise ValueError(f"interleave must be at least 1, not {interleave}.")
         self._interleave, self._options = interleave, storage_options
-        found = [self._only_shards(listing) for listing in listings(paths, storage_options)]
+        self.skip_damaged = bool(skip_damaged)
+        found = [*map(self._only_shards, listings(paths, storage_options, self.skip_damaged))]
         self.paths = [path for listing, _ in found for path in listing.files]
         if not self.paths:
             raise FormatError("The list of shards is empty. Name at least one file.")
-        with contextlib.closing(self._open(self.paths[0])) as content:
-            self._slow_to_read = content.compressed or _remote.is_url(self.paths[0])
-            first = self._first_record(content)
+        for path in self.paths:  # The first that is there stands for all.
+            with self._unless_skipped(), contextlib.closing(self._open(path)) as content:
+                self._slow_to_read = content.compressed or _remote.is_url(path)
+                self._window_bytes, first = content.window_bytes, self._first_record(content)
+                break
+        else:
+            raise FormatError(f"None of the shards is there, such as {_remote.shown(path)}.")
         # An empty file among others is no mistake: Spark writes one for each empty partition.
         self._first = first.digest or self._first_of(self.paths, found[0][0].name).digest
         for listing, _ in found if len(found) > 1 else ():
@@ -69,6 +81,15 @@ class ShardFiles(ShardedSource):
                 "To read such a file as a shard, pass its path too.",
                 stacklevel=3,
             )
+
+    @contextlib.contextmanager
+    def _unless_skipped(self) -> Iterator[None]:
+        """For a look at a shard that may be missing. The loader says so when it gets there."""
+        try:
+            yield
+        except Exception as error:
+            if not self._skips(error):
+                raise
 
     def _only_shards(self, listing: Listing) -> tuple[Listing, list[str]]:
         """Also the files that are neither shards nor known side files."""
@@ -95,8 +116,11 @@ class ShardFiles(ShardedSource):
     def _first_record(self, content: ShardBytes) -> _First:
         block = Block(1)
         try:
-            with contextlib.closing(self._fill(content, block)) as filler:
-                next(filler, None)
+            with contextlib.closing(self._fill(content, block, None, None)) as filler:
+                for _ in filler:
+                    if block._bounds:
+                        break
+                    block._restart(None)
         except Damage:
             if not block._bounds:
                 return _First("damaged", None)  # The loader says where.
@@ -105,10 +129,10 @@ class ShardFiles(ShardedSource):
     def _first_of(self, paths: list[str], name: str) -> _First:
         warning = None
         for path in paths:
-            with contextlib.closing(self._open(path)) as content:
+            with self._unless_skipped(), contextlib.closing(self._open(path)) as content:
                 if (first := self._first_record(content)).digest:
                     return first
-            warning = warning or first.warning
+                warning = warning or first.warning
         raise FormatError(
             f"There are no samples in {_remote.shown(name)}. {warning or 'Check the path.'}"
         )
@@ -116,8 +140,8 @@ class ShardFiles(ShardedSource):
     def _is_plain(self, head: bytes) -> bool:
         raise NotImplementedError
 
-    def _fill(self, content: ShardBytes, block: Block) -> Filler:
-        """As `read_shard`, from the shard's bytes. Raises Damage."""
+    def _fill(self, content: ShardBytes, block: Block, shard: int | None, mark: Mark) -> Filler:
+        """As `read_shard` or `seek_shard`. No shard is the whole file. Raises Damage."""
         raise NotImplementedError
 
     def _open(self, path: str) -> ShardBytes:
@@ -126,19 +150,32 @@ class ShardFiles(ShardedSource):
     def count_shards(self) -> int:
         return len(self.paths)
 
+    def _path_of(self, shard: int) -> str:
+        return self.paths[shard]
+
     def _state_summary(self) -> str:
-        sizes = [None if _remote.is_url(path) else os.path.getsize(path) for path in self.paths]
+        sizes = [None if _remote.is_url(path) else self._size_of(path) for path in self.paths]
         names = [os.path.basename(_remote.shown(path)) for path in self.paths]
         return (
             f"{len(names):,} shards with the digest {digest_of([ascii([names, sizes]).encode()])}"
         )
+
+    def _names_summary(self) -> str:
+        names = [os.path.basename(_remote.shown(path)) for path in self.paths]
+        digest = digest_of([ascii([names, self.count_shards()]).encode()])
+        return f"{len(names):,} files whose names and parts have the digest {digest}"
+
+    def _size_of(self, path: str) -> int:
+        with self._unless_skipped():
+            return os.path.getsize(path)
+        return 0
 
     def data_fingerprint(self) -> str:
         # A state must not depend on the network, so of remote shards there is only the first.
         digests = [self._first]
         for path in (self.paths[shard] for shard in spread(len(self.paths))):
             if not _remote.is_url(path):
-                with contextlib.closing(self._open(path)) as content:
+                with self._unless_skipped(), contextlib.closing(self._open(path)) as content:
                     digests.append(self._first_record(content).digest)
         return digest_of([" ".join(digests).encode()])
 
@@ -149,25 +186,29 @@ class ShardFiles(ShardedSource):
 
     def shards_at_once(self, shuffle: bool) -> int:
         slow = self._slow_to_read and not shuffle
-        return self._interleave or (
-            _SLOW_SHARDS_AT_ONCE if slow else super().shards_at_once(shuffle)
-        )
+        usual = _SLOW_SHARDS_AT_ONCE if slow else super().shards_at_once(shuffle)
+        return self._interleave or min(usual, max(_WINDOWS_BYTES // (self._window_bytes or 1), 1))
 
     def record_origin(self, shard: int, record: int) -> Origin:
-        return Origin(record, _remote.shown(self.paths[shard]), noun="record")
+        return Origin(record, _remote.shown(self._path_of(shard)), noun="record")
 
     def read_shard(self, shard: int, block: Block) -> Filler:
-        before = 0
+        return self.seek_shard(shard, block, [0, None])
+
+    def seek_shard(self, shard: int, block: Block, mark: Mark) -> Filler:
+        """A mark has the records so far, and what `_fill` has yielded."""
+        before, place = mark
         try:
-            with contextlib.closing(self._open(self.paths[shard])) as content:
-                for _ in self._fill(content, block):
+            with contextlib.closing(self._open(self._path_of(shard))) as content:
+                for place in self._fill(content, block, shard, place):  # noqa: B020
                     before += len(block._bounds) // 2
-                    yield
+                    yield [before, place]
         except Damage as damage:
-            raise FormatError(
-                f"Cannot read record {before + len(block._bounds) // 2:,} of "
-                f"{_remote.shown(self.paths[shard])}: {damage}. {damage.remedy}"
-            ) from None
+            where = self._damaged_place(shard, before + len(block._bounds) // 2)
+            raise FormatError(f"Cannot read {where}: {damage}. {damage.remedy}") from None
+
+    def _damaged_place(self, shard: int, record: int) -> str:
+        return f"record {record:,} of {_remote.shown(self._path_of(shard))}"
 
     def count(self) -> int:
         """The number of samples. Finding it takes one pass over the data, and is cached on disk.
@@ -179,15 +220,16 @@ class ShardFiles(ShardedSource):
     def known_record_counts(self) -> list[int] | None:
         # Looking up a remote shard's count would take a request for each.
         if self._known_counts is None and not _remote.is_url(self.paths[0]):
-            counts = [_load_count(self._count_file(path)) for path in self.paths]
-            if None not in counts:
-                self._known_counts = [count or 0 for count in counts]
+            entries = map(self._count_file, range(self.count_shards()))
+            found = itertools.takewhile(lambda count: count is not None, map(_load_count, entries))
+            if len(counts := [count or 0 for count in found]) == self.count_shards():
+                self._known_counts = counts
         return self._known_counts
 
     def _count_all(self) -> list[int]:
         if self._known_counts is None:
             with ThreadPoolExecutor(max(4, default_workers())) as pool:
-                entries = list(pool.map(self._count_file, self.paths))
+                entries = list(pool.map(self._count_file, range(self.count_shards())))
                 counts = {shard: _load_count(entry) for shard, entry in enumerate(entries)}
                 if missing := [shard for shard, count in counts.items() if count is None]:
                     logging.getLogger("ringload").warning(
@@ -200,8 +242,18 @@ class ShardFiles(ShardedSource):
             self._known_counts = [count or 0 for count in counts.values()]
         return self._known_counts
 
-    def _count_file(self, path: str) -> Path:
+    def _count_file(self, shard: int) -> Path:
         """Named after the shard's identity, so that a changed shard is counted again."""
+        path, version = self._path_of(shard), ["missing"]
+        with self._unless_skipped():
+            version = self._version_of(shard)
+        identity = json.dumps([type(self).__name__, _remote.unsigned(path), *map(str, version)])
+        return (
+            cache_folder() / "counts" / f"{hashlib.sha256(identity.encode()).hexdigest()[:32]}.json"
+        )
+
+    def _version_of(self, shard: int) -> list[Any]:
+        path = self._path_of(shard)
         if _remote.is_url(path):
             info = _remote.info(path, self._options)
             version = [info.get(key) for key in ("size", "ETag", "etag", "mtime", "LastModified")]
@@ -211,17 +263,16 @@ class ShardFiles(ShardedSource):
         else:
             status = os.stat(path)
             version = [status.st_size, status.st_mtime_ns]
-        identity = json.dumps([type(self).__name__, _remote.unsigned(path), *map(str, version)])
-        return (
-            cache_folder() / "counts" / f"{hashlib.sha256(identity.encode()).hexdigest()[:32]}.json"
-        )
+        return version
 
     def _forget_count(self, shard: int) -> None:
         with contextlib.suppress(OSError):
-            self._count_file(self.paths[shard]).unlink()
+            self._count_file(shard).unlink()
 
     def _count_and_keep(self, shard: int, entry: Path) -> int:
         count = self._count_by_reading(shard)
+        if shard in self._damage_in_counting:  # A source that does not skip it must fail.
+            return count
         try:
             write_whole(entry, json.dumps({"version": _COUNTS_VERSION, "records": count}).encode())
         except OSError as error:

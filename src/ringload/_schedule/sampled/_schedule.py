@@ -47,7 +47,7 @@ class SampledSchedule(Schedule):
 
     def __init__(self, config: Config, ranks: Ranks, draws: Draws, clock: Clock) -> None:
         batched = config.batch_sampler is not None
-        order = SampledOrder(source=config.source, ranks=ranks, draws=draws, batched=batched)
+        order = SampledOrder(graph=config.graph, ranks=ranks, draws=draws, batched=batched)
         super().__init__(order, config)
         self.kind = "batch_sampler" if batched else "sampler"
         self.clock = clock

@@ -1,51 +1,80 @@
-"""Making tasks from the windows of a stream."""
+"""Making tasks from the feed of a graph's root."""
 
 import pickle
 from collections import deque
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from ringload._core._errors import RingloadError
-from ringload._native.leaves import Array
+from ringload._collate._error_policy import ErrorLog
 from ringload._schedule._protocol import Schedule
 from ringload._schedule._tasks import Position, Task, TaskQueue, range_rows
-from ringload._schedule.streamed._resharding import Stretches
-from ringload._schedule.streamed._segments import Segment, Segments
-from ringload._schedule.streamed._windows import Window, Windows
+from ringload._schedule.streamed._feed import Context, Feed, Passes, Stream, Taken
+from ringload._schedule.streamed._segments import Segments
 from ringload._shards._block_pool import BlockPool
-from ringload._shards._summary import BLOCK
+
+_MAX_SKIPPED_AT_ONCE = 1 << 16
+
+
+class Anchor(NamedTuple):
+    """The root's `state` after `total` samples of this rank, in `epoch` or, if endless, in all."""
+
+    epoch: int
+    total: int
+    state: Any
+
+
+class Span(NamedTuple):
+    """A task's bookmark."""
+
+    start: Anchor
+    end: Anchor
 
 
 class _Spent(NamedTuple):
     """Blocks that are free once this many batches have been delivered."""
 
     batches: int
-    blocks: Array
+    blocks: list[int]
 
 
 class StreamedQueue(TaskQueue):
-    """Its tasks refer to blocks, so it starts over whenever it is attached to a pool."""
+    """Reads from `anchor`, and drops what lies before `position`.
 
-    poll_ns = 3_000_000  # A read request wakes nobody when it is done.
+    Its tasks refer to blocks, so it starts over from the first whenever it is attached to a pool.
+    """
+
+    poll_ns = 3_000_000  # A request wakes nobody when it is done.
 
     def __init__(
         self,
         schedule: Schedule,
-        stretches: Stretches,
+        stream: Stream[Any],
+        anchor: Anchor,
         position: Position,
+        spare_bytes: int,
+        errors: ErrorLog,
         warn: Callable[[str], None],
     ) -> None:
         super().__init__()
-        self._schedule, self._stretches, self._warn = schedule, stretches, warn
-        self._position = position
-        self._windows: Windows | None = None
+        self._schedule, self._stream, self._errors, self._warn = schedule, stream, errors, warn
+        self._anchor, self._position, self._spare_bytes = anchor, position, spare_bytes
+        # User code may act on being iterated, so it is not started on an epoch ahead of time.
+        self._reads_on = not (schedule.steps or schedule.order.is_iterable)
+        self._passes: Passes | None = None
+        self._has_stopped = False
 
-    def _head(self) -> Position:
+    def head(self) -> Position:
         return self.ahead[0].start if self.ahead else self._position
 
+    def head_anchor(self) -> Anchor:
+        """The last one that is not beyond the first task."""
+        anchor: Anchor = self.ahead[0].bookmark.start if self.ahead else self._anchor
+        return anchor
+
     def continues(self, position: Position) -> bool:
-        stuck = self._schedule.order.is_iterable or (self._windows and self._windows.is_over())
-        return self._head() == position and not stuck
+        has_failed = self._passes is not None and self._passes.feeds[-1].failure is not None
+        goes_on = self._reads_on or bool(self._schedule.steps)
+        return goes_on and self.head() == position and not (self._has_stopped or has_failed)
 
     def expects(self, epoch: int) -> bool:
         return self._position.epoch == epoch
@@ -54,78 +83,76 @@ class StreamedQueue(TaskQueue):
         return self.expects(epoch)  # Only workers can find out.
 
     def attach(self, blocks: BlockPool) -> None:
-        self._position = self._head()
+        self._anchor, self._position = self.head_anchor(), self.head()
         self.ahead.clear()
-        self._pool, self._windows, self.failure = blocks, None, None
-        self._segments: list[Segment] = []
-        self._rows = self._planned = 0
+        blocks.spare_bytes = self._spare_bytes
+        self._pool, self._passes, self.failure = blocks, None, None
+        self._planned, self._has_stopped = 0, False
         self._spent: deque[_Spent] = deque()
 
     def pump(self) -> None:
-        if self._windows is None:
-            if not self._pool.is_open():
-                return
-            schedule, at = self._schedule, self._position
-            number, self._skip = (
-                self._stretches.find(at.total) if schedule.steps else (at.epoch, at.taken)
-            )
-            self._windows = Windows(schedule, self._stretches, self._pool, number, self._warn)
+        if not self._pool.is_open() or self._has_stopped:
+            return
+        if self._passes is None:
+            context = Context(self._pool, self._errors, self._warn)
+            number = 0 if self._schedule.steps else self._anchor.epoch
+            self._passes = Passes(self._stream, number, self._anchor.state, context, self._reads_on)
         while self._spent and self._spent[0].batches <= self._planned - len(self.ahead):
-            for block in self._spent.popleft().blocks.tolist():
-                self._pool.free(block)
-        self._windows.pump()
+            self._pool.free(self._spent.popleft().blocks)
+        self._passes.pump(2 * self._schedule.batch_size)
+        while self._anchor.total < self._position.total and self._skip(self._passes.feeds[0]):
+            self._passes.pump(2 * self._schedule.batch_size)
+
+    def _skip(self, feed: Feed[Any]) -> bool:
+        anchor, taken = self._anchor, Taken([], [])
+        if count := min(feed.ready, self._position.total - anchor.total, _MAX_SKIPPED_AT_ONCE):
+            feed.take(count, taken)
+            self._pool.free(taken.spent)
+            self._anchor = Anchor(anchor.epoch, anchor.total + count, feed.state())
+        return bool(count)
 
     def extend(self) -> bool:
-        if (windows := self._windows) is None:
-            return False
-        schedule, planned = self._schedule, self._planned
-        while windows.ready and planned == self._planned:
-            if window := windows.ready[0]:
-                self._take_from(window, windows)
-                continue
-            windows.ready.popleft()
-            if not schedule.steps:
-                if self._rows and not schedule.drop_last:
-                    self._plan_batch()
-                self._segments, self._rows, self._skip = [], 0, 0
-                self._position = schedule.start_of(self._position.epoch + 1)
-        if planned < self._planned:
-            windows.pump()
-            return True
-        if windows.is_over() and not self.ahead:
-            if windows.failure and (schedule.steps or self._position.epoch == windows.number):
-                self.failure = windows.failure
-            elif schedule.steps:
-                raise RingloadError(
-                    "The stream has no records for this rank, so steps_per_epoch cannot be met. "
-                    "Leave empty shards out, pass shuffle=True, or use fewer ranks."
-                )
+        schedule = self._schedule
+        while (passes := self._passes) and not self._has_stopped:
+            feed = passes.feeds[0]
+            if feed.ready >= schedule.batch_size:
+                self._plan_batch(feed, schedule.batch_size)
+                return True
+            if not feed.ended:
+                break
+            if feed.failure:
+                self.failure = None if self.ahead else feed.failure
+                break
+            if feed.ready and not schedule.drop_last:
+                self._plan_batch(feed, feed.ready)
+                return True
+            self._next_epoch(passes)
+            if not self.ahead:  # Whatever is wrong with the next epoch is not this one's error.
+                break
         return False
 
-    def _take_from(self, window: Window, windows: Windows) -> None:
-        left = window.records - window.taken
-        count = min(left, self._skip or self._schedule.batch_size - self._rows)
-        if self._skip:
-            self._skip -= count
-        else:
-            self._segments.append(Segment(window.blocks, window.key, window.taken, count))
-            self._rows += count
-        window.taken += count
-        windows.waiting -= count
-        if count == left:
-            windows.ready.popleft()
-            self._spent.append(_Spent(self._planned + bool(self._rows), window.blocks[:, BLOCK]))
-        if self._rows == self._schedule.batch_size:
-            self._plan_batch()
+    def _next_epoch(self, passes: Passes) -> None:
+        self._has_stopped = not (self._reads_on and self._position.taken)
+        self._position = self._schedule.start_of(epoch := self._position.epoch + 1)
+        self._anchor = Anchor(epoch, 0, self._stream.start(epoch))
+        if not self._has_stopped:
+            self._spent.append(_Spent(self._planned, passes.advance()))
+            self.pump()
 
-    def _plan_batch(self) -> None:
-        schedule, rows, start = self._schedule, self._rows, self._position
-        keys = pickle.dumps(Segments(self._segments))
+    def _plan_batch(self, feed: Feed[Any], rows: int) -> None:
+        schedule, start, taken = self._schedule, self._position, Taken([], [])
+        feed.take(rows, taken)
+        span = Span(self._anchor, Anchor(start.epoch, start.total + rows, feed.state()))
+        keys, end = pickle.dumps(Segments(taken.segments)), start.taken + rows
         ranges = range_rows(rows, schedule.whole_ranges)
-        task = Task(start.epoch, start.origin, start.taken, rows, ranges, keys, start.taken + rows)
+        task = Task(start.epoch, start.origin, start.taken, rows, ranges, keys, end, span)
         following = task.after
         if schedule.steps and schedule.is_over(following):
             following = schedule.following(following, True)
-        self._position, self._segments, self._rows = following, [], 0
+        self._position, self._anchor = following, span.end
         self.ahead.append(task)
         self._planned += 1
+        if taken.spent:
+            self._spent.append(_Spent(self._planned, taken.spent))
+        assert self._passes
+        self._passes.pump(2 * schedule.batch_size)

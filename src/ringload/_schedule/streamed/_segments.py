@@ -1,61 +1,173 @@
-"""Which records make up a batch of a stream."""
+"""Which samples make up a batch or a chunk. They travel to the workers, which find their keys."""
 
+import functools
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 
 from ringload._native.leaves import Array
-from ringload._native.rows import source_rows
-from ringload._shards._assignment import ALL_RECORDS, ShardAssignment
+from ringload._native.rows import KEY_TAG_SHIFT, source_rows
 from ringload._shards._summary import BLOCK, FIRST, KEY_BITS, RECORDS, REPEAT, SHARD, STEP
 
+ShardStarts = Callable[[int], Array | None]
+"""For a leaf's number, the source row at which each of its shards starts, if that is known."""
 
-class Segment(NamedTuple):
-    """`length` places from `start` in the order of a window.
+
+class WindowPart(NamedTuple):
+    """`length` places from `start` in the order of a window of `leaf`.
 
     `blocks` is the table of the window's summaries. `key` shuffles it, unless that is None.
     """
 
+    leaf: int
     blocks: Array
     key: int | None
     start: int
     length: int
 
+    def _find(self, first: int, stop: int) -> tuple[Array, Array]:
+        """For each row, the summary of its block and its number in that."""
+        ends = self.blocks[:, RECORDS].cumsum()
+        places = source_rows(self.key, ends[-1], 0, self.start + first, 1, stop - first, False)
+        found = ends.searchsorted(places, "right")
+        summaries = self.blocks[found]
+        return summaries, places - ends[found] + summaries[:, RECORDS]
+
+    def keys(self, first: int, stop: int) -> Array:
+        summaries, numbers = self._find(first, stop)
+        keys: Array = self.leaf << KEY_TAG_SHIFT | summaries[:, BLOCK] << KEY_BITS | numbers
+        return keys
+
+    def indices(self, starts_of: ShardStarts) -> Array | None:
+        if (starts := starts_of(self.leaf)) is None:
+            return None
+        summaries, numbers = self._find(0, self.length)
+        rows = starts[summaries[:, SHARD]] + summaries[:, FIRST] + numbers * summaries[:, STEP]
+        return np.where(summaries[:, REPEAT], -1, rows)
+
+    def others(self, key: int, limit: int) -> "Segment":
+        """Of the same window, which is in memory for as long as this batch is."""
+        return self._replace(
+            key=key, start=0, length=min(int(self.blocks[:, RECORDS].sum()), limit)
+        )
+
+
+class IndexPart(NamedTuple):
+    """Rows of the indexed `leaf`, which has `size`, in one pass."""
+
+    leaf: int
+    size: int
+    pass_number: int
+    rows: Array
+
+    @property
+    def length(self) -> int:
+        return len(self.rows)
+
+    def keys(self, first: int, stop: int) -> Array:
+        return self.rows[first:stop] | self.leaf << KEY_TAG_SHIFT
+
+    def indices(self, starts_of: ShardStarts) -> Array:
+        return self.rows
+
+    def others(self, key: int, limit: int) -> "Segment":
+        count = min(self.size, limit)
+        return self._replace(rows=source_rows(key, self.size, 0, 0, 1, count, False))
+
+
+class OutputPart(NamedTuple):
+    """`length` of an expansion's `outputs`, from `start`. The others are its substitutes.
+
+    `outputs` has a key, a shard and a record in each row. `leaf` is None if several are mixed.
+    """
+
+    leaf: int | None
+    outputs: Array
+    start: int
+    length: int
+
+    def keys(self, first: int, stop: int) -> Array:
+        return self.outputs[self.start + first : self.start + stop, 0]
+
+    def indices(self, starts_of: ShardStarts) -> Array | None:
+        if self.leaf is None or (starts := starts_of(self.leaf)) is None:
+            return None
+        _, shards, records = self.outputs[self.start : self.start + self.length].T
+        rows: Array = starts[shards] + records
+        return rows
+
+    def others(self, key: int, limit: int) -> "Segment":
+        size = len(self.outputs)
+        chosen = source_rows(key, size, 0, 0, 1, min(size, limit), False)
+        return OutputPart(self.leaf, self.outputs[chosen], 0, len(chosen))
+
+
+@dataclass(frozen=True)
+class MixedPart:
+    """`length` samples, of which each of the `parts` has those at its `places`."""
+
+    length: int
+    places: list[Array]
+    parts: "list[Segments]"
+
+    @functools.cached_property
+    def _keys(self) -> Array:
+        keys = np.empty(self.length, np.int64)
+        for places, part in zip(self.places, self.parts, strict=True):
+            keys[places] = part[0 : len(places)]
+        return keys
+
+    def keys(self, first: int, stop: int) -> Array:
+        return self._keys[first:stop]
+
+    def indices(self, starts_of: ShardStarts) -> None:
+        return None
+
+
+Segment = WindowPart | IndexPart | OutputPart | MixedPart
+
 
 class Segments:
-    """A batch's part of each window. A slice of it gives the keys of those rows' records."""
+    """Segments, one after another. A slice of it gives the keys of those rows."""
 
     def __init__(self, segments: list[Segment]) -> None:
         self.segments = segments
 
-    def _find(self, first: int, stop: int) -> tuple[Array, Array]:
-        """For each row, the summary of its block and its number in that."""
-        summaries, numbers = [], []
-        for segment in self.segments:
-            low, high = max(first, 0), min(stop, segment.length)
-            if low < high:
-                ends, start = segment.blocks[:, RECORDS].cumsum(), segment.start + low
-                places = source_rows(segment.key, ends[-1], 0, start, 1, high - low, False)
-                found = ends.searchsorted(places, "right")
-                summaries.append(segment.blocks[found])
-                numbers.append(places - ends[found] + summaries[-1][:, RECORDS])
-            first, stop = first - segment.length, stop - segment.length
-        return np.concatenate(summaries), np.concatenate(numbers)
+    def __len__(self) -> int:
+        return sum(segment.length for segment in self.segments)
 
     def __getitem__(self, rows: slice) -> Array:
-        summaries, numbers = self._find(rows.start, rows.stop)
-        keys: Array = summaries[:, BLOCK] << KEY_BITS | numbers
-        return keys
+        first, stop, keys = rows.start, rows.stop, []
+        for segment in self.segments:
+            if (low := max(first, 0)) < (high := min(stop, segment.length)):
+                keys.append(segment.keys(low, high))
+            first, stop = first - segment.length, stop - segment.length
+        return keys[0] if len(keys) == 1 else np.concatenate(keys)
 
-    def others(self, key: int, limit: int) -> "Segments":
-        """Records drawn from the same windows, which are in memory for as long as this batch is."""
-        blocks = np.concatenate([segment.blocks for segment in self.segments])
-        return Segments([Segment(blocks, key, 0, min(int(blocks[:, RECORDS].sum()), limit))])
+    def indices(self, starts_of: ShardStarts) -> Array | None:
+        found = [segment.indices(starts_of) for segment in self.segments]
+        known = [rows for rows in found if rows is not None]
+        return np.concatenate(known) if len(known) == len(found) else None
 
-    def indices(self, assignment: ShardAssignment) -> Array | None:
-        if assignment.counts is None and assignment.source.count_shards() > 1:
-            return None
-        summaries, numbers = self._find(0, ALL_RECORDS)
-        starts = np.cumsum([0, *(assignment.counts or [])])[summaries[:, SHARD]]
-        rows = starts + summaries[:, FIRST] + numbers * summaries[:, STEP]
-        return np.where(summaries[:, REPEAT], -1, rows)
+    def others(self, row: int, key: int, limit: int) -> "Segments":
+        """What may stand in for a row: samples of the same part of a mix."""
+        for segment in self.segments:
+            if isinstance(segment, MixedPart) and 0 <= row < segment.length:
+                for places, part in zip(segment.places, segment.parts, strict=True):
+                    if row in places:
+                        return part.others(int(places.searchsorted(row)), key, limit)
+            row -= segment.length
+        if windows := [each for each in self.segments if isinstance(each, WindowPart)]:
+            blocks = np.concatenate([window.blocks for window in windows])
+            return Segments([windows[0]._replace(blocks=blocks).others(key, limit)])
+        rest = (each for each in self.segments if not isinstance(each, MixedPart))
+        return Segments([each.others(key, limit) for each in rest])
+
+    def index_parts(self) -> Iterator[IndexPart]:
+        for segment in self.segments:
+            if isinstance(segment, IndexPart):
+                yield segment
+            for part in segment.parts if isinstance(segment, MixedPart) else ():
+                yield from part.index_parts()

@@ -1,5 +1,6 @@
 """What a path means, for every source: a file, folder, glob, brace pattern, list or URL."""
 
+import contextlib
 import errno
 import fnmatch
 import glob
@@ -8,7 +9,7 @@ import re
 from collections.abc import Iterator
 from typing import Any, Literal, NamedTuple
 
-from ringload._core._errors import FormatError
+from ringload._core._errors import FormatError, MissingUrl
 from ringload.sources.io import _remote
 from ringload.sources.io._unicode_forms import other_form_on_disk
 
@@ -35,6 +36,10 @@ def local_path(path: Any, reader: str) -> str:
             f"{reader} reads local files, and {_remote.shown(name)} is a URL. "
             "Copy or mount the data, and pass its path."
         )
+    return _absolute(name)
+
+
+def _absolute(name: str) -> str:
     return os.path.abspath(os.path.expanduser(name))
 
 
@@ -47,12 +52,14 @@ def require_existing(path: str) -> None:
         raise FileNotFoundError(errno.ENOENT, f"{found}. Pass {found.path!a}", path) from None
 
 
-def listings(paths: Any, options: Any) -> Iterator[Listing]:
-    """Of a path, or a list of them."""
+def listings(paths: Any, options: Any, may_miss: bool = False) -> Iterator[Listing]:
+    """Of a path, or a list of them. With `may_miss`, a name that leads nowhere is a file."""
     urls, count = _Urls(options), 0
     for name in _names([paths] if isinstance(paths, str | bytes | os.PathLike) else paths):
         on_disk = not _remote.is_url(name) or os.path.exists(name)
-        listing = _on_disk(name) if on_disk else urls.listing(name)
+        listing = Listing(name, "file", [_absolute(name) if on_disk else name])
+        with contextlib.suppress(*(FileNotFoundError, MissingUrl) if may_miss else ()):
+            listing = _on_disk(name) if on_disk else urls.listing(name)
         if (count := count + len(listing.files)) > _MAX_FILES:
             raise FormatError(f"There are more than {_MAX_FILES:,} shards. Use larger ones.")
         yield listing
@@ -129,7 +136,7 @@ def _hidden_by_wildcard(match: str, pattern: str) -> bool:
 
 
 def _on_disk(name: str) -> Listing:
-    name = os.path.abspath(os.path.expanduser(name))
+    name = _absolute(name)
     if os.path.isdir(name):
         return Listing(name, "folder", sorted(_files_below(name, ())))
     if os.path.exists(name) or not _has_wildcard(name):

@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, TypeVar
 
-from ringload._core._errors import FormatError, RingloadError
+from ringload._core._errors import FormatError, MissingUrl, RingloadError
 from ringload._core._extras import require
 
 _FIRST_RANGE_BYTES, _RANGE_BYTES = 256 << 10, 2 << 20
@@ -122,7 +122,10 @@ def ask(url: str, system: Any, request: Callable[[], _Result], place: str = "") 
             )
             if pause is None or refused or lasting:
                 reason = f"{type(cause).__name__}: {cause}".replace(url, shown(url))
-                raise RingloadError(
+                is_missing = getattr(cause, "status", None) == 404 or (
+                    lasting and isinstance(error, FileNotFoundError)
+                )
+                raise (MissingUrl if is_missing else RingloadError)(
                     f"Cannot read {shown(url)}{place} ({reason}). "
                     "Check the address, the credentials and the network."
                 ) from None
@@ -144,18 +147,18 @@ def info(url: str, options: Any) -> dict[str, Any]:
     return dict(ask(url, system, lambda: system.info(path)))
 
 
-def chunks(url: str, options: Any) -> Iterator[bytes]:
-    """The content, with the next range already on its way."""
+def chunks(url: str, options: Any, first: int = 0) -> Iterator[bytes]:
+    """The content from byte `first`, with the next range already on its way."""
     system, path = locate(url, options)
     details = info(url, options)
     if details.get("type") == "directory":
         raise FormatError(f"{shown(url)} is a folder. To read the shards in it, end it with a /.")
     if (size := details.get("size")) is None:
-        yield ask(url, system, lambda: system.cat_file(path))
+        yield ask(url, system, lambda: system.cat_file(path))[first:]
         return
 
     def fetch(start: int) -> bytes:
-        end = min(size, start + (_RANGE_BYTES if start else _FIRST_RANGE_BYTES))
+        end = min(size, start + (_RANGE_BYTES if start > first else _FIRST_RANGE_BYTES))
         content: bytes = system.cat_file(path, start=start, end=end)
         if len(content) == size:  # The server ignores ranges.
             return content[start:]
@@ -166,9 +169,9 @@ def chunks(url: str, options: Any) -> Iterator[bytes]:
     def request(start: int) -> Any:
         return pool.submit(ask, url, system, lambda: fetch(start), f" from byte {start:,}")
 
-    pool, start = ThreadPoolExecutor(1), 0
+    pool, start = ThreadPoolExecutor(1), first
     try:
-        pending = request(0) if size else None
+        pending = request(first) if first < size else None
         while pending:
             content = pending.result()
             start += len(content)

@@ -27,7 +27,7 @@ class Sorted(NamedTuple):
 
 def _ending(path: str) -> str:
     """Files with the same one are taken to be of a kind. "part-7" has none, "vocab" its name."""
-    name = re.sub(r"\.(?:gz|bz2|xz)$", "", _file_name(path).lower())
+    name = re.sub(r"\.(?:gz|bz2|xz|zstd?)$", "", _file_name(path).lower())
     if re.search(r"(?i)(?:/(?:idx|index)(?:es|_files)?/[^/.]+|[-_](?:idx|index))$", path):
         return "idx"
     ending = re.sub(r"\d", "", name.rpartition(".")[2])

@@ -20,15 +20,16 @@ def _has_extension(path: str) -> bool:
 
 
 class SampleFiles:
-    def __init__(self, content: ShardBytes) -> None:
-        self._content = content
+    def __init__(self, content: ShardBytes, place: list[int] | None) -> None:
+        """It goes on from what `place()` has returned, if that is given."""
+        self._content, self._members = content, _format.Members(content, *place or ())
         self._irregular: IrregularMembers | None = None
         self._left_out: dict[str, tuple[int, str]] = {}
         """For each reason, how many files and the first of them."""
 
     def __iter__(self) -> Iterator[tuple[str, str, int, bytes | None]]:
         """Each file's key, extension and size, and its content unless that comes next."""
-        for path, size, number in _format.members(self._content):
+        for path, size, number in self._members:
             folder, slash, name = path.rpartition("/")
             stem, dot, extension = name.partition(".")
             top = path.partition("/")[0]
@@ -45,6 +46,10 @@ class SampleFiles:
                 self._leave_out(_NO_CONTENT, path)
             else:
                 yield folder + slash + stem, extension, len(held), held
+
+    def place(self) -> list[int]:
+        """Where the latest file starts."""
+        return [self._members.start, self._members.irregulars]
 
     def _irregular_members(self, example: str) -> "IrregularMembers":
         if self._irregular is None:

@@ -12,7 +12,8 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
-from ringload.sources.io._bytes import MAX_RECORD_BYTES, Damage, ShardBytes
+from ringload.sources.io._bytes import MAX_RECORD_BYTES, ShardBytes
+from ringload.sources.io._compression import Damage
 
 _MAX_LINKS_IN_A_ROW = 40
 _time_as_folder = re.compile(r"^[0-7]{11}/")

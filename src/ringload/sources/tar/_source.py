@@ -10,9 +10,10 @@ from typing import Any
 import numpy as np
 
 from ringload._core._errors import printable
-from ringload._core._sharded import Block, Parser
+from ringload._core._sharded import Block, Mark, Parser
 from ringload.sources._shard_files import Filler, ShardFiles
-from ringload.sources.io._bytes import MAX_RECORD_BYTES, Damage, ShardBytes
+from ringload.sources.io._bytes import MAX_RECORD_BYTES, ShardBytes
+from ringload.sources.io._compression import Damage
 from ringload.sources.tar import _format
 from ringload.sources.tar._files import SampleFiles
 
@@ -42,9 +43,10 @@ class TarShards(ShardFiles):
             the extensions that a sample has.
         interleave: How many shards are read side by side. 1 keeps the order of the files.
         storage_options: For fsspec.
+        skip_damaged: Leave out a missing shard and the rest of a damaged one, in place of raising.
     """
 
-    _name_pattern = r"\.(?:tar(?:\.(?:gz|bz2|xz))?|t[gx]z|tbz2?)$"
+    _name_pattern = r"\.(?:tar(?:\.(?:gz|bz2|xz|zstd?))?|t[gx]z|tzst|tbz2?)$"
     _only_named_in_folders = True
     _fields_remedy = f"{_NOT_ADJACENT} Otherwise, pass fields= or a collate_fn."
 
@@ -55,14 +57,15 @@ class TarShards(ShardFiles):
         *,
         interleave: int | None = None,
         storage_options: Mapping[str, Any] | None = None,
+        skip_damaged: bool = False,
     ) -> None:
-        super().__init__(paths, interleave, storage_options)
+        super().__init__(paths, interleave, storage_options, skip_damaged)
         self._fields = {name: text.lower().split(";") for name, text in (fields or {}).items()}
 
     def _is_plain(self, head: bytes) -> bool:
         return _format.is_header(head)
 
-    def _fill(self, content: ShardBytes, block: Block) -> Filler:
+    def _fill(self, content: ShardBytes, block: Block, shard: int | None, mark: Mark) -> Filler:
         """A record is its members' contents, their table, and the table's length."""
         key, start = None, 0
         table: dict[str, tuple[int, int]] = {}
@@ -72,13 +75,13 @@ class TarShards(ShardFiles):
             block._append(packed + len(packed).to_bytes(4, "little"))
             block._bounds += start, block._used
 
-        with contextlib.closing(SampleFiles(content)) as files:
+        with contextlib.closing(SampleFiles(content, mark)) as files:
             for sample, extension, size, held in files:
                 if sample != key:
                     if table:
                         finish()
                     if block.is_full:
-                        yield
+                        yield files.place()
                     key, table, start = sample, {}, block._used
                 field = extension.lower()
                 if field == "__key__":

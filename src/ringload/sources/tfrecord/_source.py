@@ -7,10 +7,11 @@ from typing import Any
 import numpy as np
 
 from ringload._core._errors import FormatError
-from ringload._core._sharded import Block, Parser
+from ringload._core._sharded import Block, Mark, Parser
 from ringload._native import records
 from ringload.sources._shard_files import Filler, ShardFiles
-from ringload.sources.io._bytes import MAX_RECORD_BYTES, Damage, ShardBytes
+from ringload.sources.io._bytes import MAX_RECORD_BYTES, ShardBytes
+from ringload.sources.io._compression import Damage
 from ringload.sources.tfrecord._features import Feature, Survey
 
 _SURVEY_RECORDS, _SURVEY_BYTES = 1000, 8 << 20
@@ -31,6 +32,7 @@ class TFRecords(ShardFiles):
         raw: Give each record as bytes.
         interleave: How many shards are read side by side. 1 keeps the order of the files.
         storage_options: For fsspec.
+        skip_damaged: Leave out a missing shard and the rest of a damaged one, in place of raising.
     """
 
     _name_pattern = r"(?:\.(?:tfrec|tfrecords?|records?)|^part-[^.]*|-of-)[-\dof]*(?:\.\w*z\w*)?$"
@@ -43,12 +45,13 @@ class TFRecords(ShardFiles):
         raw: bool = False,
         interleave: int | None = None,
         storage_options: Mapping[str, Any] | None = None,
+        skip_damaged: bool = False,
     ) -> None:
         if features is not None and (
             raw or not features or not all(isinstance(f, Feature) for f in features.values())
         ):
             raise TypeError("features must map names to ringload.Feature, and excludes raw=True.")
-        super().__init__(paths, interleave, storage_options)
+        super().__init__(paths, interleave, storage_options, skip_damaged)
         self._survey = self._first_records() if features is None and not raw else None
         self.features = self._survey.features() if self._survey else dict(features or {})
         stored = [(k if f.name is None else f.name, f.sequence) for k, f in self.features.items()]
@@ -60,11 +63,12 @@ class TFRecords(ShardFiles):
         # Checked first, since a record's length may look like a compressed file's signature.
         return len(head) >= _HEAD_BYTES and records.scan(head[:_HEAD_BYTES], 0, 0, [])[2] is None
 
-    def _fill(self, content: ShardBytes, block: Block) -> Filler:
+    def _fill(self, content: ShardBytes, block: Block, shard: int | None, mark: Mark) -> Filler:
         """Where a block ends shapes the order, so it must not depend on how the bytes arrive."""
+        content.seek(mark or 0)
         while buffered := content.peek():
             if block.is_full:
-                yield
+                yield content.offset
             # Checked before the copy, while they are still in the processor's cache.
             bounds: list[int] = []
             whole = records.scan(buffered, block._used, block._target, bounds)[0]
@@ -91,7 +95,11 @@ class TFRecords(ShardFiles):
                     nbytes += len(record)
                     if survey.records == _SURVEY_RECORDS or nbytes > _SURVEY_BYTES:
                         return survey
-            except FormatError:
+            except Exception as error:
+                if self._skips(error) and not isinstance(error.__context__, records.NotAnExample):
+                    continue
+                if not isinstance(error, FormatError):
+                    raise
                 if not survey.records or not survey.features():
                     raise
                 break  # The loader reports it when it gets there.

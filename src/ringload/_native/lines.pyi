@@ -1,0 +1,19 @@
+from enum import IntEnum
+from typing import Any
+
+class Oddity(IntEnum):
+    NONE = ...
+    HUGE_NUMBER = ...
+    TOO_DEEP = ...
+
+def line_end(data: memoryview) -> int: ...
+def scan(
+    data: memoryview,
+    start: int,
+    searched: int,
+    stop: int,
+    line: int,
+    bounds: list[int],
+    numbers: list[int],
+) -> tuple[int, int]: ...
+def oddity(value: Any, levels: int) -> int: ...

@@ -1,0 +1,90 @@
+"""A worker's routes: for each producer of the graph, its reader and its ops as steps."""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+from ringload._core._errors import Quarantined
+from ringload._core._graph import Leaf, Producer
+from ringload._core._indexed import Reader
+from ringload._core._op import AnyOp, Op, Step, changes_count, compile_route, is_pure
+from ringload._native.meter import LoopStage
+from ringload._native.rows import KEY_TAG_SHIFT, Route
+from ringload._runtime._spec import PipelineSpec
+from ringload._schedule._order import RowSource
+
+
+def _is_read_by_index(producer: Producer) -> bool:
+    return isinstance(producer, Leaf) and producer.stream is None
+
+
+def fetch_stage(producer: Producer) -> int:
+    return LoopStage.READ if _is_read_by_index(producer) else LoopStage.PARSE
+
+
+def is_pure_route(producer: Producer, ops: tuple[AnyOp, ...]) -> bool:
+    """Whether it needs no seeding. An iterable's records, like outputs, are only unpickled."""
+    reads_purely = not isinstance(producer, Leaf) or producer.is_pure or producer.is_iterable
+    return reads_purely and all(is_pure(ops[number]) for number in producer.route)
+
+
+class Routes:
+    """Opens the sources and the ops. `all` and `readers` are by the producers' numbers."""
+
+    def __init__(self, spec: PipelineSpec, rows: RowSource) -> None:
+        self._spec, self._rows = spec, rows
+        producers = spec.order.graph.producers
+        self.readers = [self._reader(producer.number) for producer in producers]
+        self._ops = [self._opened(number, op) for number, op in enumerate(spec.ops)]
+        self._made: dict[tuple[int, int, bool], Step] = {}
+        self.recalls = any(isinstance(op, Op) and op._recall_sample for op in self._ops)
+        self.all = [*map(self._route, producers)]
+        self.chunks_compute = any(
+            _is_read_by_index(producer)
+            or any(isinstance(op, Op) and not op.changes_count for op in self.ops_of(producer))
+            for producer in producers
+            if producer.feeds_chunks
+        )
+        """Whether the outputs of a chunk may hold deferred arrays."""
+
+    def ops_of(self, producer: Producer) -> list[AnyOp]:
+        return [self._ops[number] for number in producer.route]
+
+    def _reader(self, producer: int) -> Reader:
+        if not isinstance(reader := self._rows.open_reader(producer), Reader):
+            raise TypeError(f"open_reader must return a Reader, and has returned {reader!r}.")
+        return reader
+
+    def _opened(self, number: int, op: AnyOp) -> AnyOp:
+        store = self._spec.stores.get(number)
+        if not isinstance(op, Op):
+            return op
+        return op._bound_to_worker(store.open() if store else None, self._rows.identity)
+
+    def _route(self, producer: Producer) -> Route:
+        reader, ops = self.readers[producer.number], self.ops_of(producer)
+        read: Callable[[Any], Any] = reader.read
+        if self._spec.quarantined:
+            read = functools.partial(self._read_unless_quarantined, producer.number)
+        route = Route(
+            read,
+            fetch_stage(producer),
+            compile_route(ops, reader.shared, self._made),
+            list(producer.route),
+            [*map(changes_count, ops)],
+        )
+        for index, op in enumerate(ops):
+            if isinstance(op, Op) and op._recall_sample:
+                route.recall, route.recall_step = op._recall_sample, index
+        return route
+
+    def _read_unless_quarantined(self, producer: int, key: Any) -> Any:
+        tagged = producer << KEY_TAG_SHIFT | key if producer else key
+        if verdict := self._spec.quarantined.get(self._rows.origin(tagged, exact=False).identity):
+            raise Quarantined(verdict)
+        return self.readers[producer].read(key)
+
+    def read_ahead(self, key: Any) -> None:
+        producer, row = divmod(key, 1 << KEY_TAG_SHIFT) if len(self.all) > 1 else (0, key)
+        if hint := self.readers[producer].read_ahead:
+            hint(row)

@@ -1,0 +1,118 @@
+"""A mix of which some part is a stream."""
+
+import math
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ringload._core._errors import Failure, RingloadError
+from ringload._core._graph import Mixture
+from ringload._core._plain_json import record_from_json
+from ringload._schedule.streamed._feed import Context, Feed, Passes, Settings, Stream, Taken
+from ringload._schedule.streamed._segments import MixedPart, Segments
+
+EMPTY_PART = "A part of a Mix has no samples. Leave it out, or give it the weight 0."
+
+
+class MixState(NamedTuple):
+    """At `position` of the pattern. Part i has started again `repeats[i]` times in this pass."""
+
+    pass_number: int
+    position: int
+    repeats: tuple[int, ...]
+    parts: tuple[Any, ...]
+
+
+class MixStream(Stream[MixState]):
+    def __init__(self, mixture: Mixture, parts: list[Stream[Any]], settings: Settings) -> None:
+        self.pattern, self.parts = mixture.pattern, parts
+        self.until_all = mixture.until_all and not settings.endless
+
+    def start(self, pass_number: int) -> MixState:
+        parts = tuple(part.start(pass_number) for part in self.parts)
+        return MixState(pass_number, 0, (0,) * len(parts), parts)
+
+    def open(self, state: MixState, context: Context) -> Feed[MixState]:
+        return _MixFeed(self, state, context)
+
+    def load(self, saved: Any) -> MixState:
+        state = record_from_json(MixState, saved)
+        parts = (part.load(each) for part, each in zip(self.parts, state.parts, strict=True))
+        return state._replace(parts=tuple(parts))
+
+    def take_over(self, states: Sequence[MixState]) -> MixState:
+        parts = (
+            part.take_over([state.parts[number] for state in states])
+            for number, part in enumerate(self.parts)
+        )
+        return states[0]._replace(parts=tuple(parts))
+
+    def shape(self) -> str:
+        parts = zip(self.pattern.shares, self.parts, strict=True)
+        listed = ", ".join(f"{share:.9g} {part.shape()}" for share, part in parts)
+        return f"Mix({listed}{', stop=all' * self.until_all})"
+
+
+class _MixFeed(Feed[MixState]):
+    def __init__(self, stream: MixStream, state: MixState, context: Context) -> None:
+        self._pattern, self._until_all = stream.pattern, stream.until_all
+        self._pass_number, self._position = state.pass_number, state.position
+        self._parts = [
+            Passes(part, state.pass_number + repeats, saved, context, stream.until_all)
+            for part, repeats, saved in zip(stream.parts, state.repeats, state.parts, strict=True)
+        ]
+
+    def pump(self, wanted: int) -> None:
+        if self.ended:
+            return
+        pattern, parts = self._pattern, self._parts
+        counts, limits = pattern.counts(self._position), []
+        for number, part in enumerate(parts):
+            part.pump(math.ceil(wanted * pattern.shares[number]) + len(parts).bit_length() + 1)
+            ready = sum(feed.ready for feed in part.feeds)
+            limits.append(pattern.needed(number, counts[number] + ready + 1) - 1)
+        limit = min(limits)
+        short = parts[limits.index(limit)]  # The first that cannot fill its position.
+        last = short.feeds[-1]
+        if self._until_all:
+            unseen = [n for n, part in enumerate(parts) if part.number == self._pass_number]
+            ends = (pattern.needed(n, counts[n] + parts[n].feeds[0].ready) for n in unseen)
+            end = max([self._position, *ends])
+            firsts = [parts[number].feeds[0] for number in unseen]
+            self.ended = end <= limit and all(feed.ended for feed in firsts)
+            if self.ended:
+                self.failure = next((feed.failure for feed in firsts if feed.failure), None)
+            if self.ended or end < limit:  # Beyond `end`, the epoch is not yet known to go on.
+                self.ready = end - self._position
+                return
+        self.ready = limit - self._position
+        if last.ended and (last.failure or short.has_run_dry or not self._until_all):
+            empty = Failure(EMPTY_PART, "read", kind=RingloadError) if short.has_run_dry else None
+            self.ended, self.failure = True, last.failure or empty
+
+    def take(self, count: int, into: Taken) -> None:
+        places, segments = [], []
+        for number, where, _ in self._pattern.split(np.arange(count) + self._position):
+            part, taken, wanted = self._parts[number], Taken([], into.spent), len(where)
+            while wanted > (feed := part.feeds[0]).ready:
+                wanted -= feed.ready
+                feed.take(feed.ready, taken)
+                into.spent.extend(part.advance())
+            feed.take(wanted, taken)
+            places.append(where)
+            segments.append(Segments(taken.segments))
+        into.segments.append(MixedPart(count, places, segments))
+        self._position += count
+        self.ready -= count
+
+    def state(self) -> MixState:
+        repeats = tuple(part.number - self._pass_number for part in self._parts)
+        parts = tuple(part.feeds[0].state() for part in self._parts)
+        return MixState(self._pass_number, self._position, repeats, parts)
+
+    def passes(self) -> list[int]:
+        return [number for part in self._parts for number in part.feeds[0].passes()]
+
+    def close(self) -> list[int]:
+        return [block for part in self._parts for block in part.close()]

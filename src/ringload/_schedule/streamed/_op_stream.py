@@ -1,0 +1,347 @@
+"""The stream of an expansion: what its ops make of the stream below it.
+
+That stream is cut into *chunks*, which any worker runs. A chunk's samples and draws depend on its
+number alone. The outputs are taken in *groups*: those of one chunk or, where they are to be
+shuffled, of several. A state names the group that is partly taken, so only that is made again.
+"""
+
+import logging
+from collections import deque
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ringload._core._errors import Failure, RingloadError
+from ringload._core._graph import Expansion, leaves_of
+from ringload._core._op import name_of
+from ringload._core._plain_json import record_from_json
+from ringload._core._seeding import SeedUse
+from ringload._native.leaves import Array
+from ringload._native.rows import KEY_TAG_SHIFT, mix, source_rows
+from ringload._schedule._order import MAX_SUBSTITUTES
+from ringload._schedule.streamed._feed import Context, Feed, Settings, Stream, Taken
+from ringload._schedule.streamed._segments import OutputPart, Segments
+from ringload._shards._block_pool import Sent
+from ringload._shards._records import TRACE_RECORD, TRACE_SHARD
+from ringload._shards._summary import KEY_BITS, Summary, labels_of, remarks_of
+
+# Saved states depend on these. Chunks start small, so that little data keeps all workers busy.
+_CHUNKS_OF_A_SIZE, _MAX_DOUBLINGS = 8, 16
+_MULTIPLIED_ROWS = 16  # The most in a chunk whose ops may multiply them.
+_GROUP_INPUTS, _GROUPS_IN_WINDOW = 1024, 4
+_KEY_SHIFT = 11  # What is left of a key is exact as a float, for other readers of JSON.
+
+_MAX_PENDING, _CHUNK_BYTES = 256, 1 << 20
+# When to give up on ops that keep nothing, and when to say that they may.
+_DRY_INPUTS, _DRY_PASSES, _DRY_ITERABLE_INPUTS, _DRY_LOGGED = 1000, 100, 2_000_000, 100_000
+
+
+class ChunkRequest(NamedTuple):
+    """Run the ops of expansion `number` on these samples, with the draws of `key`."""
+
+    number: int
+    key: int
+    rows: Segments
+
+
+class Partial(NamedTuple):
+    """A group of which `taken` outputs are gone: `chunks` from number `chunk`, cut from `inner`."""
+
+    inner: Any
+    key: int
+    chunk: int
+    chunks: int
+    taken: int
+
+
+class OpState(NamedTuple):
+    """After the `partials` come the chunks from number `chunk`, cut from `inner`.
+
+    If `joined`, the last partial ends just where `inner` stands.
+    """
+
+    partials: tuple[Partial, ...]
+    inner: Any
+    key: int
+    chunk: int
+    joined: bool = False
+
+
+class OpStream(Stream[OpState]):
+    def __init__(self, node: Expansion, inner: Stream[Any], settings: Settings) -> None:
+        self.node, self.inner, self.settings = node, inner, settings
+        leaves = leaves_of(node)
+        self.leaf = leaves[0].number if len(leaves) == 1 else None
+        self.may_never_end = any(leaf.is_iterable for leaf in leaves)
+        self.multiplies = not all(op._only_drops for op in node.changers)
+        self.names = " and ".join(map(name_of, node.changers))
+
+    def _key(self, salt: int) -> int:
+        seed, process = self.settings.seed, self.settings.ranks.process
+        return mix(seed, SeedUse.CHUNKS, self.node.number, process, salt) >> _KEY_SHIFT
+
+    def start(self, pass_number: int) -> OpState:
+        return OpState((), self.inner.start(pass_number), self._key(pass_number), 0)
+
+    def open(self, state: OpState, context: Context) -> Feed[OpState]:
+        return _OpFeed(self, state, context)
+
+    def load(self, saved: Any) -> OpState:
+        state, load = record_from_json(OpState, saved), self.inner.load
+        partials = tuple(each._replace(inner=load(each.inner)) for each in state.partials)
+        return state._replace(partials=partials, inner=load(state.inner))
+
+    def take_over(self, states: Sequence[OpState]) -> OpState:
+        ranks = self.settings.ranks
+        partials = [partial for state in states for partial in state.partials]
+        inner = self.inner.take_over([state.inner for state in states])
+        key = self._key(mix(states[0].key, states[0].chunk))
+        return OpState(tuple(partials[ranks.rank :: ranks.world_size]), inner, key, 0)
+
+    def shape(self) -> str:
+        return f"{'FlatMap' if self.multiplies else 'Filter'}({self.inner.shape()})"
+
+
+class _Chunk(NamedTuple):
+    """A request that is under way. If it starts a group, `group` says where, with no chunks yet.
+
+    `rest` is the state behind it. The `spent` blocks of the stream below are free once it is done.
+    """
+
+    sent: Sent
+    inputs: int
+    group: Partial
+    rest: OpState
+    spent: list[int]
+    passes: list[int]
+
+
+@dataclass
+class _Group:
+    """`outputs` has a row for each that is to be delivered, and `places` its number among all."""
+
+    partial: Partial
+    rest: OpState
+    outputs: Array
+    places: Array
+    blocks: list[int]
+    passes: list[int]
+    taken: int = 0
+
+
+class _OpFeed(Feed[OpState]):
+    def __init__(self, stream: OpStream, state: OpState, context: Context) -> None:
+        self._stream, self._context, self._pool = stream, context, context.pool
+        self._shuffles = stream.multiplies and stream.settings.shuffle
+        self._state = self._unsent = state
+        self._inner: Feed[Any] | None = None
+        self._sent_of_partial = 0
+        self._pending: deque[_Chunk] = deque()
+        self._forming: list[tuple[_Chunk, Summary]] = []
+        self._groups: deque[_Group] = deque()
+        self._inputs = self._outputs = self._chunks = self._group_size = self._dry_inputs = 0
+        self._rows = 1  # Of the latest chunk.
+        self._passes: list[int] = []
+        self._dry_since: list[int] | None = None
+        self._is_fresh = not (state.partials or state.chunk)
+
+    def pump(self, wanted: int) -> None:
+        while self._pending and (summary := self._pending[0].sent.summary) and not self.ended:
+            self._accept(self._pending.popleft(), summary)
+        if self.ended:
+            return
+        inner = self._send(self._shortfall(wanted))
+        if inner.ended and not (inner.ready or self._pending):
+            self._form_group()
+            self.ended, self.failure = True, inner.failure
+            if self._is_fresh and self._inputs and not (self._outputs or self.failure):
+                self._give_up("")
+
+    def _shortfall(self, wanted: int) -> int:
+        """How many chunks to have under way."""
+        workers, share = self._pool.workers, self._stream.node.share
+        slack = max(round(2 * workers * share), 1) + 1
+        forming = sum(summary.records for _, summary in self._forming)
+        missing = wanted + self._group_size * self._shuffles - self.ready - forming
+        each = self._rows * (self._outputs + 1) / (self._inputs + 1)
+        in_window = int(self._stream.settings.shuffle_bytes * share) // (2 * _CHUNK_BYTES)
+        most = slack + min(self._chunks, max(in_window, slack), _MAX_PENDING)
+        chunks = min(slack + int(missing / each), most)
+        return max(chunks, slack) if self.ready < wanted else chunks
+
+    def _send(self, chunks: int) -> Feed[Any]:
+        """Returns the feed below."""
+        while True:
+            unsent = self._unsent
+            partial = unsent.partials[0] if unsent.partials else None
+            if self._inner is None:
+                self._inner = self._stream.inner.open((partial or unsent).inner, self._context)
+            inner = self._inner
+            inner.pump(self._rows * (max(chunks, 0) * (not partial) + 2))
+            if not self._cut(inner, partial, chunks):
+                return inner
+
+    def _cut(self, inner: Feed[Any], partial: Partial | None, chunks: int) -> bool:
+        """Send the chunks that can be sent. True if a partial's last was among them."""
+        while inner.ready and len(self._pending) < chunks and self._pool.has_room():
+            unsent = self._unsent
+            number = partial.chunk + self._sent_of_partial if partial else unsent.chunk
+            rows = min(1 << min(number // _CHUNKS_OF_A_SIZE, _MAX_DOUBLINGS), inner.chunk_rows())
+            self._rows = rows = min(rows, _MULTIPLIED_ROWS) if self._stream.multiplies else rows
+            if inner.ready < rows and not inner.ended:
+                break
+            group = partial or Partial(unsent.inner, unsent.key, number, 0, 0)
+            taken, rows = Taken([], []), min(rows, inner.ready)
+            inner.take(rows, taken)
+            key, segments = mix(group.key, number), Segments(taken.segments)
+            sent = self._pool.send(
+                ChunkRequest(self._stream.node.number, key, segments), None, True
+            )
+            self._sent_of_partial += bool(partial)
+            is_last = bool(partial and self._sent_of_partial == partial.chunks)
+            if not partial:
+                self._unsent = OpState((), inner.state(), unsent.key, number + 1)
+            elif is_last:
+                rest, self._sent_of_partial = unsent.partials[1:], 0
+                self._unsent = unsent._replace(partials=rest, joined=unsent.joined and bool(rest))
+                if rest or not unsent.joined:
+                    taken.spent.extend(inner.close())
+                    self._inner = None
+            self._pending.append(
+                _Chunk(sent, rows, group, self._unsent, taken.spent, inner.passes())
+            )
+            if is_last:
+                return True
+        return False
+
+    def _accept(self, chunk: _Chunk, summary: Summary) -> None:
+        self._pool.free(chunk.spent)
+        if self._forming and len(chunk.passes) == 1 and chunk.passes != self._forming[0][0].passes:
+            self._form_group()  # A pass is finished before the next begins.
+        self._forming.append((chunk, summary))
+        self._chunks += 1
+        self._inputs += chunk.inputs
+        remarks = remarks_of(self._pool.ring, summary)
+        if remarks.failure:
+            self.ended, self.failure = True, remarks.failure
+            return
+        self._outputs += summary.records
+        if chunk.group.chunks:
+            is_complete = len(self._forming) == chunk.group.chunks
+        else:
+            limit = self._stream.settings.shuffle_bytes * self._stream.node.share
+            is_complete = (
+                not self._shuffles
+                or sum(each.inputs for each, _ in self._forming) >= _GROUP_INPUTS
+                or sum(each.seen for _, each in self._forming) * _GROUPS_IN_WINDOW >= limit
+            )
+        if is_complete:
+            self._form_group()
+        if summary.records:
+            self._dry_inputs, self._dry_since = 0, None
+        else:
+            self._note_dry(chunk)
+
+    def _form_group(self) -> None:
+        if not self._forming:
+            return
+        forming, self._forming = self._forming, []
+        partial, last = forming[0][0].group._replace(chunks=len(forming)), forming[-1][0]
+        blocks = [summary.block for _, summary in forming]
+        outputs = np.empty((sum(summary.records for _, summary in forming), 3), np.int64)
+        start = 0
+        bad: dict[int, Failure] = {}
+        for _, summary in forming:
+            rows = outputs[start : start + summary.records]
+            tagged = self._stream.node.number << KEY_TAG_SHIFT | summary.block << KEY_BITS
+            rows[:, 0] = np.arange(tagged, tagged + summary.records)
+            rows[:, 1:] = labels_of(self._pool.ring, summary)[:, TRACE_SHARD : TRACE_RECORD + 1]
+            bad.update(
+                (start + n, failure) for n, failure in remarks_of(self._pool.ring, summary).bad
+            )
+            start += summary.records
+        places = np.arange(partial.taken, len(outputs))
+        order = places
+        if self._shuffles and len(places):
+            key = mix(partial.key, partial.chunk, SeedUse.WINDOWS)
+            order = source_rows(key, len(outputs), 0, partial.taken, 1, len(places), False)
+        # An outer expansion's chunks must not depend on `on_error`, so it gets the bad ones too.
+        if self._stream.settings.skips_bad_samples and not self._stream.node.feeds_chunks:
+            failed = [n for n, failure in bad.items() if failure.is_the_samples_fault]
+            is_good = ~np.isin(order, failed) if failed else slice(None)
+            failures = [bad[n] for n in np.intersect1d(order, failed).tolist()] if failed else []
+            order, places = order[is_good], places[is_good]
+            tried = max(sum(chunk.inputs for chunk, _ in forming), len(outputs))
+            if excess := self._context.errors.enter_chunk(failures, tried):
+                self.ended, self.failure = True, excess
+        if not len(places) or self.failure:
+            return self._pool.free(blocks)
+        self._groups.append(_Group(partial, last.rest, outputs[order], places, blocks, last.passes))
+        self._group_size = len(places)
+        self.ready += len(places)
+
+    def _note_dry(self, chunk: _Chunk) -> None:
+        """A rank that has been through as many passes as there are ranks has met all the data."""
+        stream, before = self._stream, self._dry_inputs
+        self._dry_inputs += chunk.inputs
+        self._dry_since = self._dry_since or chunk.passes
+        passes = min(now - then for now, then in zip(chunk.passes, self._dry_since, strict=True))
+        passes -= stream.settings.ranks.world_size
+        if passes > _DRY_PASSES or (passes > 0 and self._dry_inputs >= _DRY_INPUTS):
+            self._give_up("")
+        elif stream.may_never_end and self._dry_inputs >= _DRY_ITERABLE_INPUTS:
+            self._give_up(" If that is meant, filter inside the iterable.")
+        elif before < _DRY_LOGGED <= self._dry_inputs and not self._outputs:
+            logging.getLogger("ringload").warning(
+                "%s has kept none of the first %s samples.", stream.names, f"{self._dry_inputs:,}"
+            )
+
+    def _give_up(self, remedy: str) -> None:
+        message = (
+            f"{self._stream.names} has kept none of the last {self._dry_inputs:,} samples, so no "
+            f"batch can be made. Check the function on a sample that it should keep.{remedy}"
+        )
+        self.ended, self.failure = True, Failure(message, "read", kind=RingloadError)
+
+    def take(self, count: int, into: Taken) -> None:
+        self.ready -= count
+        while count:
+            group = self._groups[0]
+            length = min(count, len(group.places) - group.taken)
+            low, high = (
+                max(group.taken - MAX_SUBSTITUTES, 0),
+                group.taken + length + MAX_SUBSTITUTES,
+            )
+            outputs = group.outputs[low:high]
+            into.segments.append(OutputPart(self._stream.leaf, outputs, group.taken - low, length))
+            group.taken += length
+            count -= length
+            self._state, self._passes = group.rest, group.passes
+            if group.taken == len(group.places):
+                into.spent.extend(self._groups.popleft().blocks)
+                continue
+            rest = group.rest
+            partial = group.partial._replace(taken=group.places.item(group.taken - 1) + 1)
+            self._state = rest._replace(
+                partials=(partial, *rest.partials), joined=rest.joined or self._is_joined(group)
+            )
+
+    def _is_joined(self, group: _Group) -> bool:
+        """Whether the stream's own chunks go on from the group's last."""
+        partial, rest = group.partial, group.rest
+        follows = partial.key == rest.key and partial.chunk + partial.chunks == rest.chunk
+        return follows and not rest.partials
+
+    def state(self) -> OpState:
+        return self._state
+
+    def passes(self) -> list[int]:
+        return self._passes
+
+    def close(self) -> list[int]:
+        blocks = [block for group in self._groups for block in group.blocks]
+        blocks += [summary.block for _, summary in self._forming]
+        blocks += [block for chunk in self._pending for block in (chunk.sent.block, *chunk.spent)]
+        return self._pool.hold(blocks) + (self._inner.close() if self._inner else [])

@@ -1,0 +1,1 @@
+"""`JsonLines` and `TextLines`, and the files of lines that they read."""

@@ -1,0 +1,137 @@
+"""Sources in which each line is a sample."""
+
+import json
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any
+
+from ringload._core._extras import require
+from ringload._core._sharded import Parser
+from ringload._native.lines import Oddity, oddity
+from ringload.sources.lines._files import COMPRESSED, LineFiles
+from ringload.sources.lines._scan import MAX_LINE_BYTES
+
+MAX_JSON_LEVELS = 128
+
+_TOO_DEEP = f"It is nested more than {MAX_JSON_LEVELS} levels deep, which is the limit."
+_ONE_A_LINE = "If the file is one JSON document, put each object on a line, as `jq -c '.[]'` does."
+
+
+def _text_of(line: memoryview) -> str:
+    if not line:
+        raise ValueError(
+            f"It is longer than the limit of {MAX_LINE_BYTES >> 20} MiB. Split it, or remove it."
+        )
+    try:
+        return str(line, "utf-8")
+    except UnicodeDecodeError as error:
+        raise ValueError(
+            f"It is not UTF-8, at byte {error.start + 1:,} of the line. If the file has another "
+            "encoding, convert it, as with `iconv -f WINDOWS-1252 -t UTF-8`."
+        ) from None
+
+
+class TextLines(LineFiles):
+    """Each line of UTF-8 text files as `{"text": str}`, without its ending.
+
+    A line ends with LF or CRLF. Blank lines are no samples. Compression is detected from the bytes,
+    and a large plain file is divided between workers and ranks.
+
+    Args:
+        paths: A file, folder, glob, brace pattern or fsspec URL, or a list of them.
+        interleave: How many shards are read side by side. 1 keeps the order of the files.
+        storage_options: For fsspec.
+        skip_damaged: Leave out a missing file and the rest of a damaged one, in place of raising.
+    """
+
+    _name_patterns = (rf"(?:\.(?:txt|text|raw)|^part-[^.]*)(?:{COMPRESSED})?$",)
+
+    def __init__(
+        self,
+        paths: Any,
+        *,
+        interleave: int | None = None,
+        storage_options: Mapping[str, Any] | None = None,
+        skip_damaged: bool = False,
+    ) -> None:
+        super().__init__(paths, interleave, storage_options, skip_damaged)
+
+    def open_parser(self) -> Parser:
+        return Parser(lambda line: {"text": _text_of(line)})
+
+
+class JsonLines(LineFiles):
+    """The JSON object on each line, as a dict. It needs orjson, and gives what `json.loads` does.
+
+    The files are read as by `TextLines`, which has the other arguments. A line that holds no object
+    is a bad sample, with its file and line number.
+
+    Args:
+        fields: Keep only these, which every line must have. A dict renames them:
+            `{"text": "content"}` takes the field "content" as "text".
+    """
+
+    _name_patterns = (
+        rf"(?:\.(?:jsonl|ndjson|jsonlines|ldjson|jl)|^part-[^.]*)(?:{COMPRESSED})?$"
+        rf"|\.json{COMPRESSED}$",
+        r"\.json$",
+    )
+    _fields_remedy = "Name those that every line has in fields=, or pass a collate_fn."
+
+    def __init__(
+        self,
+        paths: Any,
+        fields: Iterable[str] | Mapping[str, str] | None = None,
+        *,
+        interleave: int | None = None,
+        storage_options: Mapping[str, Any] | None = None,
+        skip_damaged: bool = False,
+    ) -> None:
+        names = [fields] if isinstance(fields, str) else fields
+        self._fields = dict(names) if isinstance(names, Mapping) else {n: n for n in names or ()}
+        if fields is not None and not self._fields:
+            raise ValueError("fields is empty. Name at least one, or leave it out to get all.")
+        require("orjson", "JsonLines")
+        super().__init__(paths, interleave, storage_options, skip_damaged)
+
+    def open_parser(self) -> Parser:
+        loads: Callable[[memoryview], Any] = require("orjson", "JsonLines").loads
+        fields = list(self._fields.items())
+
+        def whole(line: memoryview) -> Any:
+            try:
+                value = loads(line)
+            except ValueError:
+                return _unusual(line)
+            is_usual = type(value) is dict and not oddity(value, MAX_JSON_LEVELS)
+            return value if is_usual else _unusual(line)
+
+        def some(line: memoryview) -> dict[str, Any]:
+            value = whole(line)
+            try:
+                return {name: value[key] for name, key in fields}
+            except KeyError as error:
+                raise LookupError(
+                    f"It has no field {error}, only {list(value)[:20]}. Correct fields=, or leave "
+                    "it out and pick the fields in an op."
+                ) from None
+
+        return Parser(some if fields else whole)
+
+
+def _unusual(line: memoryview) -> dict[str, Any]:
+    """orjson refuses NaN and lone surrogates, which Python writes, and rounds huge integers."""
+    try:
+        value = json.loads(text := _text_of(line))
+    except RecursionError:
+        raise ValueError(_TOO_DEEP) from None
+    except json.JSONDecodeError as error:
+        remedy = _ONE_A_LINE if len(text) - error.pos < 2 or text[0] in " \t" else ""
+        raise ValueError(
+            f"It is not JSON: {error.msg}, at character {error.pos + 1:,}. Correct it, or pass "
+            f'on_error="skip". {remedy}'.rstrip()
+        ) from None
+    if not isinstance(value, dict):
+        raise ValueError(f"It holds a {type(value).__name__}, and not an object. {_ONE_A_LINE}")
+    if oddity(value, MAX_JSON_LEVELS) == Oddity.TOO_DEEP:
+        raise ValueError(_TOO_DEEP)
+    return value
