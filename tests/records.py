@@ -1,13 +1,13 @@
 """Writes TFRecord and tar shards, with no help from ringload."""
 
 import functools
+import importlib
 import io
 import struct
 import sys
 import tarfile
 
 import numpy as np
-import pytest
 
 _TABLE = [
     functools.reduce(lambda crc, _: crc >> 1 ^ (crc & 1) * 0x82F63B78, range(8), byte)
@@ -76,7 +76,7 @@ def numbered_shards(folder, sizes, padding=0, pack=bytes):
 
 def zstd(content, **options):
     """`options` are zstd's compression parameters."""
-    module = pytest.importorskip(
+    module = importlib.import_module(
         f"{'compression' if sys.version_info >= (3, 14) else 'backports'}.zstd"
     )
     parameters = {getattr(module.CompressionParameter, k): value for k, value in options.items()}

@@ -10,11 +10,13 @@ import threading
 
 @contextlib.contextmanager
 def http_files(content_of):
-    """Serves `content_of(path)`, with ranges. Yields its address."""
+    """Serves `content_of(path)`, with ranges, unless that is None. Yields its address."""
 
     class Handler(http.server.BaseHTTPRequestHandler):
         def do_HEAD(self):
-            body = content_of(self.path)
+            if (body := content_of(self.path)) is None:
+                self.send_error(404)
+                return b""
             if wanted := self.headers["Range"]:
                 first, last = map(int, re.findall(r"\d+", wanted))
                 body = body[first : last + 1]

@@ -12,25 +12,25 @@ cpdef enum Oddity:
     NONE, HUGE_NUMBER, TOO_DEEP
 
 
-def line_end(const char[::1] data not None):
+def line_end(const unsigned char[::1] data not None):
     """The place behind the first newline, or 0 if there is none."""
-    cdef const char *found = <const char *>memchr(&data[0], c"\n", len(data)) if len(data) else NULL
-    return found + 1 - &data[0] if found else 0
+    cdef void *found = memchr(&data[0], c"\n", data.shape[0]) if data.shape[0] else NULL
+    return <const unsigned char *>found + 1 - &data[0] if found else 0
 
 
-def scan(const char[::1] data not None, Py_ssize_t start, Py_ssize_t searched, Py_ssize_t stop,
-         int64_t line, list bounds, list numbers):
+def scan(const unsigned char[::1] data not None, Py_ssize_t start, Py_ssize_t searched,
+         Py_ssize_t stop, int64_t line, list bounds, list numbers):
     """Append the bounds and the number of each whole line from `start` to `stop`, unless it is blank.
 
     The first is number `line`, and has no newline before `searched`. The bounds leave out the line's
     ending and any byte-order mark. Returns the start and the number of the next line.
     """
-    if not 0 <= start <= searched <= stop <= len(data):
+    if not 0 <= start <= searched <= stop <= data.shape[0]:
         raise ValueError("The range lies outside the data.")
-    cdef const char *found
+    cdef const unsigned char *found
     cdef Py_ssize_t end, text
     while searched < stop:
-        found = <const char *>memchr(&data[searched], c"\n", stop - searched)
+        found = <const unsigned char *>memchr(&data[searched], c"\n", stop - searched)
         if not found:
             break
         end = found - &data[0]

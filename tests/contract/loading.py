@@ -80,6 +80,11 @@ class Written:
             self.source, Sized
         )
 
+    @property
+    def has_rows(self):
+        """Whether a sample's number is its row, as `indices` and errors give it."""
+        return self.row.kind not in (Kind.MIXED, Kind.COMBINED)
+
     def count(self):
         """Shards have a length and `indices` only once they are counted."""
         if self.row.kind is Kind.SHARDS and not isinstance(self.source, Sized):

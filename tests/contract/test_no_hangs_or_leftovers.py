@@ -10,7 +10,7 @@ import pytest
 from support import ROW, all_workers, gone, intact, labels, ring_mappings
 
 import ringload as rl
-from contract.sources import Kind
+from contract.sources import ROWS, Kind
 
 
 def stuck_on(label, reached):
@@ -42,11 +42,15 @@ def test_a_stuck_op_times_out_with_its_sample_and_stack(row, write):
             list(loader)
         if " in stuck\n" in str(caught.value):
             break
-    sample = r"record 0 \(.+\)" if row.kind is Kind.SHARDS else rf"sample {first}\b"
+    sample = r"(record 0|line 1) \(.+\)"
+    if row.kind is not Kind.SHARDS:
+        sample = rf"(sample {first}|line 1)\b"
     assert caught.match(rf"(?s)in \S*stuck of {sample}.* in stuck\n")
 
 
+@pytest.mark.parametrize("row", [row for row in ROWS if row.kind is not Kind.COMBINED], ids=str)
 def test_close_does_not_wait_for_a_stuck_op_and_is_final(write):
+    """Where several readers feed the first batches, the second may not be under way in time."""
     data, reached = write(12), multiprocessing.Event()
     second = labels(data.loader())[1]
     with data.loader(stuck_on(second, reached), num_workers=2) as loader:

@@ -30,9 +30,9 @@ def rejecting(bad):
     return picky
 
 
-def epoch(loader):
+def epoch(loader, data):
     with loader:
-        return [(batch, loader.indices.tolist()) for batch in loader]
+        return [(b, (loader.indices if data.has_rows else b["label"]).tolist()) for b in loader]
 
 
 def test_a_bad_sample_raises_in_place_of_its_batch(row, data):
@@ -45,8 +45,9 @@ def test_a_bad_sample_raises_in_place_of_its_batch(row, data):
         assert labels(batches) == order[8:]
     error = caught.value
     assert error.stage.endswith("picky") and error.__cause__.args == (order[5],)
-    assert re.match(rf"(Sample|Record) {error.index}\b", str(error))
-    assert row.kind is Kind.SHARDS or error.index == order[5]  # A shard numbers its own records.
+    assert re.match(rf"(Sample|Record|Line) {error.index}\b", str(error))
+    # A shard numbers its own records.
+    assert row.kind is Kind.SHARDS or not data.has_rows or error.index == order[5]
     if row.damage and hasattr(rl, row.name.split()[0]):
         assert data.folder in Path(error.path).parents and error.path in str(error)
 
@@ -56,13 +57,15 @@ def test_skip_shortens_batches_loses_no_step_and_says_so_once(row, data, caplog)
     bad = [order[position] for position in BAD]
     loader = data.loader(rejecting(bad), width=ROW, batch_size=4, on_error="skip", num_workers=2)
     list(loader)
-    found = epoch(loader)
-    assert [indices for _, indices in found[:3]] == [order[:3], order[4:8], [-1]]
+    found = epoch(loader, data)
+    assert [indices for _, indices in found[:2]] == [order[:3], order[4:8]]
+    substitute = found[2][1]
+    assert substitute == [-1] if data.has_rows else len(substitute) == 1
     assert all(intact(batch) for batch, _ in found) and len(found) == 6
-    rest = labels(batch for batch, indices in found if indices != [-1])
+    rest = labels(batch for batch, _ in found[:2] + found[3:])
     assert rest == [label for label in order if label not in bad]
     assert [error.__cause__.args[0] for error in loader.errors] == bad
-    assert row.kind is Kind.SHARDS or [error.index for error in loader.errors] == bad
+    assert row.kind is Kind.SHARDS or not data.has_rows or [e.index for e in loader.errors] == bad
     assert len(caplog.records) == len(bad)
 
 
@@ -71,7 +74,7 @@ def test_replace_keeps_batches_full_and_is_reproducible(data):
     bad = {order[position] for position in BAD}
     options = {"width": ROW, "batch_size": 4, "on_error": "replace"}
     loaders = [data.loader(rejecting(bad), noisy, num_workers=n, **options) for n in (0, 1, 3)]
-    runs = list(map(epoch, loaders))
+    runs = [epoch(loader, data) for loader in loaders]
     assert same(runs[0], runs[1]) and same(runs[0], runs[2])
     for batch, indices in runs[0]:
         assert intact(batch) and batch["label"].tolist() == indices and len(indices) == 4

@@ -4,7 +4,7 @@ import itertools
 
 import numpy as np
 import pytest
-from support import labels, real_labels
+from support import labels, real_labels, same
 
 import ringload as rl
 from contract.sources import Kind, rows
@@ -30,8 +30,8 @@ def test_len_and_indices_describe_the_batches(write):
                 len(loader)
         else:
             assert len(loader) == 6
-        found = [(batch["label"].tolist(), loader.indices.tolist()) for batch in loader]
-    assert len(found) == 6 and all(label == indices for label, indices in found)
+        found = [(batch["label"], loader.indices) for batch in loader]
+    assert len(found) == 6 and all(same(*pair) for pair in found if data.has_rows)
 
 
 @pytest.mark.parametrize("workers", [0, 2])

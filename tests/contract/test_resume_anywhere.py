@@ -122,6 +122,7 @@ def test_a_stream_changes_its_world_size_twice_in_the_middle_of_an_epoch(write, 
     for seed in range(4):
         rng, found, state = random.Random(seed), [], None
         data = write(rng.randint(30, 60), padding=700)
+        data.count()
         for steps in (rng.randint(1, 3), rng.randint(0, 2), None):
             options = {"batch_size": rng.randint(1, 2), "shuffle": seed > 0}
             ranks = data.on_ranks(rng.randint(1, 3), state=state, **options)
@@ -170,6 +171,6 @@ def test_a_state_is_refused_by_other_data(row, write):
     """A built-in source must define `data_fingerprint`. A dataset is known only by its length."""
     state = through_json(write(12).loader())
     built_in = hasattr(rl, row.name.split()[0])
-    for other in [write(13), write(12, first=20)] if built_in else [write(13)]:
+    for other in [write(14), write(12, first=20)] if built_in else [write(13)]:
         with pytest.raises(ValueError, match="other data"):
             other.loader().load_state_dict(state)

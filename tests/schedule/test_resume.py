@@ -179,7 +179,7 @@ def test_a_state_follows_moved_data_and_refuses_other_data(folder, tmp_path):
         ({"seed": 1}, {}, "seed=0, and this loader has 1"),
         ({"shuffle": True}, {}, "shuffle=False"),
         ({"source": rl.Arrays({"x": np.arange(9) + 1})}, {}, "other data"),
-        ({}, {"version": 2}, "Upgrade"),
+        ({}, {"version": 3}, "Upgrade"),
         ({}, {"version": None}, "not a loader's state"),
         ({}, {"position": -1}, "damaged"),
         ({}, {"setup": {}}, "damaged"),

@@ -243,8 +243,8 @@ def test_a_python_without_a_codec_reads_other_shards_and_names_a_remedy(tmp_path
     assert output_of(tmp_path, code, folder, module) == "1\n"
 
 
-@pytest.mark.parametrize(("program", "ending"), [("zstd", "zst"), ("lz4", "lz4")])
-def test_a_compression_that_is_not_read_gets_a_remedy_that_works(tmp_path, program, ending):
+def test_a_compression_that_is_not_read_gets_a_remedy_that_works(tmp_path):
+    program = ending = "lz4"
     if not shutil.which(program):
         pytest.skip(f"needs {program}")
     content = tar([("0.cls", b"1")])

@@ -1,6 +1,5 @@
 """A Hugging Face `IterableDataset`, read shard by shard where that gives the same samples."""
 
-import copy
 import sys
 from collections.abc import Iterator
 from typing import Any
@@ -66,7 +65,9 @@ class HubStream(IterableSource):
         return _SHARDS_AT_ONCE
 
     def _iterable_of(self, shard: int, pass_number: int, resumes: bool) -> Any:
-        dataset = copy.copy(self._iterable)  # A loaded state would stay with the user's own.
+        # A loaded state would stay with the user's own, whose attributes `copy.copy` shares.
+        dataset = object.__new__(type(self._iterable))
+        vars(dataset).update(vars(self._iterable))
         if self._shards == 1:
             return dataset
         if pass_number:  # As the whole does, once it has been told its epoch.

@@ -92,6 +92,8 @@ class ShardAssignment:
     window_bytes: int
     share: float
     """Of a mix's samples. The parts divide the open files between them."""
+    rotates: bool
+    """The ranks swap shares from pass to pass, so that none has only what a filter drops."""
 
     @property
     def block_bytes(self) -> int:
@@ -110,6 +112,9 @@ class ShardAssignment:
         counts = self.source._count_all()
         assert counts is not None
         return counts
+
+    def own_plan(self, pass_number: int, rank: int, world_size: int) -> Plan:
+        return Plan(pass_number, (rank + pass_number * self.rotates) % world_size, world_size)
 
     def window_key(self, plan: Plan, window: int) -> int | None:
         if not self.shuffle or plan.kind == FILLER:

@@ -11,7 +11,7 @@ from ringload._native.memory import BLOCKS, Ring
 from ringload._native.pool import REQUESTS, Pool
 from ringload._shards._summary import Summary, summary_of, write_request
 
-_SPARE_BYTES = 32 << 20
+_SPARE_BYTES = 16 << 20
 
 
 @dataclass(slots=True)
@@ -32,8 +32,11 @@ class BlockPool:
         self.spare_bytes = 0
         """How much memory may lie idle, beyond a constant."""
         self._pending: list[deque[Sent]] = [deque() for _ in range(self.workers)]
+        self._shared = [0] * self.workers  # How many of those any worker could have had.
         self._sent = self._oldest = 0  # The numbers of the next request, and the first undone.
-        self._free: list[int] = []
+        # Blocks that are read into and those for outputs differ in size, and so stay apart.
+        self._free: tuple[list[int], list[int]] = [], []
+        self._is_anyones: list[bool] = []
         self._held: dict[int, int] = {}  # For a block, the request before which it is not free.
         self._waiting: list[int] = []
         self._backed: list[int] = []
@@ -48,15 +51,16 @@ class BlockPool:
     def is_open(self) -> bool:
         """Also notes the requests that are done."""
         self._oldest = self._sent
-        for pending in self._pending:
+        for worker, pending in enumerate(self._pending):
             while pending and self._slots.request_done(pending[0].ticket):
                 sent = pending.popleft()
+                self._shared[worker] -= self._is_anyones[sent.block]
                 sent.summary = summary = summary_of(self.ring, sent.block)
                 self._account(sent.block, summary.backed_bytes, summary.used_bytes)
             if pending and pending[0].number < self._oldest:
                 self._oldest = pending[0].number
         if self._abandoned and not (self._oldest < self._sent or self._slots.draining()):
-            self._free, self._held, self._abandoned = [], {}, False
+            self._free, self._held, self._abandoned = ([], []), {}, False
             self._waiting = list(range(len(self._backed)))
         if self._waiting and not self._abandoned:
             waiting, self._waiting = self._waiting, []
@@ -67,24 +71,29 @@ class BlockPool:
         return self._sent - self._oldest < REQUESTS
 
     def send(self, request: Any, worker: int | None, can_wait: bool = False) -> Sent:
-        """To that worker, counting round them, or else to the one that has least to do."""
-        if not self._free:
+        """To that worker, counting round them, or else to the one that has fewest of such requests."""
+        is_anyones = worker is None
+        if not (free := self._free[is_anyones]):
             if len(self._backed) == BLOCKS:
                 raise RingloadError(
                     f"The batches under way span more than {BLOCKS:,} blocks of the stream. "
                     "Use a smaller batch_size, or fewer and larger shards."
                 )
-            self._free.append(len(self._backed))
+            free.append(len(self._backed))
+            self._is_anyones.append(is_anyones)
             self._backed.append(0)
             self._used.append(0)
-        block = heapq.heappop(self._free)
+        block = heapq.heappop(free)
         backed = write_request(self.ring, block, self._backed[block], request)
         self._account(block, backed, backed)
-        if worker is None:  # Among equals it is each one's turn.
-            turns = ((self._sent + step) % self.workers for step in range(self.workers))
-            worker = min(turns, key=lambda number: len(self._pending[number]))
+        if worker is None:
+            worker = min(
+                range(self.workers), key=lambda n: (self._shared[n], len(self._pending[n]))
+            )
         worker %= self.workers
-        sent = Sent(block, self._slots.send_request(worker, block, can_wait), self._sent)
+        self._shared[worker] += is_anyones
+        ticket = self._slots.send_request(worker, block, can_wait)
+        sent = Sent(block, ticket, self._sent)
         self._pending[worker].append(sent)
         self._sent += 1
         return sent
@@ -101,7 +110,7 @@ class BlockPool:
                 continue
             self._held.pop(block, None)
             self._account(block, self._backed[block], 0)
-            heapq.heappush(self._free, block)
+            heapq.heappush(self._free[self._is_anyones[block]], block)
 
     def _account(self, block: int, backed: int, used: int) -> None:
         self._idle_bytes += backed - used - (self._backed[block] - self._used[block])

@@ -88,7 +88,7 @@ class Outputs:
         rows = np.array(self._rows, np.int64)
         labels = traces[rows]
         labels[:, TRACE_VARIANT] *= _VARIANT_FACTOR
-        labels[:, TRACE_VARIANT] += np.arange(len(rows)) - rows.searchsorted(rows)
+        labels[:, TRACE_VARIANT] += np.arange(len(rows)) - rows.searchsorted(rows) + 1
         self._block._bounds = np.repeat(self._ends, 2)[1:-1].tolist()
         # A failure's size varies from run to run, so it must not shape the order.
         summary = Summary(self._number, len(rows), seen=self._ends[-1] - self._bad_bytes)

@@ -52,6 +52,9 @@ class Dealer:
     def __init__(self, assignment: ShardAssignment, endless: bool) -> None:
         self._assignment, self._endless = assignment, endless
 
+    def _own_plan(self, pass_number: int, state: ShardState) -> Plan:
+        return self._assignment.own_plan(pass_number, state.rank, state.world_size)
+
     def _size(self, stretch: Stretch) -> int:
         if stretch.stop != ENDLESS:
             return stretch.stop - stretch.start
@@ -67,7 +70,7 @@ class Dealer:
                 passes, records = divmod(records, sum(self._assignment.counts()) or records + 1)
                 next_pass += passes
             if not stretches:
-                stretches = [Stretch(Cursor(Plan(next_pass, state.rank, state.world_size)))]
+                stretches = [Stretch(Cursor(self._own_plan(next_pass, state)))]
                 next_pass += 1
             size = self._size(stretches[0])
             empty = 0 if size else empty + 1
@@ -99,7 +102,7 @@ class Dealer:
             # would be a long run of only those, which release 0.1's even handover left out.
             last = min(latest, earliest + 1) if even and not self._assignment.shuffle else latest
             for missed in range(state.next_pass, last):
-                left.append(Stretch(Cursor(Plan(missed, state.rank, state.world_size))))
+                left.append(Stretch(Cursor(self._own_plan(missed, state))))
         return Handover(tuple(left), latest, even)
 
     def share(self, handover: Handover, rank: int, world_size: int) -> ShardState:

@@ -1,11 +1,13 @@
 """The stream of an expansion: what its ops make of the stream below it.
 
 That stream is cut into *chunks*, which any worker runs. A chunk's samples and draws depend on its
-number alone. The outputs are taken in *groups*: those of one chunk or, where they are to be
-shuffled, of several. A state names the group that is partly taken, so only that is made again.
+number alone. The outputs are taken in *groups*: those of one chunk or, where they are few or
+are to be shuffled, of several.
+A state names the group that is partly taken, so only that is made again.
 """
 
 import logging
+import sys
 from collections import deque
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -31,6 +33,7 @@ from ringload._shards._summary import KEY_BITS, Summary, labels_of, remarks_of
 _CHUNKS_OF_A_SIZE, _MAX_DOUBLINGS = 8, 16
 _MULTIPLIED_ROWS = 16  # The most in a chunk whose ops may multiply them.
 _GROUP_INPUTS, _GROUPS_IN_WINDOW = 1024, 4
+_UNSHUFFLED_OUTPUTS = 32  # So that a bad one has substitutes.
 _KEY_SHIFT = 11  # What is left of a key is exact as a float, for other readers of JSON.
 
 _MAX_PENDING, _CHUNK_BYTES = 256, 1 << 20
@@ -73,6 +76,7 @@ class OpStream(Stream[OpState]):
     def __init__(self, node: Expansion, inner: Stream[Any], settings: Settings) -> None:
         self.node, self.inner, self.settings = node, inner, settings
         leaves = leaves_of(node)
+        self.leaves = len(leaves)
         self.leaf = leaves[0].number if len(leaves) == 1 else None
         self.may_never_end = any(leaf.is_iterable for leaf in leaves)
         self.multiplies = not all(op._only_drops for op in node.changers)
@@ -143,7 +147,7 @@ class _OpFeed(Feed[OpState]):
         self._groups: deque[_Group] = deque()
         self._inputs = self._outputs = self._chunks = self._group_size = self._dry_inputs = 0
         self._rows = 1  # Of the latest chunk.
-        self._passes: list[int] = []
+        self._passes = [sys.maxsize] * stream.leaves  # No pass has been begun.
         self._dry_since: list[int] | None = None
         self._is_fresh = not (state.partials or state.chunk)
 
@@ -232,8 +236,9 @@ class _OpFeed(Feed[OpState]):
             is_complete = len(self._forming) == chunk.group.chunks
         else:
             limit = self._stream.settings.shuffle_bytes * self._stream.node.share
+            outputs = sum(each.records for _, each in self._forming)
             is_complete = (
-                not self._shuffles
+                (outputs >= _UNSHUFFLED_OUTPUTS and not self._shuffles)
                 or sum(each.inputs for each, _ in self._forming) >= _GROUP_INPUTS
                 or sum(each.seen for _, each in self._forming) * _GROUPS_IN_WINDOW >= limit
             )
@@ -286,7 +291,7 @@ class _OpFeed(Feed[OpState]):
         """A rank that has been through as many passes as there are ranks has met all the data."""
         stream, before = self._stream, self._dry_inputs
         self._dry_inputs += chunk.inputs
-        self._dry_since = self._dry_since or chunk.passes
+        self._dry_since = [*map(min, self._dry_since or chunk.passes, chunk.passes)]
         passes = min(now - then for now, then in zip(chunk.passes, self._dry_since, strict=True))
         passes -= stream.settings.ranks.world_size
         if passes > _DRY_PASSES or (passes > 0 and self._dry_inputs >= _DRY_INPUTS):

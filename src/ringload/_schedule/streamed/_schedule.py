@@ -145,6 +145,8 @@ class StreamedSchedule(Schedule):
     def queue(self, position: Position) -> TaskQueue:
         if self._restored and self._restored.is_undone_at(position, self._queue is not None):
             self._restored = self._queue = self._epoch_start = None  # `set_epoch` has left it.
+        if self.steps and self.is_over(position):  # As after a resume with smaller batches.
+            position = self.following(position, True)
         anchor = self._anchor_for(position)
         if self._plain and self._plain.counts and self.steps and anchor.total < position.total:
             state = self._plain.dealer.advanced(anchor.state, position.total - anchor.total)

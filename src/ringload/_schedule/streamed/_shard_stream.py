@@ -19,13 +19,14 @@ from ringload._schedule.streamed._feed import Context, Feed, Settings, Stream, T
 from ringload._schedule.streamed._handover import MAX_EMPTY_PASSES, Dealer
 from ringload._schedule.streamed._segments import WindowPart
 from ringload._schedule.streamed._turns import Filled, ReaderTurns
-from ringload._shards._assignment import BY_RECORDS, BY_SHARDS, FILLER, Plan, ShardAssignment
+from ringload._shards._assignment import BY_RECORDS, FILLER, Plan, ShardAssignment
 from ringload._shards._summary import BLOCK, BOUNDS_BYTES, TABLE_COLUMNS, Summary
 
 # Saved states depend on these.
 _MAX_WINDOW_BLOCKS = BLOCKS // 8
 _PAGE_BYTES = 4096  # No block takes less.
-_CHUNK_BYTES, _MAX_CHUNK_ROWS, _MAX_ITERABLE_CHUNK_ROWS = 1 << 20, 1024, 128
+_CHUNK_BLOCKS, _MIN_CHUNK_BYTES, _CHUNK_BYTES = 4, 64 << 10, 1 << 20
+_MAX_CHUNK_ROWS, _MAX_ITERABLE_CHUNK_ROWS = 1024, 128
 
 _NO_RECORDS = (
     "The stream has no records for this rank, so {} Leave empty shards out, pass shuffle=True, or "
@@ -46,6 +47,7 @@ class ShardStream(Stream[ShardState]):
             shuffle=settings.shuffle,
             window_bytes=max(int(settings.shuffle_bytes * share), 1),
             share=share,
+            rotates=leaf.feeds_chunks,
         )
         self.dealer = Dealer(self.assignment, settings.endless)
         self.counts: list[int] | None = None
@@ -56,7 +58,8 @@ class ShardStream(Stream[ShardState]):
 
     def start_of(self, pass_number: int, rank: int, world_size: int) -> ShardState:
         ends_together = world_size > 1 and not self.settings.endless
-        plan = Plan(pass_number, rank, world_size, BY_RECORDS if ends_together else BY_SHARDS)
+        plan = self.assignment.own_plan(pass_number, rank, world_size)
+        plan = plan._replace(kind=BY_RECORDS) if ends_together else plan
         owed = -(-sum(self.assignment.counts()) // world_size) if ends_together else 0
         return ShardState((Stretch(Cursor(plan)),), pass_number + 1, rank, world_size, owed)
 
@@ -86,6 +89,8 @@ class _Window:
     key: int | None
     taken: int
     stop: int
+    others: int
+    """The records that are not for this rank."""
     record_bytes: int
     state: ShardState
     after: ShardState
@@ -101,6 +106,7 @@ class _ShardFeed(Feed[ShardState]):
         self._windows: deque[_Window] = deque()
         self._forming: list[Summary] = []
         self._forming_bytes = self._forming_records = 0
+        self._held = 0  # The records that are ready, and the others in their windows.
         self._mean_records = self._mean_bytes = 0.0
         self._arrived = self._empty_passes = 0  # Records of this stretch; own passes in a row.
         self._is_own_pass = False
@@ -120,13 +126,13 @@ class _ShardFeed(Feed[ShardState]):
     def _shortfall(self, wanted: int) -> int:
         """How many more blocks would cover `wanted` and the next window, and keep workers busy."""
         assignment = self._assignment
-        blocks = max((2 * self._pool.workers + 4) * assignment.share, 2)
+        blocks = slack = max((2 * self._pool.workers + 4) * assignment.share, 2)
         if self._mean_records:
             if assignment.shuffle:
                 blocks += min(assignment.window_bytes / self._mean_bytes, _MAX_WINDOW_BLOCKS)
-            blocks += (wanted - self.ready - self._forming_records) / self._mean_records
+            blocks += (wanted - self._held - self._forming_records) / self._mean_records
         # The means are estimates, and without enough at hand nothing would move.
-        return int(blocks) if blocks >= 1 else int(self.ready < wanted)
+        return int(blocks) if blocks >= 1 else int(slack) * (self.ready < wanted)
 
     def _next_stretch(self, wanted: int) -> ReaderTurns | None:
         state, stream = self._unformed, self._stream
@@ -143,7 +149,7 @@ class _ShardFeed(Feed[ShardState]):
                 return None
         self._unformed, self._arrived, stretch = state, 0, state.stretches[0]
         plan = stretch.cursor.plan
-        own = Plan(plan.pass_number, state.rank, state.world_size)
+        own = self._assignment.own_plan(plan.pass_number, state.rank, state.world_size)
         self._is_own_pass = stretch == Stretch(Cursor(own))
         self._turns = ReaderTurns(
             self._assignment, stream.leaf, stream.counts, stretch.cursor, self._pool
@@ -193,8 +199,11 @@ class _ShardFeed(Feed[ShardState]):
             key = self._assignment.window_key(cursor.plan, cursor.window)
             after = after if turns.live or self.failure else after._replace(stretches=later)
             before, size = state._replace(window=end), self._forming_bytes // records
-            self._windows.append(_Window(blocks, key, start, kept.stop, size, before, after))
+            self._windows.append(
+                _Window(blocks, key, start, kept.stop, records - len(kept), size, before, after)
+            )
             self.ready += len(kept)
+            self._held += records
         else:
             self._pool.free(blocks[:, BLOCK].tolist())
         self._forming, self._forming_bytes, self._forming_records = [], 0, 0
@@ -211,6 +220,7 @@ class _ShardFeed(Feed[ShardState]):
         elif self._is_own_pass and stream.settings.endless:
             self._empty_passes += 1
             dealt_anew = self._assignment.shuffle and stream.source.count_shards() > 1
+            dealt_anew |= self._assignment.rotates and state.world_size > 1
             if self._empty_passes > MAX_EMPTY_PASSES * dealt_anew:
                 problem = "steps_per_epoch cannot be met."
         if problem and not self.failure:
@@ -227,10 +237,12 @@ class _ShardFeed(Feed[ShardState]):
             window.taken += length
             count -= length
             self._state = None
+            self._held -= length
             self._pass_number = window.state.stretches[0].cursor.plan.pass_number
             if window.taken == window.stop:
                 into.spent.extend(self._windows.popleft().blocks[:, BLOCK].tolist())
                 self._state = window.after
+                self._held -= window.others
 
     def state(self) -> ShardState:
         if self._state:
@@ -245,7 +257,10 @@ class _ShardFeed(Feed[ShardState]):
     def chunk_rows(self) -> int:
         most = _MAX_ITERABLE_CHUNK_ROWS if self._stream.source._is_iterable else _MAX_CHUNK_ROWS
         window = self._windows[0]
-        rows = max(min(_CHUNK_BYTES // max(window.record_bytes, 1), most), 1)
+        nbytes = min(
+            max(self._assignment.block_bytes * _CHUNK_BLOCKS, _MIN_CHUNK_BYTES), _CHUNK_BYTES
+        )
+        rows = max(min(nbytes // max(window.record_bytes, 1), most), 1)
         left = window.stop - window.taken
         return left if 2 * left < 3 * rows else rows
 

@@ -9,6 +9,7 @@ from ringload.sources.io._bytes import ShardBytes
 from ringload.sources.io._compression import STEP, Damage
 
 MAX_LINE_BYTES = 64 << 20
+_MIN_STEP = 8 << 10
 
 _WIDE_MARKS = {codecs.BOM_UTF32_LE: "UTF-32", codecs.BOM_UTF16_LE: "UTF-16"}
 _WIDE_MARKS |= {codecs.BOM_UTF32_BE: "UTF-32", codecs.BOM_UTF16_BE: "UTF-16"}
@@ -32,12 +33,13 @@ def fill(
     offset, line, inside = mark or (max(start - 1, 0), 0, start > 0)
     if not offset:
         refuse_wide_text(bytes(content.peek()[:4]))
-    content.step = STEP
+    step = min(STEP, max(block._target, _MIN_STEP))
     content.seek(offset)
     begun = 0  # Where the line starts that is not yet whole.
-    while chunk := content.peek():
-        if begun == block._used and content.offset >= stop:
-            return
+    while begun < block._used or content.offset < stop:
+        content.step = min(step, max(stop - content.offset, _MIN_STEP))  # Little of the next range.
+        if not (chunk := content.peek()):
+            break
         if inside:
             end = lines.line_end(chunk)
             content.take(end or len(chunk))
