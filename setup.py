@@ -108,6 +108,7 @@ setup(
             extension("ring", "claims", "control.c", "sys.c"),
             extension("ring", "samples"),
             extension("ring", "deferred"),
+            extension("ring", "packing"),
             extension("ring", "blocks"),
             extension("ring", "meter", "sys.c"),
             extension("ring", "rows"),

@@ -10,7 +10,6 @@ from pathlib import Path
 from statistics import median
 from typing import Any
 
-import h5py
 import numpy as np
 
 import ringload as rl
@@ -21,30 +20,33 @@ TURNS, TURN_SECONDS = 31, 0.15
 AIM = 0.97
 
 
-def rate(batches: Iterator[Any]) -> float:
-    """Batches a second, after those that were ready beforehand."""
-    for _ in range(40):
+def rate(batches: Iterator[Any], seconds: float, ready: int) -> float:
+    """Batches a second, after those that may be `ready` beforehand."""
+    for _ in range(ready):
         next(batches)
     count, start = 0, time.perf_counter()
-    while (elapsed := time.perf_counter() - start) < TURN_SECONDS:
+    while (elapsed := time.perf_counter() - start) < seconds:
         next(batches)
         count += 1
     return count / elapsed
 
 
-def ratio(first: dict[str, Any], second: dict[str, Any]) -> float:
+def ratio(
+    first: dict[str, Any], second: dict[str, Any], seconds: float = TURN_SECONDS, ready: int = 40
+) -> float:
     """The median, over short turns, of the first loader's rate to the second's."""
     options = {"batch_size": 64, "shuffle": True, "num_workers": 2, "steps_per_epoch": 10**9}
     with rl.Loader(**first, **options) as a, rl.Loader(**second, **options) as b:
         running, ratios = [iter(a), iter(b)], []
         for turn in range(TURNS):
-            rates = {side: rate(running[side]) for side in (turn % 2, 1 - turn % 2)}
+            rates = {side: rate(running[side], seconds, ready) for side in (turn % 2, 1 - turn % 2)}
             ratios.append(rates[0] / rates[1])
     return median(ratios)
 
 
 def main() -> None:
     sys.path.append(str(Path(__file__).parents[1] / "examples"))
+    import h5py
     from gain_op import RandomGain
     from hdf5_source import Hdf5
 

@@ -12,6 +12,7 @@ from libc.stdint cimport int32_t, int64_t, uint32_t, uint64_t, uintptr_t
 from libc.string cimport memcmp, memcpy
 
 from c_ring cimport *
+from c_text cimport *
 
 import pickle
 
@@ -31,7 +32,7 @@ cdef enum Content:
 
 cdef struct Overflow:  # Followed by `ndim` sizes, then `nbytes` of content or of pickled dtype.
     uint64_t before, data, nbytes
-    int32_t row, leaf, content, ndim, type_number, unused
+    int32_t row, leaf, content, ndim, type_number, largest_character
 
 cdef object INT64 = np.dtype(np.int64), FLOAT64 = np.dtype(np.float64)
 
@@ -247,29 +248,34 @@ cdef class Claim:
             array = self.allocate(source.shape, source.dtype)
             offset = <uintptr_t>array.data - self.data_window.address
             source._render_into(<uintptr_t>array.data, array)
-        entry = self.append(row, leaf, ARRAY, array.ndim,
-                            b"" if is_plain(array) else pickle.dumps(array.descr))
+        cdef bytes dtype = b"" if is_plain(array) else pickle.dumps(array.descr)
+        entry = self.append(row, leaf, ARRAY, array.ndim, <char *>dtype, len(dtype))
         entry.data, entry.type_number = offset, cnp.PyArray_TYPE(array)
         if array.ndim:
             memcpy(entry + 1, array.shape, array.ndim * sizeof(cnp.npy_intp))
 
     cpdef add_overflow(self, uint32_t row, int leaf, value):
         """Leave any picklable value for the worker that finishes the slot."""
-        if type(value) is bytes:
-            self.append(row, leaf, BYTES, 0, value)
-        elif type(value) is str:
-            self.append(row, leaf, TEXT, 0, value.encode("utf-8", "surrogatepass"))
+        cdef Py_ssize_t nbytes
+        cdef Overflow *entry
+        if type(value) is str:
+            nbytes = text_bytes(<str>value)
+            entry = self.append(row, leaf, TEXT, 0, PyUnicode_DATA(value), nbytes)
+            entry.largest_character = PyUnicode_MAX_CHAR_VALUE(value)
+        elif type(value) is bytes:
+            self.append(row, leaf, BYTES, 0, <char *>value, len(<bytes>value))
         else:
-            self.append(row, leaf, PICKLE, 0, pickle.dumps(value, pickle.HIGHEST_PROTOCOL))
+            content = pickle.dumps(value, pickle.HIGHEST_PROTOCOL)
+            self.append(row, leaf, PICKLE, 0, <char *>content, len(content))
 
     cdef Overflow *append(self, uint32_t row, int leaf, Content content, int ndim,
-                          bytes payload) except NULL:
+                          const void *payload, uint64_t nbytes) except NULL:
         cdef uint64_t head = sizeof(Overflow) + ndim * sizeof(cnp.npy_intp)
-        cdef uint64_t offset = self.reserve_meta(head + len(payload))
-        cdef Overflow *entry = <Overflow *>self.meta_at(offset, head + len(payload))
+        cdef uint64_t offset = self.reserve_meta(head + nbytes)
+        cdef Overflow *entry = <Overflow *>self.meta_at(offset, head + nbytes)
         entry.row, entry.leaf, entry.content, entry.ndim = row, leaf, content, ndim
-        entry.nbytes = len(payload)
-        memcpy(<char *>entry + head, <char *>payload, len(payload))
+        entry.nbytes = nbytes
+        memcpy(<char *>entry + head, payload, nbytes)
         entry.before = ring_overflow(self.control, self.claim.slot, offset)
         return entry
 
@@ -290,7 +296,7 @@ cdef class Claim:
             if entry.content == BYTES:
                 value = payload[:entry.nbytes]
             elif entry.content == TEXT:
-                value = payload[:entry.nbytes].decode("utf-8", "surrogatepass")
+                value = text_from(payload, entry.nbytes, entry.largest_character)
             elif entry.content == PICKLE:
                 value = pickle.loads(payload[:entry.nbytes])
             elif entry.nbytes:

@@ -2,14 +2,15 @@
 
 A description is a pickle of a failure, or of a table of the slot's arrays and a *skeleton*. That
 is the batch pickled with references to the table in place of its arrays, so any object can be a
-batch. If it holds nothing but arrays, its signature serves, which is quicker to fill in.
+batch. If it holds nothing but arrays, its signature serves, which is quicker to fill in. Long
+texts lie in the slot too, since a pickle would encode them.
 """
 
 import contextlib
 import io
 import pickle
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -27,9 +28,12 @@ from ringload._native.leaves import (
     memory_order,
     reduce_tensor,
 )
+from ringload._native.packing import pack, packed_bytes, unpack
 from ringload._native.samples import unflatten
 
 Allocate = Callable[[tuple[int, ...], np.dtype[Any]], Array]
+
+_LONG_TEXT = 256
 
 
 class Field(NamedTuple):
@@ -42,8 +46,11 @@ class SkeletonReader(pickle.Unpickler):
     """Rebuilds a batch from its skeleton, in the trainer."""
 
     arrays: list[Any]
+    texts: Sequence[str]
 
-    def persistent_load(self, number: int) -> Any:
+    def persistent_load(self, number: int | tuple[int]) -> Any:
+        if isinstance(number, tuple):
+            return self.texts[number[0]]
         return self.arrays[number] if number >= 0 else self.as_numpy(~number)
 
     def as_numpy(self, number: int) -> Any:
@@ -56,6 +63,12 @@ class Description(NamedTuple):
     skeleton: bytes | list[Any]
     repairs: Repairs | None = None
     """What `on_error` did to the batch, if anything."""
+    texts_offset: int | None = None
+    texts: Sequence[str] = ()
+
+    def with_texts(self, slot: Any) -> "Description":
+        """Call it for each batch, if there is a `texts_offset`."""
+        return self._replace(texts=unpack(memoryview(slot)[self.texts_offset :]))
 
     def assemble(
         self, arrays: list[Any], new_reader: Callable[[Any], SkeletonReader] = SkeletonReader
@@ -64,15 +77,19 @@ class Description(NamedTuple):
         if isinstance(self.skeleton, list):
             return unflatten(self.skeleton, arrays)
         reader = new_reader(io.BytesIO(self.skeleton))
-        reader.arrays = arrays
+        reader.arrays, reader.texts = arrays, self.texts
         return reader.load()
 
 
 class _Writer(pickle.Pickler):
     claim: Claim
     fields: list[Field]
+    texts: list[str]
 
-    def persistent_id(self, value: Any) -> int | None:
+    def persistent_id(self, value: Any) -> int | tuple[int] | None:
+        if type(value) is str and len(value) >= _LONG_TEXT:
+            self.texts.append(value)
+            return (len(self.texts) - 1,)
         if type(value) in (str, int, float, bytes):
             return None
         if type(value) is not np.ndarray:
@@ -129,9 +146,13 @@ def describe_batch(batch: Any, claim: Claim, repairs: Repairs | None, verbatim: 
     """Describe any object, first copying into the slot those of its arrays that lie elsewhere."""
     skeleton = io.BytesIO()
     writer = (_VerbatimWriter if verbatim else _Writer)(skeleton, pickle.HIGHEST_PROTOCOL)
-    writer.claim, writer.fields = claim, []
+    writer.claim, writer.fields, writer.texts = claim, [], []
     writer.dump(batch)
-    return pickle.dumps(Description(writer.fields, skeleton.getvalue(), repairs))
+    offset = None
+    if writer.texts:
+        pack(inside := claim.allocate((packed_bytes(writer.texts),), np.dtype("u1")), writer.texts)
+        offset = claim.offset_of(inside)
+    return pickle.dumps(Description(writer.fields, skeleton.getvalue(), repairs, offset))
 
 
 def describe_failure(failure: Failure) -> bytes:

@@ -202,8 +202,10 @@ class Executor:
             self._raw, self._description = lease.description, parsed
         copy = held > _HELD_SLOTS and (held > _MAX_HELD_SLOTS or held * lease.nbytes > _HELD_BYTES)
         self._copies += copy
-        staged = self.output.stage(lease, self._description, copy)
-        return Delivery(task, staged, self._description.repairs)
+        description = self._description
+        if description.texts_offset is not None:
+            description = description.with_texts(lease)
+        return Delivery(task, self.output.stage(lease, description, copy), description.repairs)
 
     def _totals(self) -> Totals:
         if (pool := self._pool) is None:

@@ -1,6 +1,5 @@
 """The samples that the ops of an expansion make of a chunk, as the records of a block."""
 
-import pickle
 from typing import Any, NoReturn
 
 import numpy as np
@@ -9,14 +8,14 @@ from ringload._core._errors import Failure
 from ringload._core._sharded import Block, Parser
 from ringload._native.leaves import Array, pickled
 from ringload._native.memory import Ring
+from ringload._native.packing import pack, packed_bytes, unpack
 from ringload._native.samples import realize
 from ringload._shards._records import TRACE_VARIANT
 from ringload._shards._summary import BlockWriter, Remarks, Summary
 
-_FLUSH_BYTES = 256 << 10
 _VARIANT_FACTOR = 1_000_003
 
-OUTPUT_PARSER = Parser(pickle.loads)
+OUTPUT_PARSER = Parser(unpack)
 
 
 class FailedEarlier(Exception):
@@ -47,7 +46,6 @@ class Outputs:
         self._writer = BlockWriter(ring, request, self._block)
         self._rows: list[int] = []
         self._ends = [0]
-        self._unwritten: list[bytes] = []
         self._bad: list[tuple[int, Failure]] = []
         self._bad_bytes = 0
         self._shortage: Failure | None = None
@@ -57,12 +55,17 @@ class Outputs:
 
     def add(self, row: int, sample: Any) -> None:
         """It was made of the chunk's sample `row`."""
-        record = pickled(sample)
+        block = self._block
+        try:
+            if nbytes := packed_bytes(sample):
+                pack(block.space(nbytes), sample)
+                block._used += nbytes
+            else:
+                block._append(pickled(sample))
+        except MemoryError as error:
+            self._shortage = Failure.of(error, "a chunk of samples", "write")
         self._rows.append(row)
-        self._unwritten.append(record)
-        self._ends.append(end := self._ends[-1] + len(record))
-        if end > self._block._used + _FLUSH_BYTES:
-            self._flush()
+        self._ends.append(block._used)
 
     def add_computed(self, row: int, sample: Any) -> None:
         self.add(row, realize(sample, False))
@@ -72,17 +75,8 @@ class Outputs:
         self.add(row, _BadSample(failure))
         self._bad_bytes += self._ends[-1] - self._ends[-2]
 
-    def _flush(self) -> None:
-        records, self._unwritten = self._unwritten, []
-        try:
-            if not self._shortage:
-                self._block._append(b"".join(records))
-        except MemoryError as error:
-            self._shortage = Failure.of(error, "a chunk of samples", "write")
-
     def close(self, traces: Array) -> None:
         """`traces` are those of the chunk's samples."""
-        self._flush()
         if self._shortage:
             return self.fail(self._shortage)
         rows = np.array(self._rows, np.int64)

@@ -18,9 +18,6 @@ _HEAD_BYTES = 512
 class ShardBytes:
     """A shard's content, front to back. `is_plain(head)` says that it needs no inflating."""
 
-    step = _PLAIN_STEP
-    """How much of a plain file is read at once."""
-
     def __init__(self, path: str, options: Any, is_plain: Callable[[bytes], bool]) -> None:
         self.path, self._options = path, options
         self.reopened = functools.partial(ShardBytes, path, options, is_plain)
@@ -61,7 +58,7 @@ class ShardBytes:
     def peek(self) -> memoryview:
         """The bytes at hand, which are none only at the end."""
         if not self._rest:
-            chunk = self._plain.read(self.step) if self._plain else next(self._chunks, b"")
+            chunk = self._plain.read(_PLAIN_STEP) if self._plain else next(self._chunks, b"")
             self._rest = memoryview(chunk)
             self._fetched += len(chunk)
         return self._rest
@@ -82,16 +79,23 @@ class ShardBytes:
             count -= len(part)
         return b"".join(parts)
 
+    def append_some(self, block: Block, limit: int) -> bool:
+        """Up to `limit` bytes, straight from a plain file if none are at hand. False at the end."""
+        before = block._used
+        if self._plain and not self._rest:
+            block._used += self._plain.readinto(block.space(min(limit, 1 << 20))) or 0
+            self._fetched += block._used - before
+        else:
+            block._append(self.take(limit))
+        return block._used > before
+
     def append_to(self, block: Block, count: int) -> bool:
         """False if the shard ends first. Memory is taken only as the content arrives."""
         end = block._used + count
         while (before := block._used) < end:
-            if self._plain and not self._rest and end - before >= _PLAIN_STEP:
-                block._used += self._plain.readinto(block.space(min(end - before, 1 << 20))) or 0
-                self._fetched += block._used - before
-            else:
-                block._append(self.take(end - before))
-            if block._used == before:
+            if end - before < _PLAIN_STEP:
+                self.peek()
+            if not self.append_some(block, end - before):
                 return False
         return True
 

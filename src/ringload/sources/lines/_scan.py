@@ -6,10 +6,9 @@ from collections.abc import Generator
 from ringload._core._sharded import Block, Mark
 from ringload._native import lines
 from ringload.sources.io._bytes import ShardBytes
-from ringload.sources.io._compression import STEP, Damage
+from ringload.sources.io._compression import Damage
 
 MAX_LINE_BYTES = 64 << 20
-_MIN_STEP = 8 << 10
 
 _WIDE_MARKS = {codecs.BOM_UTF32_LE: "UTF-32", codecs.BOM_UTF16_LE: "UTF-16"}
 _WIDE_MARKS |= {codecs.BOM_UTF32_BE: "UTF-32", codecs.BOM_UTF16_BE: "UTF-16"}
@@ -33,24 +32,26 @@ def fill(
     offset, line, inside = mark or (max(start - 1, 0), 0, start > 0)
     if not offset:
         refuse_wide_text(bytes(content.peek()[:4]))
-    step = min(STEP, max(block._target, _MIN_STEP))
     content.seek(offset)
     begun = 0  # Where the line starts that is not yet whole.
     while begun < block._used or content.offset < stop:
-        content.step = min(step, max(stop - content.offset, _MIN_STEP))  # Little of the next range.
-        if not (chunk := content.peek()):
-            break
         if inside:
+            if not (chunk := content.peek()):
+                break
             end = lines.line_end(chunk)
             content.take(end or len(chunk))
             inside = not end
             continue
         if begun == block._used and block.is_full:
+            if not content.peek():
+                break
             yield [content.offset, line, False]
             begun = 0
         searched = block._used
-        room = min(block._target - searched, stop - content.offset)
-        block._append(content.take(room if room > 0 else lines.line_end(chunk) or len(chunk)))
+        if (room := min(block._target - searched, stop - content.offset)) <= 0:
+            room = lines.line_end(chunk := content.peek()) or len(chunk)
+        if not (room and content.append_some(block, room)):
+            break
         if block._used - begun > MAX_LINE_BYTES:
             inside, block._used = block._memory[block._used - 1] != ord("\n"), begun
             block._bounds += begun, begun
