@@ -20,6 +20,8 @@ measure overheads "$bench/overheads.py"
 measure list-file "$bench/list_file.py"
 measure claims "$bench/claims.py"
 measure extensions "$bench/extensions.py"
+measure lines "$bench/lines.py"
+measure streams "$bench/streams.py"
 measure recovery "$bench/../tools/chaos.py" 40
 measure resnet "$bench/training.py" resnet
 measure cifar "$bench/training.py" cifar

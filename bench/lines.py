@@ -24,7 +24,7 @@ from extensions import ratio
 from ringload import ops
 
 DATA = Path(os.environ["RINGLOAD_DATA"])
-FILES, FILE_BYTES, BATCH_SIZE, WORKERS, ROUNDS = 8, 128 << 20, 128, 2, 5
+FILES, FILE_BYTES, BATCH_SIZE, WORKERS, ROUNDS = 8, 96 << 20, 128, 2, 5
 Keep = Callable[[dict[str, Any]], bool]
 
 

@@ -3,7 +3,7 @@
 A description is a pickle of a failure, or of a table of the slot's arrays and a *skeleton*. That
 is the batch pickled with references to the table in place of its arrays, so any object can be a
 batch. If it holds nothing but arrays, its signature serves, which is quicker to fill in. Long
-texts lie in the slot too, since a pickle would encode them.
+lists of texts lie in the slot too, since a pickle would encode them.
 """
 
 import contextlib
@@ -33,7 +33,7 @@ from ringload._native.samples import unflatten
 
 Allocate = Callable[[tuple[int, ...], np.dtype[Any]], Array]
 
-_LONG_TEXT = 256
+_LONG_TEXTS_BYTES = 16 << 10
 
 
 class Field(NamedTuple):
@@ -46,7 +46,7 @@ class SkeletonReader(pickle.Unpickler):
     """Rebuilds a batch from its skeleton, in the trainer."""
 
     arrays: list[Any]
-    texts: Sequence[str]
+    texts: Sequence[list[Any]]
 
     def persistent_load(self, number: int | tuple[int]) -> Any:
         if isinstance(number, tuple):
@@ -64,7 +64,7 @@ class Description(NamedTuple):
     repairs: Repairs | None = None
     """What `on_error` did to the batch, if anything."""
     texts_offset: int | None = None
-    texts: Sequence[str] = ()
+    texts: Sequence[list[Any]] = ()
 
     def with_texts(self, slot: Any) -> "Description":
         """Call it for each batch, if there is a `texts_offset`."""
@@ -84,10 +84,11 @@ class Description(NamedTuple):
 class _Writer(pickle.Pickler):
     claim: Claim
     fields: list[Field]
-    texts: list[str]
+    texts: list[list[Any]]
 
     def persistent_id(self, value: Any) -> int | tuple[int] | None:
-        if type(value) is str and len(value) >= _LONG_TEXT:
+        is_texts = type(value) is list and value and type(value[0]) in (str, bytes)
+        if is_texts and packed_bytes(value) >= _LONG_TEXTS_BYTES:
             self.texts.append(value)
             return (len(self.texts) - 1,)
         if type(value) in (str, int, float, bytes):

@@ -170,8 +170,8 @@ class _OpFeed(Feed[OpState]):
         forming = sum(summary.records for _, summary in self._forming)
         missing = wanted + self._group_size * self._shuffles - self.ready - forming
         each = self._rows * (self._outputs + 1) / (self._inputs + 1)
-        in_window = int(self._stream.settings.shuffle_bytes * share) // (2 * _CHUNK_BYTES)
-        most = slack + min(self._chunks, max(in_window, slack), _MAX_PENDING)
+        in_window = int(self._stream.settings.shuffle_bytes * share) // (4 * _CHUNK_BYTES)
+        most = slack + min(self._chunks, max(in_window, 2), _MAX_PENDING)
         chunks = min(slack + int(missing / each), most)
         return max(chunks, slack) if self.ready < wanted else chunks
 
@@ -183,7 +183,7 @@ class _OpFeed(Feed[OpState]):
             if self._inner is None:
                 self._inner = self._stream.inner.open((partial or unsent).inner, self._context)
             inner = self._inner
-            inner.pump(self._rows * (max(chunks, 0) * (not partial) + 2))
+            inner.pump(self._rows * (max(chunks - len(self._pending), 0) * (not partial) + 2))
             if not self._cut(inner, partial, chunks):
                 return inner
 

@@ -25,7 +25,7 @@ from ringload._shards._summary import BLOCK, BOUNDS_BYTES, TABLE_COLUMNS, Summar
 # Saved states depend on these.
 _MAX_WINDOW_BLOCKS = BLOCKS // 8
 _PAGE_BYTES = 4096  # No block takes less.
-_CHUNK_BLOCKS, _MIN_CHUNK_BYTES, _CHUNK_BYTES = 4, 64 << 10, 1 << 20
+_MIN_CHUNK_BYTES = 64 << 10
 _MAX_CHUNK_ROWS, _MAX_ITERABLE_CHUNK_ROWS = 1024, 128
 
 _NO_RECORDS = (
@@ -257,9 +257,7 @@ class _ShardFeed(Feed[ShardState]):
     def chunk_rows(self) -> int:
         most = _MAX_ITERABLE_CHUNK_ROWS if self._stream.source._is_iterable else _MAX_CHUNK_ROWS
         window = self._windows[0]
-        nbytes = min(
-            max(self._assignment.block_bytes * _CHUNK_BLOCKS, _MIN_CHUNK_BYTES), _CHUNK_BYTES
-        )
+        nbytes = max(self._assignment.block_bytes, _MIN_CHUNK_BYTES)
         rows = max(min(nbytes // max(window.record_bytes, 1), most), 1)
         left = window.stop - window.taken
         return left if 2 * left < 3 * rows else rows

@@ -35,6 +35,7 @@ class ShardBytes:
         self.window_bytes = window_bytes(head) if make else 0
         """The memory that inflating it takes, if that is much."""
         self._plain = None if make else self._file
+        self._size = os.fstat(self._plain.fileno()).st_size if self._plain else 0
         self._chunks: Iterator[bytes] = inflated(chunks, head, make) if make else chunks
         self._rest = memoryview(b"" if make else head)
         self._fetched = len(self._rest)
@@ -46,7 +47,7 @@ class ShardBytes:
 
     def seek(self, offset: int) -> None:
         """Go forward. What is compressed is inflated up to there."""
-        if self._plain and self._fetched < offset <= os.fstat(self._plain.fileno()).st_size:
+        if self._plain and self._fetched < offset <= self._size:
             self._fetched, self._rest = self._plain.seek(offset), memoryview(b"")
         elif self._fetched < offset and not (self.compressed or self._file):
             self._chunks = _remote.chunks(self.path, self._options, offset - 1)
@@ -83,7 +84,9 @@ class ShardBytes:
         """Up to `limit` bytes, straight from a plain file if none are at hand. False at the end."""
         before = block._used
         if self._plain and not self._rest:
-            block._used += self._plain.readinto(block.space(min(limit, 1 << 20))) or 0
+            left = self._size - self._fetched  # The size of a pipe or a growing file says nothing.
+            left = left or 1 if left >= 0 else _PLAIN_STEP
+            block._used += self._plain.readinto(block.space(min(limit, left, 1 << 20))) or 0
             self._fetched += block._used - before
         else:
             block._append(self.take(limit))
