@@ -13,7 +13,8 @@ import warnings
 
 from harness import rl, run
 
-from ringload.sources.io._bytes import Damage, ShardBytes
+from ringload.sources.io._bytes import ShardBytes
+from ringload.sources.io._compression import Damage
 from ringload.sources.tar import _format
 
 
@@ -45,7 +46,7 @@ def ours(path):
         try:
             return [
                 (name, content.read(min(size, 1 << 20)))
-                for name, size, irregular in _format.members(content)
+                for name, size, irregular in _format.Members(content)
                 if irregular is None
             ]
         except Damage:

@@ -51,7 +51,12 @@ def noise(sample: dict[str, Any]) -> dict[str, Any]:
 
 
 def loader_for(kind: str, root: Path, workers: int) -> rl.Loader:
-    source = rl.TarShards(root, {"image": "jpg"}) if kind == "shards" else None
+    source: Any = rl.TarShards(root, {"image": "jpg"}) if kind in ("shards", "mix") else None
+    if kind == "mix":
+        keep = ops.Filter(lambda sample: random.random() < 0.7)
+        parts = [source, rl.ImageFolder(root / "images")]
+        only_image = ops.FlatMap(lambda sample: [{"image": sample["image"]}] * 2)
+        source = rl.Mix([rl.Pipeline(part, [keep, only_image]) for part in parts], [2, 1])
     return rl.Loader(
         source or rl.ImageFolder(root / "images"),
         [ops.Decode(), ops.RandomResizedCrop(96), ops.RandomHorizontalFlip(), noise],
@@ -118,7 +123,9 @@ def main() -> int:
     faults = parser.parse_args().faults
     with tempfile.TemporaryDirectory() as folder:
         write_data(Path(folder))
-        passed = [run(kind, Path(folder), faults) for kind in ("folder", "sampler", "shards")]
+        passed = [
+            run(kind, Path(folder), faults) for kind in ("folder", "sampler", "shards", "mix")
+        ]
     return 0 if all(passed) else 1
 
 

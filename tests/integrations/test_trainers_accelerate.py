@@ -136,6 +136,38 @@ def test_ranks_see_every_sample_once_and_gather_in_order(ranks, tmp_path):
     assert on_ranks(ranks, tmp_path, __name__, "check_every_kind") == [ranks] * ranks
 
 
+def filtered_run(folder):
+    """It saves after three batches, or goes on from there if that has been done."""
+    from accelerate import Accelerator
+
+    from ringload.huggingface import prepare
+
+    accelerator, checkpoint = Accelerator(cpu=True), folder.parent / "checkpoint"
+    steps = [rl.ops.Filter(lambda label: label % 3)]
+    options = {"batch_size": 4, "shuffle": True, "steps_per_epoch": 9, "num_workers": 1}
+    loader = prepare(accelerator, rl.Loader(range(900), steps, **options))
+    if resumes := checkpoint.exists():
+        accelerator.load_state(checkpoint)
+    accelerator.wait_for_everyone()
+    found = []
+    for step, batch in enumerate(loader, 1):
+        found.append(batch.tolist())
+        if step == 3 and not resumes:
+            accelerator.save_state(checkpoint)
+    return found
+
+
+def test_a_checkpoint_has_every_ranks_place_in_a_filtered_stream(tmp_path):
+    def job(name, ranks):
+        (tmp_path / name).mkdir()
+        return on_ranks(ranks, tmp_path / name, __name__, "filtered_run")
+
+    first = job("first", 2)
+    assert job("same", 2) == [batches[3:] for batches in first]
+    found = flat(flat([batches[:3] for batches in first] + job("more", 3)))
+    assert len(set(found)) == len(found) == 4 * (2 * 3 + 3 * 6)
+
+
 def test_stream_of_unknown_length_marks_its_end_and_resumes(accelerator):
     from ringload.huggingface import prepare
 

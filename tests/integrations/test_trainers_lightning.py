@@ -14,8 +14,23 @@ SIZE = 23
 KINDS = ["Loader", "DataLoader"]
 
 
+class GatheringLoader(rl.Loader):
+    """As in the manual."""
+
+    def state_dict(self):
+        import torch
+
+        states = [None] * torch.distributed.get_world_size()
+        torch.distributed.all_gather_object(states, super().state_dict())
+        return states
+
+
 def make(kind, source, shuffle):
-    if kind == "Loader":
+    if kind == "filtered" and shuffle:
+        steps = [rl.ops.Filter(lambda sample: sample["labels"] % 5)]
+        options = {"batch_size": 4, "shuffle": True, "steps_per_epoch": 3, "num_workers": 1}
+        return GatheringLoader(source, steps, output="torch", **options)
+    if kind != "DataLoader":
         return rl.Loader(source, batch_size=4, shuffle=shuffle, output="torch", num_workers=1)
     from ringload.torch import DataLoader
 
@@ -98,6 +113,15 @@ def test_fit_resumes_within_and_between_epochs(kind, tmp_path):
 
 def test_shortened_epochs_resume(tmp_path):
     assert [len(epoch) for epoch in check("Loader", tmp_path, limit=4)] == [16] * 3
+
+
+def check_filtered(folder):
+    whole, _ = fit("filtered", folder, None, ranks=2)
+    return fit("filtered", folder, "step=5", ranks=2)[0] == whole[5:]
+
+
+def test_two_ranks_resume_a_filtered_stream_from_gathered_states(tmp_path):
+    assert on_ranks(2, tmp_path, __name__, "check_filtered") == [True, True]
 
 
 def check_every_kind(folder):

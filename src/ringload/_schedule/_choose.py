@@ -18,7 +18,7 @@ def schedule_for(
     config: Config, ranks: Ranks, clock: Clock, errors: ErrorLog, before: Schedule | None = None
 ) -> Schedule:
     """`before` is the schedule that it replaces, whose draws and lengths stay."""
-    draws = before.order.draws if before else Draws(config.seed)
+    draws = Draws(config.seed) if before is None else before.order.draws
     graph, sampled = config.graph, config.any_sampler is not None
     if not graph.is_indexed:
         if sampled:

@@ -1,6 +1,7 @@
 """A loader as Accelerate expects one that it has prepared itself."""
 
 import warnings
+import weakref
 from collections.abc import Iterator, Mapping
 from contextlib import AbstractContextManager
 from typing import Any
@@ -14,6 +15,7 @@ from ringload._loader import Loader, coordinator_of, loader_around
 from ringload._runtime._coordinator import Coordinator
 from ringload._stats._report import Stats
 from ringload.integrations._dataloader import DataLoader
+from ringload.integrations._rank_states import RankStates
 
 
 def prepare(accelerator: Any, loader: Any) -> "PreparedLoader":
@@ -24,7 +26,18 @@ def prepare(accelerator: Any, loader: Any) -> "PreparedLoader":
     before the loader's first batch, and from then on use only the result.
     """
     prepared = loader if isinstance(loader, PreparedLoader) else PreparedLoader(accelerator, loader)
+    number = len(accelerator._dataloaders)
     accelerator.prepare_data_loader(prepared)
+    if prepared._rank_states is None:
+        states = prepared._rank_states = RankStates(number, accelerator.process_index)
+        alive = weakref.ref(prepared)  # Hooks outlive `free_memory`.
+
+        def save(models: Any, weights: Any, folder: str) -> None:
+            if (kept := alive()) is not None:
+                states.write(folder, kept.state_dict())
+
+        accelerator.register_save_state_pre_hook(save)
+        accelerator.register_load_state_pre_hook(lambda models, folder: states.read(folder))
     return prepared
 
 
@@ -82,6 +95,7 @@ class PreparedLoader:
         self.end_of_dataloader = False
         self.indices: Any = None
         self._state: dict[str, Any] | None = None
+        self._rank_states: RankStates | None = None
 
     def _inner(self, renew: bool = False) -> Coordinator:
         """A DataLoader makes a new one after `close()`, and on `renew` if it has been changed."""
@@ -162,7 +176,9 @@ class PreparedLoader:
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         self._inner(renew=True)
-        self._given.load_state_dict(state)
+        self._given.load_state_dict(
+            self._rank_states.completed(state) if self._rank_states else state
+        )
         self._state = None
 
     @property

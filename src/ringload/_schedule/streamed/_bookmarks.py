@@ -8,8 +8,8 @@ A bookmark of version 2 has these keys.
     handover    the latest change of ranks, as a `Shared`, or None
     counts      a digest of the shards' counts, if the order depends on them
 
-Version 1 has none unless epochs carry on. Then it has `share`, without the process, and may have
-an older `handover`. Its stretch number `pass` starts after `start` samples.
+Version 1 has none unless epochs carry on. Then it has `share`, without the process, and
+says that pass number `pass` starts after `start` samples.
 """
 
 import logging
@@ -188,26 +188,18 @@ class Bookmarks:
             if not isinstance(mark, dict):
                 raise ValueError(mark)
             return mark
-        plain, shared = self._plain, None
-        assert plain  # The setup has been compared.
+        assert self._plain  # The setup has been compared.
         if not self._endless:  # It served every rank, which read its epoch again.
             share = [self._rank, saved.world_size, self._share[2]]
             return {"share": share, "total": 0, "stream": None, "handover": None, "counts": None}
-        assert mark is not None
+        if mark is None or "handover" in mark:
+            raise ValueError(mark)
         rank, world_size = mark["share"]
-        if older := mark.get("handover"):
-            shared = Shared(int(older["offset"]), Handover.of_version_1(older))
-        state = plain.start_of(0, rank, world_size)._replace(stretches=(), next_pass=0)
-        if shared and shared.handover:
-            state = plain.dealer.share(shared.handover, rank, world_size)
-        passes = max(mark["pass"] - len(state.stretches), 0)
-        state = state._replace(
-            stretches=state.stretches[mark["pass"] :], next_pass=state.next_pass + passes
-        )
+        state = self._plain.start_of(int(mark["pass"]), rank, world_size)
         return {
             "share": [rank, world_size, self._share[2]],
             "total": mark["start"],
             "stream": record_to_json(state),
-            "handover": record_to_json(shared),
+            "handover": None,
             "counts": None,
         }

@@ -9,7 +9,7 @@ import itertools
 from collections import defaultdict
 from collections.abc import Sequence
 from fractions import Fraction
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -32,14 +32,6 @@ class Handover(NamedTuple):
     left: tuple[Stretch, ...]
     next_pass: int
     even: bool
-
-    @classmethod
-    def of_version_1(cls, saved: dict[str, Any]) -> "Handover":
-        left = (
-            Stretch(Cursor(Plan(int(number), int(rank), int(world_size))), int(start), int(stop))
-            for number, rank, world_size, start, stop in saved["left"]
-        )
-        return cls(tuple(left), int(saved["pass"]), True)
 
 
 def _is_open_ended(piece: Piece) -> bool:
@@ -84,7 +76,7 @@ class Dealer:
     def collect(self, states: Sequence[ShardState], even: bool) -> Handover:
         """All that the ranks have left."""
         left: list[Stretch] = []
-        earliest, latest = (edge(state.next_pass for state in states) for edge in (min, max))
+        latest = max(state.next_pass for state in states)
         for state in states:
             for number, stretch in enumerate(state.stretches):
                 if stretch.cursor.plan.kind == FILLER:
@@ -98,10 +90,7 @@ class Dealer:
                     )
                 else:
                     left.append(stretch._replace(stop=stretch.start + self._size(stretch)))
-            # Unshuffled, a rank reads the same shards in every pass. All that it is behind by
-            # would be a long run of only those, which release 0.1's even handover left out.
-            last = min(latest, earliest + 1) if even and not self._assignment.shuffle else latest
-            for missed in range(state.next_pass, last):
+            for missed in range(state.next_pass, latest):
                 left.append(Stretch(Cursor(self._own_plan(missed, state))))
         return Handover(tuple(left), latest, even)
 
