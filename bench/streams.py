@@ -108,7 +108,7 @@ def measure_resume(root: Path) -> Iterator[str]:
 def share_of(
     source: Any, rank: int, lines: int, nbytes: int, **options: Any
 ) -> tuple[float, float]:
-    """The ops that a rank runs for an eighth of these lines, and the bytes that it reads, in eighths."""
+    """The ops that a rank runs for its eighth of the lines, and the bytes read, in eighths."""
     calls = multiprocessing.RawArray("q", 2)
     number = [0]
 
@@ -191,7 +191,8 @@ def measure_memory(root: Path) -> Iterator[str]:
             shared, private = peak_bytes(rl.JsonLines(folders[shards]), steps, workers, window)
             yield (
                 f"{shards:,} shards, {workers} workers, {name}: {shared / window:.1f} windows of "
-                f"32 MiB in shared memory, slots included (aim 4), and {private / MIB:.0f} MiB of heaps"
+                f"32 MiB in shared memory, slots included (aim 4), "
+                f"and {private / MIB:.0f} MiB of heaps"
             )
 
 

@@ -184,6 +184,19 @@ def test_errors_in_a_filter_count_against_all_that_it_has_seen():
     loader = rl.Loader(rows(9), [ops.Filter(lambda s: 1 / 0)], on_error="skip", steps_per_epoch=1)
     with loader, pytest.raises(rl.SampleError, match="more than error_budget"):
         list(loader)
+    options = {"on_error": "skip", "error_budget": 1, "steps_per_epoch": 1, "num_workers": 0}
+    with pytest.raises(rl.RingloadError, match="has kept none"):
+        list(rl.Loader(rows(9), [ops.Filter(lambda s: 1 / 0)], **options))
+
+
+def test_substitutes_behind_a_filter_are_the_same_after_a_resume():
+    steps = [ops.Filter(lambda s: s["label"] % 7), lambda s: picky(s) and s]
+    first, second = (rl.Loader(rows(99), steps, batch_size=3, on_error="replace") for _ in "12")
+    with first, second:
+        run = [(batch, first.state_dict()) for batch in first]
+        for done, (_, state) in enumerate(run[:-1], 1):
+            second.load_state_dict(state)
+            assert same(list(second), [batch for batch, _ in run[done:]])
 
 
 @pytest.mark.filterwarnings("ignore:Worker .* take over")

@@ -214,13 +214,38 @@ def test_lists_of_states_that_do_not_belong_together_are_refused():
         with pytest.raises(ValueError, match=r"of 3 ranks, and there are now 2.*pass the list"):
             after.load_state_dict(some)
     next(iter(before[1]))
-    with pytest.raises(ValueError, match="states differ.*same step"):
+    with pytest.raises(ValueError, match=r"states differ.*same step"):
         after.load_state_dict([*map(through_json, before)])
     states[2]["bookmark"]["stream"][1] = "nonsense"
     with pytest.raises(ValueError, match="damaged"):
         after.load_state_dict(states)
     with pytest.raises(ValueError, match=r"saved with Filter\(rows\)"):
         job(lambda: iter(source), 3)[0].load_state_dict(states[0])
+
+
+def test_a_resumed_loader_goes_on_saving_places_in_later_epochs():
+    seen, source = [], [{"label": n} for n in range(4000)]
+    steps = [ops.Filter(lambda sample: not seen.append(sample))]
+    first, second, third = (rl.Loader(source, steps, batch_size=10, num_workers=0) for _ in "123")
+    next(iter(first))
+    second.load_state_dict(through_json(first))
+    list(second), list(itertools.islice(second, 390))
+    third.load_state_dict(through_json(second))
+    seen.clear()
+    assert labels(itertools.islice(third, 1)) == list(range(3900, 3910)) and len(seen) < 1000
+
+
+def test_a_state_from_the_end_of_an_epoch_serves_any_rank(tmp_path):
+    (tmp_path / "a.jsonl").write_bytes(as_lines(range(24)))
+    source = rl.JsonLines(tmp_path)
+    before, after, last = (job(source, size, steps_per_epoch=None) for size in (2, 3, 3))
+    for loader in before:
+        next(iter(loader))
+    for loader in after:
+        loader.load_state_dict([*map(through_json, before)])
+        list(loader)
+    last[1].load_state_dict(through_json(after[0]))
+    assert labels(last[1]) == labels(after[1]) == list(range(8, 16))
 
 
 def test_states_may_be_loaded_before_the_ranks_are_known(monkeypatch):

@@ -1,6 +1,8 @@
 """`Mix` and `Pipeline`. A label's thousands say which part it is from."""
 
 import itertools
+import os
+import time
 
 import numpy as np
 import pytest
@@ -121,6 +123,22 @@ def test_a_bad_sample_names_its_part_and_is_replaced_from_it(part):
         assert "Sample 3 (part 1 of the Mix) failed in" in str(*loader.errors)
 
 
+@pytest.mark.filterwarnings("error:Worker")
+def test_a_filter_that_is_still_at_work_when_an_epoch_ends_keeps_its_records(tmp_path):
+    for number, size in (0, 40), (1, 900):
+        rows = (f'{{"label": {1000 * number + n}, "pad": "{" " * 300}"}}\n' for n in range(size))
+        (tmp_path / f"{number}.jsonl").write_text("".join(rows))
+
+    def slow(sample):
+        time.sleep(0.002)
+        return sample["label"] >= 1000 or os._exit(1)
+
+    short, long = (rl.JsonLines(tmp_path / f"{number}.jsonl") for number in (0, 1))
+    mix = rl.Mix([short, rl.Pipeline(long, ops.Filter(slow))])
+    with rl.Loader(mix, batch_size=8, shuffle=True, shuffle_bytes=20_000, num_workers=4) as loader:
+        assert [len(set(labels(loader))) for _ in range(12)] == [80] * 12
+
+
 def test_parts_with_other_fields_get_a_remedy(part):
     with pytest.raises(rl.SampleError, match="same fields with a Pipeline"):
         epoch(rl.Mix([part(0, 4), [{"other": 1}] * 4]))
@@ -155,5 +173,5 @@ def test_a_state_is_refused_under_other_weights(part):
     ],
 )
 def test_wrong_arguments_are_refused(arguments):
-    with pytest.raises((TypeError, ValueError), match="Mix|stop"):
+    with pytest.raises((TypeError, ValueError), match=r"Mix|stop"):
         rl.Mix(*arguments)

@@ -71,7 +71,7 @@ class BlockPool:
         return self._sent - self._oldest < REQUESTS
 
     def send(self, request: Any, worker: int | None, can_wait: bool = False) -> Sent:
-        """To that worker, counting round them, or else to the one that has fewest of such requests."""
+        """To that worker, counting round them, or else to one that has few such requests."""
         is_anyones = worker is None
         if not (free := self._free[is_anyones]):
             if len(self._backed) == BLOCKS:

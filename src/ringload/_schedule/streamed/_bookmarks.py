@@ -77,8 +77,6 @@ class Bookmarks:
 
     def read(self, saved: Saved) -> Restored:
         position = saved.position
-        if not self._endless and saved.ended and saved.world_size != self._world_size:
-            return Restored(position, None, None, False)
         marks = [self._of_version_2(mark, saved) for mark in saved.bookmarks]
         if marks[0]["counts"] and not saved.ended and marks[0]["counts"] != self._counts_digest():
             raise StateError(
@@ -88,7 +86,8 @@ class Bookmarks:
         by_share = {tuple(mark["share"]): mark for mark in marks}
         if (own := by_share.get(tuple(self._share))) is not None:
             return Restored(position, self._anchor(own, position), self._shared(own), self._endless)
-        if not position.total and not any(mark["handover"] for mark in marks):
+        is_at_start = not position.total and not any(mark["handover"] for mark in marks)
+        if is_at_start or (saved.ended and not self._endless):
             return Restored(position, None, None, self._endless)
         by_rank = {mark["share"][0]: mark for mark in marks}
         if saved.world_size != self._world_size and len(by_rank) == saved.world_size:

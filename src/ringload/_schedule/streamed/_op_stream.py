@@ -244,7 +244,7 @@ class _OpFeed(Feed[OpState]):
             )
         if is_complete:
             self._form_group()
-        if summary.records:
+        if summary.records > len(remarks.bad) * self._stream.settings.skips_bad_samples:
             self._dry_inputs, self._dry_since = 0, None
         else:
             self._note_dry(chunk)
@@ -267,25 +267,27 @@ class _OpFeed(Feed[OpState]):
                 (start + n, failure) for n, failure in remarks_of(self._pool.ring, summary).bad
             )
             start += summary.records
-        places = np.arange(partial.taken, len(outputs))
-        order = places
+        order = places = np.arange(len(outputs))
         if self._shuffles and len(places):
             key = mix(partial.key, partial.chunk, SeedUse.WINDOWS)
-            order = source_rows(key, len(outputs), 0, partial.taken, 1, len(places), False)
+            order = source_rows(key, len(outputs), 0, 0, 1, len(outputs), False)
         # An outer expansion's chunks must not depend on `on_error`, so it gets the bad ones too.
         if self._stream.settings.skips_bad_samples and not self._stream.node.feeds_chunks:
-            failed = [n for n, failure in bad.items() if failure.is_the_samples_fault]
-            is_good = ~np.isin(order, failed) if failed else slice(None)
-            failures = [bad[n] for n in np.intersect1d(order, failed).tolist()] if failed else []
-            order, places = order[is_good], places[is_good]
+            failures = []
+            if failed := [n for n, failure in bad.items() if failure.is_the_samples_fault]:
+                is_bad = np.isin(order, failed)
+                failures = [bad[n] for n in order[is_bad & (places >= partial.taken)].tolist()]
+                order, places = order[~is_bad], places[~is_bad]
             tried = max(sum(chunk.inputs for chunk, _ in forming), len(outputs))
             if excess := self._context.errors.enter_chunk(failures, tried):
                 self.ended, self.failure = True, excess
-        if not len(places) or self.failure:
+        taken = int(places.searchsorted(partial.taken))  # Those stay, as substitutes.
+        if taken == len(places) or self.failure:
             return self._pool.free(blocks)
-        self._groups.append(_Group(partial, last.rest, outputs[order], places, blocks, last.passes))
-        self._group_size = len(places)
-        self.ready += len(places)
+        group = _Group(partial, last.rest, outputs[order], places, blocks, last.passes, taken)
+        self._groups.append(group)
+        self._group_size = len(places) - taken
+        self.ready += len(places) - taken
 
     def _note_dry(self, chunk: _Chunk) -> None:
         """A rank that has been through as many passes as there are ranks has met all the data."""
@@ -349,4 +351,4 @@ class _OpFeed(Feed[OpState]):
         blocks = [block for group in self._groups for block in group.blocks]
         blocks += [summary.block for _, summary in self._forming]
         blocks += [block for chunk in self._pending for block in (chunk.sent.block, *chunk.spent)]
-        return self._pool.hold(blocks) + (self._inner.close() if self._inner else [])
+        return self._pool.hold(blocks + (self._inner.close() if self._inner else []))

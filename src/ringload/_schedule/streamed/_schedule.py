@@ -214,11 +214,11 @@ class StreamedSchedule(Schedule):
         return Sharing(ranks.world_size, is_global=False, processes=processes, hands_over=True)
 
     def bookmark(self, position: Position, last: Task | None, over: bool) -> Bookmark | None:
-        restored = self._restored
-        if restored and restored.is_undone_at(position, False):
-            return self._bookmarks.write(Anchor(position.epoch, 0, None), None)
+        restored, shared = self._restored, None
+        if restored and not restored.is_undone_at(position, False):
+            shared = restored.shared
         anchor = self._anchor_for(position, *(last.bookmark if last else ()))
-        return self._bookmarks.write(anchor, restored and restored.shared)
+        return self._bookmarks.write(anchor, shared)
 
     def resume(self, saved: Saved) -> Position:
         restored = self._bookmarks.read(saved)
