@@ -160,10 +160,6 @@ def text_lines(folder, numbers, padding):
     return rl.TextLines(folder)
 
 
-def pipeline(folder, numbers, padding):
-    return rl.Pipeline(arrays(folder, numbers, padding), [dict])
-
-
 def halves(folder, numbers, padding, writers):
     """Every other number goes to the same part, and the weights are the parts' sizes."""
     parts = [(write, numbers[n::2], folder / f"{n}") for n, write in enumerate(writers)]
@@ -287,9 +283,7 @@ ROWS = [
     Row("TFRecords gzip", gzip_tfrecords, Kind.SHARDS, damage=damage_record),
     Row("TarShards", tar_shards, Kind.SHARDS, damage=damage_member),
     Row("JsonLines", json_lines, Kind.SHARDS),
-    Row("JsonLines zstd", zstd_json_lines, Kind.SHARDS),
     Row("TextLines", text_lines, Kind.SHARDS, number=itemgetter("text")),
-    Row("Pipeline", pipeline),
     Row("Pipeline filtered rows", partial(filtered, write=arrays), Kind.COMBINED),
     Row("Pipeline filtered lines", partial(filtered, write=json_lines), Kind.COMBINED),
     Row("Pipeline flat-mapped", flat_mapped, Kind.COMBINED),

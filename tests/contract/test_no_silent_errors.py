@@ -82,7 +82,8 @@ def test_replace_keeps_batches_full_and_is_reproducible(data):
     assert [len(loader.errors) for loader in loaders] == [len(bad)] * 3
 
 
-def test_ranks_that_skip_samples_stay_in_step(row, data):
+def test_ranks_that_skip_samples_stay_in_step(row, write):
+    data = write(48 if row.kind is Kind.COMBINED else 24)  # A part's shards are half as large.
     options = {"on_error": "skip", "steps_per_epoch": 6 if data.is_unsized else None}
     if row.kind in STREAMS:  # A substitute comes from the same window, which must have a good one.
         options |= {"shuffle": True, "shuffle_bytes": 1 << 20}

@@ -91,7 +91,10 @@ def test_an_empty_shard_stops_no_rank_under_steps_per_epoch(write):
         assert [len(list(loader)) for _ in range(4)] == [3] * 4
     resumed = data.on_ranks(ranks, state=loaders[0].state_dict(), shuffle=True, steps_per_epoch=3)
     assert [labels(loader) for loader in resumed] == [labels(loader) for loader in loaders]
-    # Without a shuffle it is the same rank in every pass.
+    if not isinstance(data.source, rl.TFRecords | rl.TarShards):
+        assert [len(list(each)) for each in data.on_ranks(ranks, steps_per_epoch=3)] == [3] * ranks
+        return
+    # Without a shuffle, these two give the same rank the same shards in every pass.
     with pytest.raises(rl.RingloadError, match=r"no records for this rank.*Leave empty shards out"):
         for loader in data.on_ranks(ranks, steps_per_epoch=3):
             list(loader)

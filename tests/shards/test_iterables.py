@@ -109,6 +109,13 @@ def test_a_dataset_that_shards_itself_runs_in_all_workers():
     assert torch.utils.data.get_worker_info() is None
 
 
+def test_each_copy_has_a_seed_of_its_own_from_the_loaders():
+    source = rl.ShardedIterable(lambda: [torch.utils.data.get_worker_info().seed], 3)
+    loaders = [rl.Loader(source, batch_size=3, seed=seed, num_workers=0) for seed in (0, 1, 1)]
+    seeds = [np.ravel([*loader, *loader]).tolist() for loader in loaders]
+    assert len(set(seeds[0] + seeds[1])) == 12 and seeds[1] == seeds[2]
+
+
 @pytest.fixture
 def hub(tmp_path):
     """`hub()` streams six files of 300 rows."""
@@ -143,9 +150,7 @@ def test_a_hugging_face_stream_gives_its_own_samples_and_resumes(hub, change):
 
     with make(0) as loader:
         epochs = [labels(loader), labels(loader)]
-    assert epochs == expected or (
-        change == "shuffle" and [*map(sorted, epochs)] == [*map(sorted, expected)]
-    )
+    assert epochs == expected
     for done in (9, 16):
         with make(3) as first, make(2) as second:
             found = labels(itertools.islice(first, done))
@@ -164,6 +169,25 @@ def test_workers_read_a_hugging_face_streams_shards_at_once(hub, shuffle):
 
     with rl.Loader(hub().map(meet), batch_size=100, shuffle=shuffle, num_workers=3) as loader:
         assert sorted(labels(loader)) == list(range(1800))
+
+
+@pytest.mark.frameworks
+def test_a_shuffled_hugging_face_stream_is_divided_under_the_loaders_shuffle(hub):
+    options = {"batch_size": 45, "shuffle": True, "shuffle_bytes": 20_000, "num_workers": 2}
+    first, second = (rl.Loader(CHANGES["shuffle"](hub()), **options) for _ in "12")
+    with first, second:
+        found = labels(itertools.islice(first, 17))
+        second.load_state_dict(state := through_json(first))
+        assert sorted(found + labels(second)) == list(range(1800))
+    assert state["setup"]["data"] == "an iterable of 6 shards"
+
+
+@pytest.mark.frameworks
+def test_a_stream_that_is_already_divided_gets_a_warning(hub):
+    from datasets.distributed import split_dataset_by_node
+
+    with pytest.warns(UserWarning, match="already divided.*world_size=1"):
+        rl.Loader(split_dataset_by_node(hub(), 0, 2), rank=0, world_size=2, steps_per_epoch=1)
 
 
 @pytest.mark.frameworks

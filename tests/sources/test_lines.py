@@ -170,6 +170,20 @@ def test_a_folder_gives_its_data_and_names_what_it_leaves_out(tmp_path):
     assert list(rl.JsonLines(tmp_path / "d*.json")) == [{"name": "d.json"}]
 
 
+def test_data_that_is_named_like_a_side_file_is_read(tmp_path):
+    for name in ("a.txt", "license_plates.txt", "LICENSE.txt"):
+        (tmp_path / name).write_text(name)
+    assert [row["text"] for row in rl.TextLines(tmp_path)] == ["a.txt", "license_plates.txt"]
+
+
+def test_ranks_with_uneven_shares_swap_them(tmp_path):
+    (tmp_path / "a.jsonl").write_bytes(jsonl({"label": n} for n in range(30)))
+    (tmp_path / "b.jsonl").write_bytes(jsonl({"label": n} for n in range(30, 33)))
+    for rank in range(2):
+        options = {"rank": rank, "world_size": 2, "steps_per_epoch": 33, "num_workers": 0}
+        assert sorted(labels(rl.Loader(rl.JsonLines(tmp_path), **options))) == list(range(33))
+
+
 def test_a_url_resumes_by_offset():
     content = jsonl({"label": label, "pad": " " * 9000} for label in range(500))
     with http_files(lambda path: content) as address:

@@ -102,6 +102,15 @@ def test_each_part_has_its_own_ops_and_then_the_loaders(folder):
     assert same(mixed[::2].copy(), images(part(20))) and same(mixed[1::2].copy(), images(part(40)))
 
 
+def test_a_pipeline_is_its_source_with_those_ops_first(folder):
+    first, then = [ops.Decode(), ops.RandomCrop(16)], [ops.RandomHorizontalFlip()]
+    options = {"batch_size": 6, "sampler": range(23, 0, -2), "num_workers": 0}
+    nested = rl.Pipeline(rl.Pipeline(rl.ImageFolder(folder), first[0]), first[1:])
+    plain = rl.Loader(rl.ImageFolder(folder), first + then, **options)
+    assert same(list(loader := rl.Loader(nested, then, **options)), list(plain))
+    assert loader.source is nested
+
+
 def test_an_indexed_mix_has_a_length_and_indices_and_needs_no_steps_on_ranks():
     mix = rl.Mix([[{"label": n} for n in range(14)], [{"label": n} for n in range(14, 21)]], [2, 1])
     ranks = [

@@ -125,7 +125,8 @@ class Config:
 
     @functools.cached_property
     def graph(self) -> Graph:
-        return Graph(self.source, self.ops, self.any_sampler is not None, self.splits_iterables)
+        sampled = self.any_sampler is not None
+        return Graph(self.source, self.ops, sampled, self.splits_iterables, bool(self.shuffle))
 
     @property
     def any_sampler(self) -> Iterable[Any] | None:

@@ -81,9 +81,14 @@ class Graph:
     """
 
     def __init__(
-        self, source: Any, ops: tuple[AnyOp, ...], sampled: bool, splits_iterables: bool
+        self,
+        source: Any,
+        ops: tuple[AnyOp, ...],
+        sampled: bool,
+        splits_iterables: bool,
+        shuffle: bool,
     ) -> None:
-        self._sampled, self._splits_iterables = sampled, splits_iterables
+        self._sampled, self._splits_iterables, self._shuffle = sampled, splits_iterables, shuffle
         self.ops: tuple[AnyOp, ...] = ()
         self.op_places: tuple[str, ...] = ()
         self.producers: list[Producer] = []
@@ -129,7 +134,7 @@ class Graph:
             leaf = Leaf(
                 **self._producer(route, share, place),
                 source=source,
-                stream=as_stream(source, self._sampled, self._splits_iterables),
+                stream=as_stream(source, self._sampled, self._splits_iterables, self._shuffle),
                 path=route + later,
             )
             self.producers.append(leaf)

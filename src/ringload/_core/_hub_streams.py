@@ -42,7 +42,7 @@ class HubStream(IterableSource):
 
     _keeps_order = True
 
-    def __init__(self, dataset: Any, splits: bool) -> None:
+    def __init__(self, dataset: Any, splits: bool, shuffle: bool) -> None:
         super().__init__(dataset)
         steps = list(_steps(getattr(dataset, "_ex_iterable", None)))
         kinds = {type(step).__name__ for step in steps}
@@ -55,7 +55,11 @@ class HubStream(IterableSource):
             getattr(dataset, name, True) for name in ("_distributed", "_starting_state_dict")
         )
         splits = splits and is_as_made and kinds <= _SHARDWISE and not sees_neighbours
+        # Its own shuffle mixes the shards. One by one, only the loader's shuffle does.
+        splits &= shuffle or _LOSES_SAMPLES not in kinds
+        self._own_ranks = getattr(getattr(dataset, "_distributed", None), "world_size", 1)
         self._shards = max(dataset.num_shards, 1) if splits else 1
+        self._has_released_order = self._shards == 1
         self._trusts_states = _LOSES_SAMPLES not in kinds
 
     def count_shards(self) -> int:
@@ -64,7 +68,7 @@ class HubStream(IterableSource):
     def shards_at_once(self, shuffle: bool) -> int:
         return _SHARDS_AT_ONCE
 
-    def _iterable_of(self, shard: int, pass_number: int, resumes: bool) -> Any:
+    def _iterable_of(self, shard: int, pass_number: int, resumes: bool, seed: int) -> Any:
         # A loaded state would stay with the user's own, whose attributes `copy.copy` shares.
         dataset = object.__new__(type(self._iterable))
         vars(dataset).update(vars(self._iterable))

@@ -26,7 +26,7 @@ class IterableSource(ShardedSource):
     """
 
     _is_iterable = True
-    _trusts_states = True
+    _trusts_states = _has_released_order = True
 
     def __init__(self, iterable: Any) -> None:
         self._iterable, self._started = iterable, False
@@ -35,7 +35,7 @@ class IterableSource(ShardedSource):
     def count_shards(self) -> int:
         return 1
 
-    def _iterable_of(self, shard: int, pass_number: int, resumes: bool) -> Any:
+    def _iterable_of(self, shard: int, pass_number: int, resumes: bool, seed: int) -> Any:
         source = self._iterable
         if self._started and isinstance(source, Iterator) and not resumes:
             raise RingloadError(
@@ -50,7 +50,7 @@ class IterableSource(ShardedSource):
     ) -> Generator[Mark, None, None]:
         # Blocks are small at first, so that a slow source soon gives a batch.
         limit, outer, inner = mark or (1, None, None)
-        iterable = self._iterable_of(shard, number, mark is not None)
+        iterable = self._iterable_of(shard, number, mark is not None, block._seed)
         if outer is not None:
             iterable.load_state_dict(value_from_json(outer[0]))
         samples: Any = iter(iterable)

@@ -30,6 +30,8 @@ class Block:
     _labels: list[int]
     """Nothing, or a number for each record, which `_labelled_origin` gets."""
     _warning: str | None
+    _seed = 0
+    """Of the pass, for a source that draws at random."""
 
     def __init__(self, target: int) -> None:
         self._target = target
@@ -123,6 +125,10 @@ class ShardedSource:
     """Set it to have the rest of a shard left out, with a word, once reading it has raised
     `FormatError` or `FileNotFoundError`."""
 
+    _has_released_order = False
+    """By itself, each rank keeps its share from pass to pass, as in release 0.1."""
+    _own_ranks = 1
+    """Between how many ranks it has already been divided."""
     _keeps_order = False
     """Unshuffled, the shards that are read at once do not take turns, but follow each other."""
     _is_iterable = False

@@ -11,6 +11,7 @@ from ringload._collate._error_policy import ErrorLog
 from ringload._collate._padding import Padding
 from ringload._core._config import Config, WorkerConfig, at_least
 from ringload._core._errors import RingloadError
+from ringload._core._hub_streams import HubStream
 from ringload._core._op import name_of
 from ringload._core._resources import default_workers
 from ringload._core._seeding import owns_generator
@@ -239,7 +240,9 @@ class Coordinator:
 
 
 def _warn_of_own_generators(config: Config) -> None:
-    sources = (leaf.source for leaf in config.graph.leaves)
+    sources = (
+        leaf.source for leaf in config.graph.leaves if not isinstance(leaf.stream, HubStream)
+    )
     for code in (*sources, *config.graph.ops, config.collate_fn, *config.batch_ops):
         if getattr(code, "rng", None) is not True and owns_generator(code):
             warnings.warn(

@@ -93,7 +93,8 @@ class ShardAssignment:
     share: float
     """Of a mix's samples. The parts divide the open files between them."""
     rotates: bool
-    """The ranks swap shares from pass to pass, so that none has only what a filter drops."""
+    """The ranks swap shares from pass to pass, so that all records come equally often, and
+    no rank has only those that a filter drops."""
 
     @property
     def block_bytes(self) -> int:

@@ -76,6 +76,7 @@ class _ShardReader:
         self._reading: Generator[Mark, None, None] | None = None
         self._seen = 0  # Records of the open shard.
         self.block = Block(opening.block_bytes)
+        self.block._seed = mix(owner.seed or 0, opening.pass_number)
 
     def _next_block(self, piece: Piece) -> Mark:
         if self._seed is not None:
@@ -163,4 +164,4 @@ def damage_of(error: Exception, source: ShardedSource, leaf: int, shard: int) ->
     origin = _origin(source, shard, 0)
     origin = replace(origin, index=None, identity=b"shard %d %d" % (leaf, shard))
     name = printable(origin.path or f"shard {shard}")
-    return Failure(f"The rest of {name} is damaged or missing. {error}", "read", origin)
+    return Failure(f"What is damaged or missing of {name}. {error}", "read", origin)

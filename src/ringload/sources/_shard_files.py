@@ -233,8 +233,8 @@ class ShardFiles(ShardedSource):
                 counts = {shard: _load_count(entry) for shard, entry in enumerate(entries)}
                 if missing := [shard for shard, count in counts.items() if count is None]:
                     logging.getLogger("ringload").warning(
-                        "Counting the records of %d shards, once; the counts are kept in %s.",
-                        len(missing),
+                        "Counting the records of %s, once; the counts are kept in %s.",
+                        tally({_remote.shown(self._path_of(n)): None for n in missing}),
                         printable(str(entries[0].parent)),
                     )
                     found = pool.map(self._count_and_keep, missing, [entries[n] for n in missing])

@@ -23,6 +23,8 @@ class ShardedIterable(IterableSource):
     `world_size=1`. A copy is shallow unless the dataset has a `state_dict`, by which it resumes.
     """
 
+    _has_released_order = False
+
     def __init__(self, dataset: Any, shards: int) -> None:
         if isinstance(dataset, Iterator) or not (hasattr(dataset, "__iter__") or callable(dataset)):
             raise TypeError(
@@ -39,12 +41,12 @@ class ShardedIterable(IterableSource):
     def shards_at_once(self, shuffle: bool) -> int:
         return _SHARDS_AT_ONCE
 
-    def _iterable_of(self, shard: int, pass_number: int, resumes: bool) -> Any:
+    def _iterable_of(self, shard: int, pass_number: int, resumes: bool, seed: int) -> Any:
         dataset = (copy.deepcopy if has_state(self._iterable) else copy.copy)(self._iterable)
         tell_epoch(parts_with_epochs(dataset), pass_number)
         worker = _torch_worker()
         worker._worker_info = worker.WorkerInfo(
-            id=shard, num_workers=self._shards, seed=pass_number + shard, dataset=dataset
+            id=shard, num_workers=self._shards, seed=(seed >> 2) + shard, dataset=dataset
         )
         return dataset if hasattr(dataset, "__iter__") else dataset()
 

@@ -26,7 +26,7 @@ from ringload._schedule.streamed._handover import Handover
 from ringload._schedule.streamed._queue import Anchor
 from ringload._schedule.streamed._shard_stream import ShardStream
 
-_PASS_ALL = "Save the state of every rank, and pass the list of all of them to load_state_dict"
+_PASS_ALL = "save the state of every rank, and pass the list of all of them to load_state_dict"
 
 
 class Shared(NamedTuple):
@@ -139,7 +139,7 @@ class Bookmarks:
         if position.taken and not saved.ended and saved.version > 1:
             logging.getLogger("ringload").warning(
                 "This state is rank %d's, so the shards are read again to find the places of other "
-                "ranks. To save that time: %s.",
+                "ranks. To spare that, %s.",
                 ranks[0],
                 _PASS_ALL,
             )
@@ -167,7 +167,7 @@ class Bookmarks:
         if then == now:
             return StateError(
                 f"The state is from {whose} of {then} ranks, or from another process, and this is "
-                f"rank {self._rank}. {reason}. Give each rank its own state. Or: {_PASS_ALL}."
+                f"rank {self._rank}. {reason}. Give each rank its own state, or {_PASS_ALL}."
             )
         if len(ranks) == then:
             return StateError(
@@ -177,9 +177,9 @@ class Bookmarks:
             )
         return StateError(
             f"The state is from {whose} of {then} ranks, and there are now {now}. {reason}. "
-            f"{_PASS_ALL}. Or: Resume on {then} ranks. Or call set_epoch("
-            f"{position.epoch + bool(position.taken)}) instead, if some samples may be repeated "
-            "and others missed in this pass."
+            f"Resume on {then} ranks. Or call set_epoch({position.epoch + bool(position.taken)}) "
+            "instead, if some samples may be repeated and others missed in this pass. To change "
+            f"the ranks without that, {_PASS_ALL}."
         )
 
     def _of_version_2(self, mark: Bookmark | None, saved: Saved) -> Bookmark:

@@ -1,5 +1,6 @@
 """The stream of a sharded source: its blocks are grouped into *windows*, and those are shuffled."""
 
+import warnings
 from collections import deque
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -40,6 +41,12 @@ class ShardStream(Stream[ShardState]):
     def __init__(self, leaf: Leaf, settings: Settings, share: float) -> None:
         assert leaf.stream is not None
         at_least(1, "shards_at_once()", leaf.stream.shards_at_once(settings.shuffle))
+        if leaf.stream._own_ranks > 1 and settings.ranks.world_size > 1:
+            warnings.warn(
+                "The data set is already divided by split_dataset_by_node, and the loader divides "
+                "this rank's part again. Leave that call out, or pass world_size=1.",
+                stacklevel=2,
+            )
         self.leaf, self.source, self.settings = leaf.number, leaf.stream, settings
         self.assignment = ShardAssignment(
             source=leaf.stream,
@@ -47,7 +54,7 @@ class ShardStream(Stream[ShardState]):
             shuffle=settings.shuffle,
             window_bytes=max(int(settings.shuffle_bytes * share), 1),
             share=share,
-            rotates=leaf.feeds_chunks,
+            rotates=bool(leaf.feeds_chunks or leaf.place or not leaf.stream._has_released_order),
         )
         self.dealer = Dealer(self.assignment, settings.endless)
         self.counts: list[int] | None = None
@@ -59,7 +66,7 @@ class ShardStream(Stream[ShardState]):
     def start_of(self, pass_number: int, rank: int, world_size: int) -> ShardState:
         ends_together = world_size > 1 and not self.settings.endless
         plan = self.assignment.own_plan(pass_number, rank, world_size)
-        plan = plan._replace(kind=BY_RECORDS) if ends_together else plan
+        plan = Plan(pass_number, rank, world_size, BY_RECORDS) if ends_together else plan
         owed = -(-sum(self.assignment.counts()) // world_size) if ends_together else 0
         return ShardState((Stretch(Cursor(plan)),), pass_number + 1, rank, world_size, owed)
 

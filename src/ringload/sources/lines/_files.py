@@ -27,7 +27,7 @@ _MIN_RANGE_BYTES, _RANGE_BYTES, _MAX_RANGE_BYTES = 32 << 10, 4 << 20, 1 << 30
 
 _is_compressed = re.compile(rf"(?i){COMPRESSED}$").search
 _is_about_the_data = re.compile(
-    r"(?i)^(?:readme|license|licence|dataset_infos?\.|state\.json)|\.(?:crc|md5|sha\d*)$"
+    r"(?i)^(?:(?:readme|licen[cs]e)(?:\.md|\.rst|\.txt)?|dataset_infos?\.json|.*\.(?:crc|md5|sha\d*))$"
 ).search
 _is_leftover = re.compile(r"(?i)\.(?:bak|incomplete|lock|old|orig|part|tmp)$").search
 

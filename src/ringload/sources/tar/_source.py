@@ -46,6 +46,7 @@ class TarShards(ShardFiles):
         skip_damaged: Leave out a missing shard and the rest of a damaged one, in place of raising.
     """
 
+    _has_released_order = True
     _name_pattern = r"\.(?:tar(?:\.(?:gz|bz2|xz|zstd?))?|t[gx]z|tzst|tbz2?)$"
     _only_named_in_folders = True
     _fields_remedy = f"{_NOT_ADJACENT} Otherwise, pass fields= or a collate_fn."

@@ -35,6 +35,7 @@ class TFRecords(ShardFiles):
         skip_damaged: Leave out a missing shard and the rest of a damaged one, in place of raising.
     """
 
+    _has_released_order = True
     _name_pattern = r"(?:\.(?:tfrec|tfrecords?|records?)|^part-[^.]*|-of-)[-\dof]*(?:\.\w*z\w*)?$"
 
     def __init__(
