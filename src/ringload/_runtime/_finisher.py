@@ -49,7 +49,7 @@ class Finisher:
 
     def _enter(self, stage: int, calls: int) -> None:
         enter(stage, calls)
-        self._now[Now.POSITION] = self._spec.order.positions(self._claim.position).start
+        self._now[Now.POSITION], _ = self._spec.order.positions(self._claim.position)
 
     def _task(self) -> Task:
         claim = self._claim
@@ -60,10 +60,8 @@ class Finisher:
 
     def _finish(self, overflow: Overflow, samples: dict[int, Any], redo: Redo) -> bytes:
         spec, claim = self._spec, self._claim
-        position = spec.order.positions(claim.position)
-        if spec.quarantined and (
-            verdict := spec.quarantined.get(batch_name(claim.epoch, position.start))
-        ):
+        start, stride = spec.order.positions(claim.position)
+        if spec.quarantined and (verdict := spec.quarantined.get(batch_name(claim.epoch, start))):
             raise Quarantined(verdict)
         if self._plain and not overflow:
             if claim.layout is None:
@@ -76,7 +74,7 @@ class Finisher:
         policy = ErrorPolicy(spec.on_error, claim.rows, substitutes, redo)
         batch, repairs = self._collate(overflow, samples, policy), policy.result
         if spec.batch_ops and repairs.rows:
-            reseed(mix(spec.order.draw_key(claim.epoch), *position))
+            reseed(mix(spec.order.draw_key(claim.epoch), start, stride))
             for stage, op in enumerate(spec.batch_ops, LoopStage.OPS + len(spec.ops)):
                 enter(stage)
                 batch = returned(op(batch))

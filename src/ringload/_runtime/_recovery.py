@@ -76,7 +76,8 @@ class Recovery:
     def passed(self, task: Task, order: Order) -> bool:
         """Note a delivered batch. True if all workers can now come back."""
         self.fruitless = 0
-        reached = RowPosition(task.epoch, order.positions(task.end).start)
+        start, _ = order.positions(task.end)
+        reached = RowPosition(task.epoch, start)
         if self.alone_until is None or reached <= self.alone_until:
             return False
         self.alone_until = None

@@ -72,7 +72,8 @@ class Watchdog:
 
     def _head(self, queue: TaskQueue) -> RowPosition:
         epoch, _, taken = queue.head()
-        return RowPosition(epoch, self._spec.order.positions(taken).start)
+        start, _ = self._spec.order.positions(taken)
+        return RowPosition(epoch, start)
 
     def _stall(self, queue: TaskQueue) -> str:
         """The workers that have been in their stage for longest."""

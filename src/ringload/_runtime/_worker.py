@@ -44,6 +44,7 @@ class Worker:
         self._samples: dict[int, Any] = {}
         graph = spec.order.graph
         self._fillers = [each for each in graph.producers if not each.feeds_chunks]
+        self._bulk_stage = fetch_stage(self._fillers[0])
         self._parts = counters["parts"] if len(graph.leaves) > 1 else None
         self._counts_outputs = spec.order.parallel_readers() is not None
         pure = not spec.collate_fn and all(is_pure_route(each, spec.ops) for each in self._fillers)
@@ -158,12 +159,12 @@ class Worker:
     def _fill_in_bulk(
         self, read_rows: Callable[[Array, Sequence[Array]], object], keys: Array, first: int
     ) -> None:
-        claim = self._claim
-        if not claim.columns or any(column is None for column in claim.columns):
+        whole, rows = self._claim.columns or (), slice(first, first + len(keys))
+        columns = tuple([column[rows] for column in whole if column is not None])
+        if not columns or len(columns) < len(whole):
             return self._run(keys.tolist(), first)
         self._now[Now.POSITION] = -1
-        enter(fetch_stage(self._fillers[0]), len(keys))
-        columns = tuple([column[first : first + len(keys)] for column in claim.columns])
+        enter(self._bulk_stage, len(keys))
         try:
             read_rows(keys, columns)
             if not self._has_checked_bulk:
@@ -174,7 +175,7 @@ class Worker:
             return count(Event.BULK_FAILED, len(keys) * (self._failures == before))
         except Exception as error:
             failure = Failure.of(error, "the source", "reading rows in bulk", kind=WorkerError)
-            claim.add_overflow(first, FAILURE, failure)
+            self._claim.add_overflow(first, FAILURE, failure)
         count(Event.SAMPLES, len(keys))
 
     def _check_row(self, key: int, row: list[Array]) -> None:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -53,10 +54,10 @@ class IndexedOrder(KeyedOrder):
     def positions(self, position: int) -> RowPositions:
         ranks, rows = self.ranks, self.contiguous_rows
         if not rows:
-            return RowPositions(position + ranks.rank, ranks.world_size)
+            return position + ranks.rank, ranks.world_size
         if not self.carries_on:
             rows = min(rows, max(0, -((position - self.size) // ranks.world_size)))
-        return RowPositions(position + ranks.rank * rows, 1)
+        return position + ranks.rank * rows, 1
 
     def draw_key(self, epoch: int) -> int:
         return self._draw_key(epoch, 0)  # No two ranks have the same position.
@@ -64,11 +65,14 @@ class IndexedOrder(KeyedOrder):
     def reading_seed(self) -> int:
         return self._seed_of(self.ranks.rank)
 
+    @cached_property
+    def _shuffle_key(self) -> int | None:
+        return shuffle_key(self.draws.seed, 0) if self.shuffle else None
+
     def rows(self, batch: Task | Claim, first: int, count: int) -> Array:
         """The source's rows for some rows of a batch."""
         start, stride = self.positions(batch.origin + batch.position)
-        key = shuffle_key(self.draws.seed, 0) if self.shuffle else None
-        pass_number = 0 if self.carries_on else batch.epoch
+        key, pass_number = self._shuffle_key, 0 if self.carries_on else batch.epoch
         return source_rows(
             key, self.size, pass_number, start + first * stride, stride, count, self.carries_on
         )

@@ -3,7 +3,7 @@
 import pickle
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from typing import Any
 
 from ringload._collate._repairs import Substitute
 from ringload._core._errors import SAME_FIELDS, Failure, Origin
@@ -27,12 +27,8 @@ Keys = Array | list[Any]
 ChunkRunner = Callable[[list[int], int, Outputs], Failure | None]
 """Runs the ops on a chunk's keys, with a key for its draws. Returns why it cannot."""
 
-
-class RowPositions(NamedTuple):
-    """Row i of this rank's batch draws its random numbers for position `start + i * stride`."""
-
-    start: int
-    stride: int
+RowPositions = tuple[int, int]
+"""(start, stride): row i of this rank's batch draws its random numbers for `start + i * stride`."""
 
 
 @dataclass(frozen=True)
@@ -164,7 +160,7 @@ class Order:
 
     def positions(self, position: int) -> RowPositions:
         """Of the batch at a task's `position`."""
-        return RowPositions(position, 1)
+        return position, 1
 
     def draw_key(self, epoch: int) -> int:
         """Where all ranks have the same positions, their own number keeps their draws apart."""

@@ -46,7 +46,7 @@ class SampledOrder(KeyedOrder):
     batched: bool
 
     def positions(self, position: int) -> RowPositions:
-        return RowPositions(position << _BATCH_BITS if self.batched else position, 1)
+        return position << _BATCH_BITS if self.batched else position, 1
 
     def keys(self, task: Task) -> list[Any]:
         return _all_keys(task)
