@@ -57,6 +57,13 @@ cdef inline bint is_plain(cnp.ndarray value) noexcept:
     return cnp.PyArray_ISNUMBER(value) and cnp.PyArray_ISNOTSWAPPED(value)
 
 
+cdef object spec_of(leaf):
+    """The dtype and shape of a leaf's column, or None if it can have none."""
+    if not (is_plain(<cnp.ndarray>leaf) if type(leaf) is cnp.ndarray else is_deferred(type(leaf))):
+        leaf = as_column_value(leaf)
+    return None if leaf is None else (leaf.dtype, leaf.shape)
+
+
 cdef class Claim:
     """The rows that this worker holds: `count` from `first`, of a batch of `rows`."""
 
@@ -169,7 +176,8 @@ cdef class Claim:
         if not span:
             if signature is None:
                 return
-            offer = self.store(self.layouts.propose(signature, leaves))
+            offer = self.store(self.layouts.propose(
+                tuple(signature), tuple([spec_of(leaf) for leaf in leaves])))
             span = ring_layout(self.control, self.claim.slot, offer)
         layout = self.layouts.parse(self.load(span), self.rows)
         self.columns = layout.columns(self.data_to(layout.nbytes))

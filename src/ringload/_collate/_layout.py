@@ -10,7 +10,7 @@ import numpy as np
 
 from ringload._collate._description import Field, describe_fields
 from ringload._collate._padding import Padding, Path
-from ringload._native.leaves import Array, as_column_value, is_deferred, is_number_type
+from ringload._native.leaves import Array, is_number_type
 
 ALIGN = 64
 
@@ -67,13 +67,8 @@ class Layouts:
 
     def __init__(self, padding: Padding) -> None:
         self._padding = padding
-        self._propose = functools.lru_cache(64)(self._encode)
+        self.propose = functools.lru_cache(64)(self._encode)
         self.parse = functools.lru_cache(64)(Layout)
-
-    def propose(self, signature: list[Any], leaves: list[Any]) -> bytes:
-        values = [leaf if is_deferred(type(leaf)) else as_column_value(leaf) for leaf in leaves]
-        specs = tuple([None if value is None else (value.dtype, value.shape) for value in values])
-        return self._propose(tuple(signature), specs)
 
     def _encode(self, signature: tuple[Any, ...], specs: tuple[Spec, ...]) -> bytes:
         paths = leaf_paths(list(signature))

@@ -143,6 +143,16 @@ class IndexedSchedule(Schedule):
         ranges, end = range_rows(rows, self.whole_ranges), start.taken + rows * ranks
         return Task(start.epoch, start.origin, start.taken, rows, ranges, None, end)
 
+    def run_from(self, first: Task) -> list[Task]:
+        """That task, with the next ones if they are all like it."""
+        epoch, origin, position, rows, ranges, _, end, _ = first
+        step = end - position
+        starts = range(position, position + _TASKS_AT_ONCE * step, step)
+        last = self.task_at(Position(epoch, origin, starts[-1]))
+        if last is None or last.rows != rows:
+            return [first]
+        return [Task(epoch, origin, start, rows, ranges, None, start + step) for start in starts]
+
     def may_lose_steps(self) -> bool:
         return False  # Substitutes come from all the data, so a lack of them is no accident.
 
@@ -168,8 +178,8 @@ class _IndexedQueue(TaskQueue):
         schedule, task = self._schedule, self._next
         tasks: list[Task] = []
         while task and len(tasks) < _TASKS_AT_ONCE:
-            tasks.append(task)
-            after = task.after
+            tasks += schedule.run_from(task)
+            after = tasks[-1].after
             task = schedule.task_at(after) or schedule.task_at(schedule.following(after, True))
         # Python checks for signals after calls, so Ctrl-C cannot come between these two.
         self._next = task
