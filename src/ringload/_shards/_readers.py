@@ -27,12 +27,8 @@ class Opening(NamedTuple):
     counts: dict[int, int]
 
 
-class ReadRequest(NamedTuple):
-    """For the next records of one of a leaf's shard readers, which an `opening` replaces."""
-
-    leaf: int
-    reader: int
-    opening: Opening | None
+ReadRequest = tuple[int, int, Opening | None]
+"""For the next records of (a leaf, one of its shard readers), which an opening replaces."""
 
 
 class _Filled(NamedTuple):
@@ -55,10 +51,10 @@ class ShardReaders:
         self._ring = ring
         self._readers: dict[int, _ShardReader] = {}
 
-    def serve(self, request: ReadRequest, summary: Summary) -> None:
-        if request.opening:
-            self._readers[request.reader] = _ShardReader(self, request.opening)
-        reader = self._readers[request.reader]
+    def serve(self, number: int, opening: Opening | None, summary: Summary) -> None:
+        if opening:
+            self._readers[number] = _ShardReader(self, opening)
+        reader = self._readers[number]
         writer = BlockWriter(self._ring, summary, reader.block)
         filled = reader.fill(summary.block)
         count(Event.RECORDS, filled.summary.records)

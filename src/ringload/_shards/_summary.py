@@ -93,10 +93,13 @@ def summary_of(ring: Ring, block: int) -> Summary:
     return Summary._make(_WORDS.unpack_from(ring.block(block, SUMMARY_BYTES)))
 
 
-def remarks_of(ring: Ring, summary: Summary) -> Any:
-    """The `Remarks` of a filled block, or the request in one that is yet to be filled."""
-    if not summary.remarks_bytes:
-        return NO_REMARKS
+def remarks_of(ring: Ring, summary: Summary) -> Remarks:
+    """Of a filled block. They travel as a plain tuple, which is far quicker to pickle."""
+    return Remarks._make(message_in(ring, summary)) if summary.remarks_bytes else NO_REMARKS
+
+
+def message_in(ring: Ring, summary: Summary) -> Any:
+    """A block's request, until its remarks take that place."""
     end = summary.used_bytes
     return pickle.loads(
         memoryview(ring.block(summary.block, end))[end - summary.remarks_bytes : end]
@@ -144,7 +147,7 @@ class BlockWriter:
         block._append(np.array(block._bounds, np.int64).tobytes())
         if labels is not None:
             block._append(labels.tobytes())
-        said = b"" if remarks == NO_REMARKS else pickle.dumps(remarks)
+        said = b"" if remarks == NO_REMARKS else pickle.dumps(tuple(remarks))
         block._append(said)
         return summary._replace(
             content_bytes=content_bytes,

@@ -24,7 +24,7 @@ from ringload._schedule.streamed._segments import Segments
 from ringload._shards._outputs import OUTPUT_PARSER, Outputs
 from ringload._shards._readers import ShardReaders
 from ringload._shards._records import TRACE_LEAF, TRACE_RECORD, TRACE_WORDS, Trace, record_reader
-from ringload._shards._summary import SUMMARY_BYTES, Summary, remarks_of, summary_of
+from ringload._shards._summary import SUMMARY_BYTES, Summary, message_in, summary_of
 
 _UNTAGGED = (1 << KEY_TAG_SHIFT) - 1
 
@@ -112,11 +112,12 @@ class _StreamedRows(LeafRows):
 
     def serve(self, block: int, run_chunk: ChunkRunner) -> None:
         summary = summary_of(self._ring, block)
-        request = remarks_of(self._ring, summary)
+        request = message_in(self._ring, summary)
         if isinstance(request, ChunkRequest):
             self._serve_chunk(request, summary, run_chunk)
         else:
-            self._readers[request.leaf].serve(request, summary)
+            leaf, reader, opening = request
+            self._readers[leaf].serve(reader, opening, summary)
 
     def _serve_chunk(self, request: ChunkRequest, summary: Summary, run: ChunkRunner) -> None:
         keys, outputs = request.rows[0 : len(request.rows)], Outputs(self._ring, summary)

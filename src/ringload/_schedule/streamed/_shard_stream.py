@@ -236,11 +236,13 @@ class _ShardFeed(Feed[ShardState]):
 
     def take(self, count: int, into: Taken) -> None:
         self.ready -= count
+        parts, in_order = [], True
         while count:
             window = self._windows[0]
             length = min(count, window.stop - window.taken)
             part = WindowPart(self._stream.leaf, window.blocks, window.key, window.taken, length)
-            into.segments.append(part)
+            parts.append(part)
+            in_order &= window.key is None and not window.others
             window.taken += length
             count -= length
             self._state = None
@@ -250,6 +252,10 @@ class _ShardFeed(Feed[ShardState]):
                 into.spent.extend(self._windows.popleft().blocks[:, BLOCK].tolist())
                 self._state = window.after
                 self._held -= window.others
+        if in_order and len(parts) > 1:  # Each has only one block, and one part is less work.
+            blocks = np.concatenate([part.blocks for part in parts])
+            parts = [parts[0]._replace(blocks=blocks, length=sum(part.length for part in parts))]
+        into.segments.extend(parts)
 
     def state(self) -> ShardState:
         if self._state:

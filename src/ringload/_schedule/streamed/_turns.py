@@ -107,7 +107,7 @@ class ReaderTurns:
             pieces, counts = self._places[reader].left_of(self._pieces[reader]), self._counts
             known = {piece.shard: counts[piece.shard] for piece in pieces} if counts else {}
             opening = Opening(self._plan.pass_number, pieces, self._assignment.block_bytes, known)
-        request = ReadRequest(self._leaf, reader, opening)
+        request: ReadRequest = self._leaf, reader, opening
         self._sent[reader].append(self._pool.send(request, self._leaf + reader, can_wait))
         self._pending += 1
         return True
