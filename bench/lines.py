@@ -119,7 +119,7 @@ def measure_mix(folder: Path) -> None:
     steps = [ops.Decode(), ops.RandomResizedCrop(224), ops.RandomHorizontalFlip()]
     mix = rl.Mix([rl.ImageFolder(folder / half) for half in "01"])
     one = rl.ImageFolder(folder / "photos")
-    found = ratio({"source": mix, "ops": steps}, {"source": one, "ops": steps}, 0.5, 6)
+    found = ratio({"source": mix, "ops": steps}, {"source": one, "ops": steps}, 2, 6)
     print(f"A Mix of two folders against one folder: {found:.2f} (aim 0.95)")
 
 
