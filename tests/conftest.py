@@ -7,6 +7,7 @@ import psutil
 import pytest
 from support import jpeg, photo, ring_descriptors, ring_mappings, unpinning_threads
 
+from ringload._native import image
 from ringload.ops import Decode  # noqa: F401  Before an old torchvision brings its own libjpeg.
 
 # A background job ignores SIGINT, and so would the programs that the tests interrupt.
@@ -33,6 +34,17 @@ def folder(tmp_path_factory):
         path.parent.mkdir(exist_ok=True)
         path.write_bytes(jpeg(photo(90 + 7 * number, 200 - 5 * number, number)))
     return root
+
+
+@pytest.fixture(params=["avx2", "avx512"])
+def vector_kernels(request):
+    """Each level that this processor has. On Arm the first is NEON."""
+    try:
+        if image.select_kernels(request.param).replace("neon", "avx2") != request.param:
+            pytest.skip(f"no {request.param} here")
+        yield
+    finally:
+        image.select_kernels(image.KERNELS.replace("portable", "0"))
 
 
 @pytest.fixture(params=["simulated", pytest.param("real", marks=pytest.mark.gpu)])

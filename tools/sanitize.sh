@@ -1,7 +1,8 @@
 #!/usr/bin/env bash
-# Runs the ring's protocol under ThreadSanitizer, and then TESTS against extensions built with
-# AddressSanitizer and UndefinedBehaviorSanitizer. A report from any process fails it.
-# Needs gcc, and a PYTHON with the dev extra. Arguments go to pytest in place of TESTS.
+# Runs the ring's protocol under ThreadSanitizer, the vector kernels between guard pages, and then
+# TESTS against extensions built with AddressSanitizer and UndefinedBehaviorSanitizer. A report
+# from any process fails it. Needs gcc, and a PYTHON with the dev extra.
+# Arguments go to pytest in place of TESTS.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
@@ -29,6 +30,13 @@ launch=(setarch -R env) && "${launch[@]}" true 2>/dev/null || launch=(env)
 gcc -O1 -g -Wall -fsanitize=thread -pthread -Iext/ring -o "$out/ring_race" \
     tests/native/ring_race.c ext/ring/control.c ext/ring/sys.c
 "${launch[@]}" TSAN_OPTIONS=halt_on_error=1 "$out/ring_race"
+
+if grep -qw avx2 /proc/cpuinfo; then
+    gcc -O2 -ffp-contract=off -Iext/{ring,image,records} -o "$out/kernels" tests/native/kernels.c \
+        ext/image/{render,store,portable,avx2,avx512}.c ext/{ring/sys,records/crc32c}.c -lm \
+        -Wl,--wrap=malloc,--wrap=calloc,--wrap=free
+    "$out/kernels"
+fi
 
 # setup.py's -O3 comes after CFLAGS and takes several times as long, so the compiler is wrapped.
 # Python's flags make signed overflow wrap, which would hide it.

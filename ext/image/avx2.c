@@ -234,10 +234,11 @@ AVX2 static void convert(const uint8_t *row, image_type from, int count, const i
     }
 }
 
+const image_kernels avx2_kernels = {"avx2", prepare, across, down, reverse3, split3, convert};
+
 const image_kernels *vector_kernels(void) {
-    static const image_kernels avx2 = {"avx2", prepare, across, down, reverse3, split3, convert};
     __builtin_cpu_init();
-    return __builtin_cpu_supports("avx2") ? &avx2 : NULL; /* AVX2 implies F16C. */
+    return __builtin_cpu_supports("avx2") ? &avx2_kernels : NULL; /* AVX2 implies F16C. */
 }
 
 #endif

@@ -32,7 +32,10 @@ cdef extern from "image.h" nogil:
 
     void image_reach(const image_plan *plan, const image_axis *axis, int *low, int *high)
     int64_t image_render(const image_plan *plan, const image_view *view, uint8_t *out)
-    const char *image_select_kernels(int vector)
+    ctypedef enum image_level:
+        IMAGE_PORTABLE, IMAGE_VECTOR, IMAGE_WIDE
+
+    const char *image_select_kernels(image_level most)
 
 
 cdef extern from "codec.h" nogil:
@@ -49,7 +52,7 @@ cdef extern from "codec.h" nogil:
         int left, right, top, bottom, reduction
         codec_mode mode
         const blob_store *stores
-        int store_count
+        int store_count, wide
 
     ctypedef enum codec_index:
         INDEX_UNUSED, INDEX_HIT, INDEX_BUILT, INDEX_FULL

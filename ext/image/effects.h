@@ -6,13 +6,6 @@
 
 #define INLINE static inline __attribute__((always_inline))
 
-/* Compiles a loop for AVX2 as well, to be chosen when the library is loaded. */
-#if defined(__x86_64__) && defined(__GLIBC__) && !defined(__SANITIZE_THREAD__)
-#define VECTORISED __attribute__((target_clones("avx2", "default")))
-#else
-#define VECTORISED
-#endif
-
 typedef enum { BORDER_CONSTANT, BORDER_EDGE, BORDER_REFLECT, BORDER_SYMMETRIC } warp_border;
 
 /* The centre (x, y) of an output pixel shows the input at (m0 x + m1 y + m2, m3 x + m4 y + m5),

@@ -5,6 +5,13 @@
 #include <stddef.h>
 #include <stdint.h>
 
+/* Compiles a loop for AVX2 as well, to be chosen when the library is loaded. */
+#if defined(__x86_64__) && defined(__GLIBC__) && !defined(__SANITIZE_THREAD__)
+#define VECTORISED __attribute__((target_clones("avx2", "default")))
+#else
+#define VECTORISED
+#endif
+
 typedef enum { IMAGE_U8, IMAGE_U16, IMAGE_F32, IMAGE_F16, IMAGE_BF16, IMAGE_OTHER } image_type;
 typedef enum { IMAGE_NEAREST, IMAGE_BILINEAR, IMAGE_BICUBIC } image_filter;
 
@@ -35,7 +42,7 @@ enum {
 };
 
 /* Vector kernels may read, but never use, this many bytes past a padded view's last row. */
-enum { IMAGE_SLACK = 64 };
+enum { IMAGE_SLACK = 128 };
 
 /* Pillow's grey level of an RGB pixel: 0.299 R + 0.587 G + 0.114 B, in fixed point. */
 enum { LUMA_BITS = 16, LUMA_HALF = 1 << (LUMA_BITS - 1) };
@@ -75,7 +82,10 @@ void image_reach(const image_plan *plan, const image_axis *axis, int *low, int *
  * or -1 if memory ran out. */
 int64_t image_render(const image_plan *plan, const image_view *view, uint8_t *out);
 
-/* Selects the vector kernels or the portable ones, which give the same bytes. Returns a name. */
-const char *image_select_kernels(int vector);
+typedef enum { IMAGE_PORTABLE, IMAGE_VECTOR, IMAGE_WIDE } image_level;
+
+/* Selects the best kernels up to a level that this processor has, and returns their name. All give
+ * the same bytes. */
+const char *image_select_kernels(image_level most);
 
 #endif

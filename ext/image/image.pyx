@@ -35,11 +35,19 @@ cdef dict FILTERS = {"nearest": IMAGE_NEAREST, "bilinear": IMAGE_BILINEAR, "bicu
 cdef dict MODES = {"RGB": CODEC_RGB, "BGR": CODEC_BGR, "L": CODEC_GREY, None: CODEC_STORED}
 
 
-def select_kernels(bint vector):
-    return image_select_kernels(vector).decode()
+cdef dict LEVELS = {"0": IMAGE_PORTABLE, "avx2": IMAGE_VECTOR}
+cdef bint wide = False
 
 
-KERNELS = select_kernels(os.environ.get("RINGLOAD_SIMD") != "0")
+def select_kernels(most):
+    """`most` is a value of RINGLOAD_SIMD. Returns the name of the kernels."""
+    global wide
+    name = image_select_kernels(LEVELS.get(most, IMAGE_WIDE)).decode()
+    wide = name == "avx512"
+    return name
+
+
+KERNELS = select_kernels(os.environ.get("RINGLOAD_SIMD"))
 CAN_INDEX = KERNELS != "portable" and jpeg_can_index()
 
 
@@ -412,7 +420,7 @@ cdef class Image:
                and plan.x.length // (2 * plan.reduction) >= plan.x.scaled
                and plan.y.length // (2 * plan.reduction) >= plan.y.scaled):
             plan.reduction *= 2
-        request.mode, request.reduction = self.mode, plan.reduction
+        request.mode, request.reduction, request.wide = self.mode, plan.reduction, wide
         if self.mode == CODEC_STORED and not self.png:
             request.mode = CODEC_GREY if self.channels == 1 else CODEC_RGB
         image_reach(plan, &plan.x, &request.left, &request.right)

@@ -8,8 +8,10 @@
 enum { WEIGHT_BITS = 14, WEIGHT_ONE = 1 << WEIGHT_BITS, WEIGHT_HALF = WEIGHT_ONE / 2 };
 
 enum {
-    TAPS_GROUP = 4,         /* The taps are padded with zeros to a multiple of this many outputs. */
-    TAPS_VECTOR_BYTES = 16, /* The room in `vectors` for each weight. */
+    TAPS_PADDING = 16,      /* The taps are padded to a multiple of this, with the last output. */
+    TAPS_GROUP = 4,         /* The outputs that the AVX2 and NEON kernels make at once. */
+    TAPS_VECTOR_BYTES = 24, /* The room in `vectors` for each weight. */
+    TAPS_LOAD_BYTES = 64,   /* The widest load, and the alignment of `vectors`. */
     CONVERT_STEP = 8,       /* The values that a vector kernel converts at once. */
 };
 
@@ -21,6 +23,8 @@ typedef struct {
     int16_t *weights;
     float *exact;  /* The same weights as floats, for pixels wider than a byte. */
     void *vectors; /* Whatever the kernels' `prepare` made of the weights. */
+    int is_wide;   /* They are laid out for AVX-512. */
+    void *block;   /* Holds all the arrays. */
 } image_taps;
 
 /* Gains and biases repeat. The period is a multiple of CONVERT_STEP and of the channel count. */
@@ -34,8 +38,8 @@ typedef struct {
     const char *name;
     /* Fills taps->vectors, for `across`. */
     void (*prepare)(image_taps *taps, int channels);
-    /* Resamples a row horizontally. It may read `width` pixels and IMAGE_SLACK bytes past the row,
-     * and write the slack of `out`. */
+    /* Resamples a row horizontally. It may read `width` pixels and TAPS_LOAD_BYTES past the row,
+     * and write IMAGE_SLACK bytes past `out`. */
     void (*across)(const uint8_t *row, const image_taps *taps, int channels, uint8_t *out);
     /* Resamples vertically: `out` is the weighted sum of `count` rows. */
     void (*down)(const uint8_t *rows, ptrdiff_t stride, const int16_t *weights, int count,
@@ -48,10 +52,11 @@ typedef struct {
                     image_type to, uint8_t *out);
 } image_kernels;
 
-extern const image_kernels portable_kernels;
+extern const image_kernels portable_kernels, avx2_kernels;
 extern const image_kernels *kernels;
-/* NULL if this processor has no vector kernels. */
+/* AVX2 or NEON, and AVX-512. NULL if this processor lacks them. */
 const image_kernels *vector_kernels(void);
+const image_kernels *wide_kernels(void);
 
 static inline int image_type_bytes(image_type type) {
     int bytes = 1;

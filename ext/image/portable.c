@@ -5,8 +5,11 @@
 
 const image_kernels *kernels = &portable_kernels;
 
-const char *image_select_kernels(int vector) {
-    kernels = vector && vector_kernels() ? vector_kernels() : &portable_kernels;
+const char *image_select_kernels(image_level most) {
+    kernels = &portable_kernels;
+    if (most >= IMAGE_VECTOR && vector_kernels()) {
+        kernels = most >= IMAGE_WIDE && wide_kernels() ? wide_kernels() : vector_kernels();
+    }
     return kernels->name;
 }
 

@@ -15,12 +15,14 @@ static int resamples(const image_plan *plan, const image_axis *axis) {
     return axis->scaled != axis->length || plan->reduction > 1;
 }
 
-static double filter_weight(image_filter filter, double x) {
-    x = fabs(x);
-    if (filter == IMAGE_BILINEAR) {
-        return x < 1 ? 1 - x : 0;
-    }
-    /* Keys' cubic with a = -0.5. */
+/* The filters, at a distance `x` from the centre. */
+static inline double triangle(double x) {
+    double weight = 1 - x;
+    return (weight + fabs(weight)) * 0.5; /* Zero if it is negative, without a branch. */
+}
+
+/* Keys' cubic with a = -0.5. */
+static inline double cubic(double x) {
     if (x < 1) {
         return (1.5 * x - 2.5) * x * x + 1;
     }
@@ -50,16 +52,12 @@ static geometry geometry_of(const image_plan *plan, const image_axis *axis) {
 }
 
 /* Finds the inputs [*low, *high) of one output, and returns the position of its centre. */
-static double span_of(const geometry *geo, int output, int *low, int *high) {
+static inline double span_of(const geometry *geo, int output, int *low, int *high) {
     double centre = geo->start + (output + 0.5) * geo->step;
-    *low = (int)(centre - geo->radius + 0.5);
-    *high = (int)(centre + geo->radius + 0.5);
-    if (*low < geo->low) {
-        *low = geo->low;
-    }
-    if (*high > geo->high) {
-        *high = geo->high;
-    }
+    int from = (int)(centre - geo->radius + 0.5);
+    int to = (int)(centre + geo->radius + 0.5);
+    *low = from < geo->low ? geo->low : from;
+    *high = to > geo->high ? geo->high : to;
     return centre;
 }
 
@@ -75,55 +73,88 @@ void image_reach(const image_plan *plan, const image_axis *axis, int *low, int *
     span_of(&geo, axis->first + axis->count - 1, &unused, high);
 }
 
-/* Works out the taps of every output along an axis, with inputs counted from `origin`. All arrays
- * live in one block, which the caller frees at taps->vectors. Returns -1 if memory ran out. */
-static int make_taps(const image_plan *plan, const image_axis *axis, int origin, image_taps *taps) {
-    geometry geo = geometry_of(plan, axis);
-    int low, high;
-    int width = 1;
-    for (int i = 0; i < axis->count; i++) {
-        span_of(&geo, axis->first + i, &low, &high);
-        if (high - low > width) {
-            width = high - low;
+/* Works out the taps of TAPS_PADDING outputs from `start` on. The inner loops run across the
+ * outputs, so that they vectorise. Weights past an output's count are zero, and change no sum.
+ * `scratch` has room for all the weights. */
+VECTORISED static void weigh_outputs(const geometry *geo, image_filter filter, int first, int start,
+                                     image_taps *taps, float *restrict scratch) {
+    double centres[TAPS_PADDING], totals[TAPS_PADDING] = {0}, sums[TAPS_PADDING] = {0};
+    int lows[TAPS_PADDING], highs[TAPS_PADDING], before[TAPS_PADDING] = {0};
+    int width = taps->width;
+    for (int i = 0; i < TAPS_PADDING; i++) {
+        int output = start + i < taps->outputs ? start + i : taps->outputs - 1;
+        centres[i] = span_of(geo, first + output, &lows[i], &highs[i]);
+    }
+    for (int k = 0; k < width; k++) {
+        double weights[TAPS_PADDING];
+        for (int i = 0; i < TAPS_PADDING; i++) {
+            weights[i] = fabs((lows[i] + k + 0.5 - centres[i]) / geo->stretch);
+        }
+        for (int i = 0; i < TAPS_PADDING; i++) {
+            weights[i] = filter == IMAGE_BILINEAR ? triangle(weights[i]) : cubic(weights[i]);
+        }
+        for (int i = 0; i < TAPS_PADDING; i++) {
+            float weight = (float)weights[i] * (float)(lows[i] + k < highs[i]);
+            scratch[TAPS_PADDING * (size_t)k + i] = weight;
+            totals[i] += weight;
         }
     }
-    size_t outputs = (axis->count + TAPS_GROUP - 1) / TAPS_GROUP * TAPS_GROUP;
+    for (int k = 0; k < width; k++) {
+        float exact[TAPS_PADDING];
+        int weights[TAPS_PADDING];
+        for (int i = 0; i < TAPS_PADDING; i++) {
+            double share = scratch[TAPS_PADDING * (size_t)k + i] / totals[i];
+            /* Rounding the running sum keeps the total exact, so flat areas keep their value. A
+             * cast truncates towards zero, so the sum is first made positive by adding one. */
+            sums[i] += share;
+            int upto = (int)(sums[i] * WEIGHT_ONE + 0.5 + WEIGHT_ONE) - WEIGHT_ONE;
+            exact[i] = (float)share;
+            weights[i] = upto - before[i];
+            before[i] = upto;
+        }
+        for (int i = 0; i < TAPS_PADDING; i++) {
+            taps->exact[(size_t)(start + i) * width + k] = exact[i];
+            taps->weights[(size_t)(start + i) * width + k] = (int16_t)weights[i];
+        }
+    }
+    for (int i = 0; i < TAPS_PADDING; i++) {
+        taps->first[start + i] = lows[i];
+        taps->count[start + i] = highs[i] - lows[i];
+    }
+}
+
+/* Works out the taps of every output along an axis, with inputs counted from `origin`. The caller
+ * frees taps->block. Returns -1 if memory ran out. */
+VECTORISED static int make_taps(const image_plan *plan, const image_axis *axis, int origin,
+                                image_taps *taps) {
+    geometry geo = geometry_of(plan, axis);
+    int width = 1;
+    for (int i = 0; i < axis->count; i++) {
+        int low, high;
+        span_of(&geo, axis->first + i, &low, &high);
+        width = high - low > width ? high - low : width;
+    }
+    size_t outputs = (axis->count + TAPS_PADDING - 1) / TAPS_PADDING * TAPS_PADDING;
     width += width % 2;
     size_t weights = outputs * width;
     size_t bytes_per_weight = TAPS_VECTOR_BYTES + sizeof *taps->exact + sizeof *taps->weights;
     size_t bytes_per_output = sizeof *taps->first + sizeof *taps->count;
-    taps->vectors = calloc(1, weights * bytes_per_weight + outputs * bytes_per_output);
-    if (!taps->vectors) {
+    taps->block = malloc(TAPS_LOAD_BYTES + weights * bytes_per_weight + outputs * bytes_per_output);
+    if (!taps->block) {
         return -1;
     }
     taps->outputs = axis->count;
     taps->width = width;
+    taps->vectors = (char *)taps->block + -(uintptr_t)taps->block % TAPS_LOAD_BYTES;
     taps->exact = (float *)((char *)taps->vectors + TAPS_VECTOR_BYTES * weights);
     taps->first = (int32_t *)(taps->exact + weights);
     taps->count = taps->first + outputs;
     taps->weights = (int16_t *)(taps->count + outputs);
-
-    for (int i = 0; i < axis->count; i++) {
-        double centre = span_of(&geo, axis->first + i, &low, &high);
-        double total = 0;
-        double sum = 0;
-        float *exact = taps->exact + (size_t)i * width;
-        taps->first[i] = low - origin;
-        taps->count[i] = high - low;
-        for (int k = 0; k < high - low; k++) {
-            exact[k] = (float)filter_weight(plan->filter, (low + k + 0.5 - centre) / geo.stretch);
-            total += exact[k];
-        }
-        /* Rounding the running sum keeps the total exact, so flat areas keep their value. */
-        int before = 0;
-        for (int k = 0; k < high - low; k++) {
-            sum += exact[k] / total;
-            exact[k] = (float)(exact[k] / total);
-            /* A cast truncates towards zero, so the sum is first made positive by adding one. */
-            int upto = (int)(sum * WEIGHT_ONE + 0.5 + WEIGHT_ONE) - WEIGHT_ONE;
-            taps->weights[(size_t)i * width + k] = (int16_t)(upto - before);
-            before = upto;
-        }
+    for (int start = 0; start < axis->count; start += TAPS_PADDING) {
+        weigh_outputs(&geo, plan->filter, axis->first, start, taps, taps->vectors);
+    }
+    for (size_t i = 0; i < outputs; i++) {
+        taps->first[i] -= origin;
     }
     return 0;
 }
@@ -203,8 +234,8 @@ static int resample_bytes(const resampling *job) {
     int64_t shrinks_x = plan->x.length - plan->x.scaled;
     int64_t shrinks_y = plan->y.length - plan->y.scaled;
     int down_first = shrinks_y > (plan->filter == IMAGE_BICUBIC ? 2 * shrinks_x : 0);
-    int padded =
-        job->store->view->padded && (!job->x || job->x->width * job->channels <= IMAGE_SLACK - 16);
+    int padded = job->store->view->padded &&
+                 (!job->x || job->x->width * job->channels <= IMAGE_SLACK - TAPS_LOAD_BYTES);
     if (job->x) {
         kernels->prepare((image_taps *)job->x, job->channels);
     }
@@ -351,8 +382,8 @@ static int run(image_store *store) {
         (!resamples_y || !make_taps(plan, &plan->y, top, &y))) {
         status = view->type == IMAGE_U8 ? resample_bytes(&job) : resample_wide(&job);
     }
-    free(x.vectors);
-    free(y.vectors);
+    free(x.block);
+    free(y.block);
     return status;
 }
 

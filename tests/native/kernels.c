@@ -1,5 +1,5 @@
 /* The vector kernels and the hardware CRC against their portable definitions: see
- * tools/check-neon.sh. It runs on x86-64 too. Usage: kernels [SEED [PLANS]].
+ * tools/check-neon.sh and tools/sanitize.sh. Usage: kernels [SEED [PLANS]].
  *
  * Every buffer ends at a guard page, or now and then begins at one. Linking with --wrap for malloc,
  * calloc and free extends that to the renderer's own rows. */
@@ -158,8 +158,8 @@ static void held_span(const image_plan *plan, const image_axis *axis, int *low, 
     }
 }
 
-/* Renders a random plan with both sets of kernels. */
-static void check_plan(int number) {
+/* Renders a random plan with the portable kernels and those of a level. */
+static void check_plan(int number, image_level level) {
     image_view view = {0};
     view.type = one_in(4) ? between(IMAGE_U16, IMAGE_F32) : IMAGE_U8;
     view.item_bytes = image_type_bytes(view.type);
@@ -213,7 +213,7 @@ static void check_plan(int number) {
         randomise(pixels + in_bytes, slack); /* It may be read, but must not matter. */
         out[vector] = take(out_bytes);
         memset(out[vector], 0xa5, out_bytes);
-        image_select_kernels(vector);
+        image_select_kernels(vector ? level : IMAGE_PORTABLE);
         if (image_render(&plan, &view, out[vector]) < 0) {
             fail("ran out of memory");
         }
@@ -299,12 +299,15 @@ int main(int argc, char **argv) {
     map_regions();
     signal(SIGSEGV, on_fault);
     for (int number = 0; number < plans; number++) {
-        check_plan(number);
+        check_plan(number, IMAGE_VECTOR);
+        if (wide_kernels()) {
+            check_plan(number, IMAGE_WIDE);
+        }
     }
     check_rounding();
     check_crc();
     printf(
         "Seed %llu: %s matches the portable kernels on %d plans, and so does the hardware CRC.\n",
-        seed, image_select_kernels(1), plans);
+        seed, image_select_kernels(IMAGE_WIDE), plans);
     return 0;
 }

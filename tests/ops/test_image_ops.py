@@ -191,8 +191,7 @@ def test_a_fused_plan_equals_its_ops_one_by_one(case):
     assert np.abs(fused.astype(float) - stepwise.astype(float)).max() <= tolerance
 
 
-@pytest.mark.skipif(native.KERNELS == "portable", reason="no vector kernels here")
-def test_vector_kernels_give_the_bytes_of_the_portable_ones():
+def test_vector_kernels_give_the_bytes_of_the_portable_ones(vector_kernels):
     rng = random.Random(0)
     specials = np.array([np.nan, np.inf, -0.0, 1e-7, 6e-5, 65519, 65520, -1e30] * 2, np.float32)
     cases = [
@@ -200,11 +199,8 @@ def test_vector_kernels_give_the_bytes_of_the_portable_ones():
     ]
     cases += [(specials, [ops.Normalize(0, 1, dtype=dtype)]) for dtype in ("float16", "bfloat16")]
     vector = [through(sample, *steps) for sample, steps in cases]
-    try:
-        assert native.select_kernels(False) == "portable"
-        assert same([through(sample, *steps) for sample, steps in cases], vector)
-    finally:
-        native.select_kernels(True)
+    assert native.select_kernels("0") == "portable"
+    assert same([through(sample, *steps) for sample, steps in cases], vector)
 
 
 def test_key_and_out_choose_the_fields():

@@ -63,7 +63,7 @@ def crops_match(files, mode, epochs, size, **options):
 
 
 @pytest.mark.timeout(120 + JPEGS)
-def test_random_crops_of_random_jpegs():
+def test_random_crops_of_random_jpegs(vector_kernels):
     rng, hits = random.Random(0), 0
     for _ in range(JPEGS // 5):
         size = [round(400 ** rng.random() ** 0.5) for _ in range(2)]
@@ -77,7 +77,25 @@ def test_real_photos(data):
     assert crops_match(files, "RGB", 2, 150)["hits"] > 0.9 * len(files)
 
 
-def test_damaged_files_decode_as_without_the_index():
+def with_one_set_of_tables(pixels):
+    """An RGB JPEG has only one. Without Adobe's marker and its letters, it counts as YCbCr."""
+    file = jpeg(pixels, keep_rgb=True, subsampling=0, quality=90, comment=b"-" * 5000)
+    file = file.replace(b"Adobe", b"-----").replace(b"R\0G\0B\0", b"\1\0\2\0\3\0", 1)
+    return file.replace(b"R\x11\0G\x11\0B\x11\0", b"\1\x11\0\2\x11\0\3\x11\0", 1)
+
+
+def test_scans_in_which_a_guess_never_falls_into_step():
+    """The index pass starts at several places at once. Bits that repeat can keep it mistaken."""
+    files = [with_one_set_of_tables(photo(300 + 8 * extra, 200)) for extra in range(4)]
+    for seed in range(12):
+        pixels = np.tile(photo(16, 16, seed) // (255 if seed % 2 else 1), (20 + seed, 21, 1))
+        pixels[: 16 * (seed % 4), :] = photo(336, 64)[: 16 * (seed % 4)]
+        files.append(jpeg(pixels, subsampling=seed % 3, quality=95, comment=b"-" * 20_000))
+    counts = crops_match(files, "RGB", 3, 190)
+    assert (counts["built"], counts["hits"]) == (len(files), 2 * len(files))
+
+
+def test_damaged_files_decode_as_without_the_index(vector_kernels):
     rng, files = random.Random(1), []
     for number in range(300):
         file = bytearray(jpeg(photo(120, 90), quality=97, restart_marker_rows=number % 2))

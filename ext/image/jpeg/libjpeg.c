@@ -38,6 +38,21 @@ static int read_frame(const uint8_t *frame, size_t bytes, int marker, codec_head
     return 0;
 }
 
+/* Passes the stretches of a scan in which every 0xff is followed by a stuffed zero. */
+VECTORISED static const uint8_t *skip_stuffed(const uint8_t *at, const uint8_t *end) {
+    enum { STRETCH = 256 };
+    for (; end - at > STRETCH; at += STRETCH) {
+        uint8_t followers = 0;
+        for (int i = 0; i < STRETCH; i++) {
+            followers |= at[i + 1] & -(at[i] == MARKER_PREFIX);
+        }
+        if (followers) {
+            break;
+        }
+    }
+    return at;
+}
+
 codec_status jpeg_survey(const uint8_t *data, size_t bytes, codec_header *header) {
     const uint8_t *at = data + 2;
     const uint8_t *end = data + bytes;
@@ -45,6 +60,9 @@ codec_status jpeg_survey(const uint8_t *data, size_t bytes, codec_header *header
     memset(header, 0, sizeof *header);
     /* Inside entropy-coded data, 0xff is followed only by a stuffed zero or a restart marker. */
     while (end - at >= 2) {
+        if (header->scans && *at != MARKER_PREFIX) {
+            at = skip_stuffed(at, end);
+        }
         at = memchr(at, MARKER_PREFIX, (size_t)(end - at - 1));
         if (!at) {
             break;

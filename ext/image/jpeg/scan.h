@@ -8,8 +8,10 @@
  *   scan_entries.c  finds the index in a blob store, or has it made, and calls the others
  *   scan_open.c     builds the Huffman tables, and copies the scan's bits without the markers
  *   scan_index.c    walks the whole scan once, to check it and to make the index
+ *   scan_skips.c    builds the tables for that walk
  *   scan_decode.c   turns the bits of a crop into coefficients
- *   scan_pixels.c   turns those coefficients into pixels
+ *   scan_lanes.c    has the inner loops of the walk and of the decoding
+ *   scan_pixels.c   turns those coefficients into pixels, with the kernels of scan_kernels.h
  *
  * Its pixels equal those of libjpeg-turbo's x86 SIMD code. A file about which libjpeg would warn,
  * or anything else unusual, is *odd* and left to that library. */
@@ -87,9 +89,17 @@ static inline int scan_component(const jpeg_scan *scan, int block) {
     return block < scan->h * scan->v ? 0 : block - scan->h * scan->v + 1;
 }
 
-/* Gets the quantised coefficients of one row of MCUs, row by row in each block. It must leave them
- * zero, and may touch one more MCU, which is zero already. Nonzero stops the decoding. */
-typedef int scan_sink(void *context, int row, int16_t *coefficients);
+/* Coefficients travel in *tiles* of TILE_MCUS neighbours in a row. A tile has a *quad* for each
+ * block of an MCU: four blocks that lie side by side in the image, as 8 rows of 32 values. The luma
+ * quads come first, row by row. */
+enum { TILE_MCUS = 4, QUAD_WIDTH = TILE_MCUS * BLOCK_SIDE, QUAD_VALUES = TILE_MCUS * BLOCK_VALUES };
+
+enum { SCAN_LANES = 4 }; /* The rows of MCUs that are decoded at a time. */
+
+/* Gets the quantised coefficients of the tile that starts at `column`, and must leave them zero. A
+ * row's tiles come in order and in one lane. The last one ends with the crop, so the first may
+ * start before it. Nonzero stops the decoding. */
+typedef int scan_sink(void *context, int lane, int row, int column, int16_t *tile);
 
 typedef struct scan_reader scan_reader;
 
@@ -98,7 +108,7 @@ scan_reader *scan_open(const jpeg_scan *scan);
 /* Checks all of the scan and fills in `points`. This function and those below return 0, or -1 if
  * the scan is odd or memory is short. */
 int scan_index(scan_reader *reader, int spacing, scan_point *points);
-/* Decodes the MCUs [left, right) x [top, bottom), and gives their rows to `sink` in any order.
+/* Decodes the MCUs [left, right) x [top, bottom), and gives them to `sink`, rows in any order.
  * It stays inside its buffers even if `points` holds garbage. */
 int scan_decode(scan_reader *reader, int spacing, const scan_point *points, int left, int right,
                 int top, int bottom, scan_sink *sink, void *context);

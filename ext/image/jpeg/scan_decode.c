@@ -1,268 +1,220 @@
 /* Huffman decoding of a crop, from bits to coefficients.
  *
  * A plain decoder is slow for two reasons. Each lookup waits for the one before it, and the
- * processor mispredicts the branch at the end of every block. So this one decodes up to three rows
- * of MCUs in turns, and their lookups overlap. And it does not branch at the end of a block: a
- * table of moves says where each value goes and which Huffman table comes next.
+ * processor mispredicts the branch at the end of every block. So this one decodes several rows of
+ * MCUs in turns, each in a *lane*, and their lookups overlap. And it does not branch at the end of
+ * a block: a lane counts its coefficients, and a table of moves says for each count where the value
+ * goes and which Huffman table comes next.
  *
- * A row starts at the last index point before it, and the MCUs up to the crop are dropped. */
+ * That leaves one branch for a symbol, which the rare long ones take. Where a lane may have to
+ * stop, the next table is STOP_TABLE, in which every symbol looks long. scan_lanes.c has the loop
+ * for all the others.
+ *
+ * A row starts at the last index point or restart before it. Tiles left of the crop are dropped. */
 #include "scan_reader.h"
 
 #ifdef RINGLOAD_SCAN
-#include <stdlib.h>
-
-#include "sys.h"
-
-enum {
-    MAX_ROWS = 3,                         /* That are decoded in turns. */
-    STATES = BLOCK_VALUES + END_OF_BLOCK, /* For each block of an MCU. */
-    BLOCK_BYTES = BLOCK_VALUES * sizeof(int16_t),
-};
-
-/* State block * STATES + k means that k coefficients of that block of an MCU are decoded. A symbol
- * adds its advance to the state, and the sum picks a move. From k = BLOCK_VALUES on, the moves lead
- * to the next block. */
+/* One row of the crop. MCUs are numbered from the start of the scan. Its chunks are laid out so
+ * that the last one is full. */
 typedef struct {
-    uint16_t state; /* The state after the move. */
-    uint16_t table; /* The next symbol's Huffman table, times the entries of a table. */
-    uint16_t store; /* Where in the block this symbol's value goes. */
-    uint16_t step;  /* How many bytes the output moves on: 0, or BLOCK_BYTES. */
-} move;
-
-/* The part of a row's state that changes with every symbol. */
-typedef struct {
-    uint64_t position; /* In bits. */
-    size_t move;       /* The last one made. */
-    int16_t *out;      /* The current block. */
-    int16_t *end;      /* Of the row, or of the restart interval if that comes first. */
-} cursor;
-
-/* One row of the crop. MCUs are numbered from the start of the scan. */
-typedef struct {
-    int16_t *coefficients;
+    uint64_t end_count; /* At which the lane stops next. */
+    int name;           /* The lane's number for the sink. It stays when the row changes lanes. */
     int row;
-    int first;   /* The MCU of the index point before the row. */
-    int reached; /* The MCU at the cursor's `end`. */
-    int stop;    /* The MCU after the row's last. */
-} row_job;
+    int chunk;    /* The chunk's first MCU. */
+    int from, to; /* The MCUs between the last stop and the next. */
+    int16_t dc[3];
+} lane;
 
 typedef struct {
-    move moves[SCAN_MAX_BLOCKS * STATES];
-    const scan_reader *reader;
+    scan_reader *reader;
     const jpeg_scan *scan;
     const scan_point *points;
-    int spacing, left, right;
+    int spacing, left, right, chunk_mcus;
+    lane lanes[SCAN_LANES];
+    uint8_t components[CHUNK_BLOCKS];
 } decoder;
 
 static void make_moves(decoder *dec) {
+    const jpeg_scan *scan = dec->scan;
+    scan_reader *reader = dec->reader;
     /* Coefficients come in zigzag order, one diagonal after the other. */
-    uint8_t natural[BLOCK_VALUES];
+    uint16_t places[BLOCK_VALUES];
     int filled = 0;
     for (int diagonal = 0; diagonal < 2 * BLOCK_SIDE - 1; diagonal++) {
         for (int i = 0; i <= diagonal; i++) {
             int row = diagonal % 2 ? i : diagonal - i;
             int column = diagonal - row;
             if (row < BLOCK_SIDE && column < BLOCK_SIDE) {
-                natural[filled++] = (uint8_t)(BLOCK_SIDE * row + column);
+                places[filled++] = (uint16_t)(QUAD_WIDTH * row + column);
             }
         }
     }
-    for (int block = 0; block < dec->scan->blocks; block++) {
-        int next = (block + 1) % dec->scan->blocks;
-        int component = scan_component(dec->scan, block);
-        move *moves = dec->moves + block * STATES;
-        for (int k = 0; k < BLOCK_VALUES; k++) {
-            moves[k] = (move){
-                .state = block * STATES + k,
-                .table = (k ? dec->reader->ac : dec->reader->dc)[component] << LOOKUP_BITS,
-                .store = natural[k ? k - 1 : 0],
-                .step = 0,
-            };
-        }
+    int restarts_within_rows = scan->restart % scan->columns != 0;
+    scan_move *moves = reader->lanes.moves;
+    for (int number = 0; number < dec->chunk_mcus * scan->blocks; number++) {
+        int mcu = number / scan->blocks;
+        int block = number % scan->blocks;
+        int component = scan_component(scan, block);
+        int h = component ? 1 : scan->h;
+        int across = mcu % TILE_MCUS * h + block % h;
+        int quad = mcu / TILE_MCUS * scan->blocks + block - block % h + across / TILE_MCUS;
+        int corner = quad * QUAD_VALUES + across % TILE_MCUS * BLOCK_SIDE;
+        int dc = !block && restarts_within_rows ? STOP_TABLE : reader->dc[component];
+        dec->components[number] = (uint8_t)component;
+        moves->table = (uint16_t)(dc << LOOKUP_BITS);
         /* An end of block has the value 0, which the last coefficient can take. */
-        for (int k = BLOCK_VALUES; k < STATES; k++) {
-            moves[k] = (move){
-                .state = next * STATES,
-                .table = dec->reader->dc[scan_component(dec->scan, next)] << LOOKUP_BITS,
-                .store = BLOCK_VALUES - 1,
-                .step = BLOCK_BYTES,
-            };
+        for (int k = 0; k < BLOCK_VALUES; k++) {
+            moves[k + 1] = (scan_move){corner + places[k], reader->ac[component] << LOOKUP_BITS};
         }
+        moves += BLOCK_VALUES;
     }
+    /* Only garbage runs past the chunk's end. */
+    moves->table = STOP_TABLE << LOOKUP_BITS;
+    for (int k = 1; k <= MAX_ZEROS; k++) {
+        moves[k] = moves[0];
+    }
+    memset(scan_table(reader, STOP_TABLE), 0, sizeof(scan_symbol) << LOOKUP_BITS);
 }
 
-/* Decodes and stores the symbol at the start of the window, and returns its word. */
-SCAN_INLINE uint32_t step(const move *moves, const scan_reader *reader, cursor *cur,
-                          uint64_t window) {
-    size_t table = moves[cur->move].table;
-    const scan_symbol *tables = (const scan_symbol *)reader->tables;
-    scan_symbol symbol = tables[table + (window >> (WINDOW_BITS - LOOKUP_BITS))];
-    if (__builtin_expect(!symbol.word, 0)) {
-        symbol = scan_long_symbol(&reader->long_codes[table >> LOOKUP_BITS], window);
-    }
-    cur->move = (size_t)moves[cur->move].state + (uint8_t)(symbol.word >> ADVANCE_SHIFT);
-    cur->out[moves[cur->move].store] = scan_value(symbol, window);
-    cur->out = (int16_t *)((char *)cur->out + moves[cur->move].step);
-    return symbol.word;
+/* Decodes one symbol of any length in lane `i`. */
+SCAN_INLINE void slow_step(decoder *dec, int i) {
+    scan_reader *reader = dec->reader;
+    scan_cursor *in = &reader->lanes.cursors[i];
+    int component = dec->components[in->count / BLOCK_VALUES];
+    int table = (in->count % BLOCK_VALUES ? reader->ac : reader->dc)[component];
+    unsigned used = (unsigned)__builtin_ctzll(in->window);
+    in->bytes += used / 8;
+    uint64_t window = scan_window(in->bytes, used % 8);
+    scan_symbol symbol = scan_next(reader, table, window);
+    in->window = (uint64_t)1 << (used % 8 + symbol.bits);
+    in->count = (in->count | symbol.ends) + symbol.advance;
+    reader->lanes.chunks[i][reader->lanes.moves[in->count].store] = scan_value(symbol, window);
 }
 
-/* Decodes `count` rows in turns until one reaches its end, which it may overrun by a symbol. */
-SCAN_INLINE void run_with(const decoder *dec, cursor *cursors, int count) {
-    const scan_reader *reader = dec->reader;
-    /* Copies that can live in registers. Their positions count bits from address 0, which saves the
-     * register for reader->bits. */
-    cursor local[MAX_ROWS];
-    for (int i = 0; i < count; i++) {
-        local[i] = cursors[i];
-        local[i].position += 8 * (uintptr_t)reader->bits;
-    }
-    for (;;) {
-#pragma GCC unroll 4
-        for (int i = 0; i < count; i++) {
-            /* A symbol takes at most MAX_CODE_BITS + MAX_SIZE bits, so a window holds two. */
-            const uint8_t *byte = (const uint8_t *)(local[i].position >> 3);
-            uint64_t window = scan_window(byte, 0) << (local[i].position & 7);
-            uint32_t first = step(dec->moves, reader, &local[i], window);
-            uint8_t bits = first; /* The low byte of a symbol's word. */
-            bits += step(dec->moves, reader, &local[i], window << (first & SHIFT_MASK));
-            local[i].position += bits;
-            if (local[i].out >= cursors[i].end) {
-                goto reached;
-            }
-        }
-    }
-reached:
-    for (int i = 0; i < count; i++) {
-        cursors[i].position = local[i].position - 8 * (uintptr_t)reader->bits;
-        cursors[i].move = local[i].move;
-        cursors[i].out = local[i].out;
-    }
+/* Puts lane `i` at a bit position of the scan. */
+static void seek(decoder *dec, int i, uint64_t position) {
+    dec->reader->lanes.cursors[i].bytes = dec->reader->bits + position / 8;
+    dec->reader->lanes.cursors[i].window = 1u << position % 8;
 }
 
-/* With a constant count, the loop over the rows unrolls. */
-SCAN_TARGET __attribute__((noinline)) static void run(const decoder *dec, cursor *cursors,
-                                                      int count) {
-    if (count == MAX_ROWS) {
-        run_with(dec, cursors, MAX_ROWS);
-    } else if (count >= 2) {
-        run_with(dec, cursors, 2);
-    } else {
-        run_with(dec, cursors, 1);
-    }
-}
-
-/* Aims the cursor at the MCUs from job->reached to the end of the row or of the restart interval.
- * Their bits start at `position`. */
-static void start_interval(const decoder *dec, row_job *job, cursor *cur, uint64_t position) {
+/* Aims lane `i` at the MCUs from `from` to the end of their chunk or of their restart interval. */
+static void aim(decoder *dec, int i, int from) {
+    lane *job = &dec->lanes[i];
     int restart = dec->scan->restart;
-    int next = restart ? (job->reached / restart + 1) * restart : job->stop;
-    size_t mcu_values = BLOCK_VALUES * (size_t)dec->scan->blocks;
-    cur->position = position;
-    cur->move = 0;
-    cur->out = job->coefficients + (job->reached - job->first) * mcu_values;
-    job->reached = next < job->stop ? next : job->stop;
-    cur->end = job->coefficients + (job->reached - job->first) * mcu_values;
+    int mcu_values = dec->scan->blocks * BLOCK_VALUES;
+    job->from = from;
+    job->to = job->chunk + dec->chunk_mcus;
+    if (restart) {
+        int interval = from / restart;
+        if (interval && from % restart == 0) {
+            seek(dec, i, 8 * (uint64_t)dec->reader->restarts[interval - 1]);
+            memset(job->dc, 0, sizeof job->dc);
+        }
+        if ((interval + 1) * restart < job->to) {
+            job->to = (interval + 1) * restart;
+        }
+    }
+    dec->reader->lanes.cursors[i].count = (uint64_t)(from - job->chunk) * mcu_values;
+    job->end_count = (uint64_t)(job->to - job->chunk) * mcu_values;
 }
 
 /* Returns nonzero if the row's index point lies outside the scan. */
-static int start_row(const decoder *dec, row_job *job, cursor *cur, int row) {
-    int point = (row * dec->scan->columns + dec->left) / dec->spacing;
-    job->row = row;
-    job->reached = point * dec->spacing;
-    job->first = job->reached;
-    job->stop = row * dec->scan->columns + dec->right;
-    start_interval(dec, job, cur, dec->points[point] >> POINT_POSITION_SHIFT);
-    return cur->position > 8 * dec->reader->bytes;
-}
-
-/* Turns DC differences into values, and returns the crop's first MCU with all before it cleared. */
-static int16_t *finish_row(const decoder *dec, const row_job *job) {
+static int start_row(decoder *dec, int i, int row) {
     const jpeg_scan *scan = dec->scan;
-    scan_point point = dec->points[job->first / dec->spacing];
-    int16_t dc[3];
-    int16_t *block = job->coefficients;
+    lane *job = &dec->lanes[i];
+    int wanted = row * scan->columns + dec->left;
+    int stop = row * scan->columns + dec->right;
+    int from = wanted - wanted % dec->spacing;
+    scan_point point = dec->points[wanted / dec->spacing];
+    if (point >> POINT_POSITION_SHIFT > 8 * dec->reader->bytes) {
+        return 1;
+    }
+    seek(dec, i, point >> POINT_POSITION_SHIFT);
     for (int c = 0; c < 3; c++) {
         uint64_t field = point >> (2 * POINT_DC_BITS - POINT_DC_BITS * c);
         /* Flipping the sign bit and then subtracting it extends the sign. */
-        dc[c] = (int16_t)((int)((field & POINT_DC_MASK) ^ POINT_DC_SIGN) - POINT_DC_SIGN);
+        job->dc[c] = (int16_t)((int)((field & POINT_DC_MASK) ^ POINT_DC_SIGN) - POINT_DC_SIGN);
     }
-    for (int mcu = job->first; mcu < job->stop; mcu++) {
-        if (scan->restart && mcu % scan->restart == 0) {
-            dc[2] = 0;
-            dc[1] = 0;
-            dc[0] = 0;
-        }
-        for (int luma_left = scan->h * scan->v; luma_left; luma_left--) {
-            dc[0] = (int16_t)(dc[0] + *block);
-            *block = dc[0];
-            block += BLOCK_VALUES;
-        }
-        if (scan->components == 1) {
-            continue;
-        }
-        dc[1] = (int16_t)(dc[1] + block[0]);
-        block[0] = dc[1];
-        dc[2] = (int16_t)(dc[2] + block[BLOCK_VALUES]);
-        block[BLOCK_VALUES] = dc[2];
-        block += 2 * BLOCK_VALUES;
+    if (scan->restart && wanted - wanted % scan->restart > from) {
+        from = wanted - wanted % scan->restart;
     }
-    size_t before =
-        (size_t)(job->row * scan->columns + dec->left - job->first) * scan->blocks * BLOCK_VALUES;
-    memset(job->coefficients, 0, sizeof(int16_t) * before);
-    return job->coefficients + before;
+    job->row = row;
+    job->chunk = stop - (stop - from + dec->chunk_mcus - 1) / dec->chunk_mcus * dec->chunk_mcus;
+    aim(dec, i, from);
+    return 0;
 }
 
-int scan_decode(scan_reader *reader, int spacing, const scan_point *points, int left, int right,
-                int top, int bottom, scan_sink *sink, void *context) {
-    decoder dec;
-    dec.reader = reader;
-    dec.scan = reader->scan;
-    dec.points = points;
-    dec.spacing = spacing;
-    dec.left = left;
-    dec.right = right;
-    make_moves(&dec);
-    size_t room = (size_t)(spacing + right - left + 1) * dec.scan->blocks * BLOCK_VALUES;
-    int16_t *memory = aligned_alloc(CACHE_LINE_BYTES, sizeof *memory * MAX_ROWS * room);
-    if (!memory) {
-        return -1;
+/* Turns the DC differences that lane `i` has just decoded into values. */
+static void add_up_dc(decoder *dec, int i) {
+    lane *job = &dec->lanes[i];
+    scan_lanes *memory = &dec->reader->lanes;
+    int blocks = dec->scan->blocks;
+    for (int block = (job->from - job->chunk) * blocks; block < (job->to - job->chunk) * blocks;
+         block++) {
+        int16_t *value = &memory->chunks[i][memory->moves[block * BLOCK_VALUES + 1].store];
+        int16_t *last = &job->dc[dec->components[block]];
+        *last = (int16_t)(*last + *value);
+        *value = *last;
     }
-    memset(memory, 0, sizeof *memory * MAX_ROWS * room);
+}
 
-    row_job jobs[MAX_ROWS];
-    cursor cursors[MAX_ROWS];
+/* Empties the chunk of lane `i`. Returns nonzero if the sink does. */
+static int hand_over(decoder *dec, int i, scan_sink *sink, void *context) {
+    const lane *job = &dec->lanes[i];
+    size_t tile_values = (size_t)dec->scan->blocks * QUAD_VALUES;
+    int16_t *tile = dec->reader->lanes.chunks[i];
+    int first = job->chunk - job->row * dec->scan->columns;
+    int odd = 0;
+    for (int column = first; column < first + dec->chunk_mcus; column += TILE_MCUS) {
+        if (column + TILE_MCUS > dec->left) {
+            odd |= sink(context, job->name, job->row, column, tile);
+        } else {
+            memset(tile, 0, sizeof *tile * tile_values);
+        }
+        tile += tile_values;
+    }
+    return odd;
+}
+
+SCAN_TARGET int scan_decode(scan_reader *reader, int spacing, const scan_point *points, int left,
+                            int right, int top, int bottom, scan_sink *sink, void *context) {
+    const jpeg_scan *scan = reader->scan;
+    scan_lanes *memory = &reader->lanes;
+    decoder dec = {reader, scan, points, spacing, left, right};
+    dec.chunk_mcus = SCAN_MAX_BLOCKS / scan->blocks * TILE_MCUS;
+    make_moves(&dec);
+    memset(memory->chunks, 0, sizeof memory->chunks);
+
     int count = 0;
     int odd = 0;
-    for (; count < MAX_ROWS && top < bottom; count++) {
-        jobs[count].coefficients = memory + count * room;
-        odd |= start_row(&dec, &jobs[count], &cursors[count], top);
-        top++;
+    for (; count < SCAN_LANES && top < bottom; count++) {
+        dec.lanes[count].name = count;
+        odd |= start_row(&dec, count, top++);
     }
     while (count && !odd) {
-        run(&dec, cursors, count);
-        int i = 0;
-        while (cursors[i].out < cursors[i].end) {
-            i++;
-        }
-        row_job *job = &jobs[i];
-        memset(cursors[i].end, 0, BLOCK_BYTES); /* Undoes an overrun. */
-        if (job->reached < job->stop) {
-            uint64_t start = reader->restarts[job->reached / dec.scan->restart - 1];
-            start_interval(&dec, job, &cursors[i], 8 * start);
+        int i = scan_quick_steps(reader, count);
+        lane *job = &dec.lanes[i];
+        if (memory->cursors[i].count < job->end_count) {
+            slow_step(&dec, i);
             continue;
         }
-        odd = sink(context, job->row, finish_row(&dec, job));
-        if (top < bottom) {
-            odd |= start_row(&dec, job, &cursors[i], top);
-            top++;
+        add_up_dc(&dec, i);
+        if (job->to == job->chunk + dec.chunk_mcus) {
+            odd = hand_over(&dec, i, sink, context);
+            job->chunk = job->to;
+        }
+        if (job->to < job->row * scan->columns + right) {
+            aim(&dec, i, job->to);
+        } else if (top < bottom) {
+            odd |= start_row(&dec, i, top++);
         } else {
-            /* No rows are left to start, so the last job takes this one's place. */
+            /* No rows are left to start, so the last lane's row moves into this lane. */
             count--;
-            *job = jobs[count];
-            cursors[i] = cursors[count];
+            *job = dec.lanes[count];
+            memory->cursors[i] = memory->cursors[count];
+            memmove(memory->chunks[i], memory->chunks[count], sizeof memory->chunks[i]);
         }
     }
-    free(memory);
     return odd ? -1 : 0;
 }
 #endif

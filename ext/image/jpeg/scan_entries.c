@@ -105,9 +105,11 @@ int scan_indexed(const jpeg_scan *scan, const uint8_t *file, size_t bytes,
     }
     errno = 0;
     scan_reader *reader = !found || index->spacing ? scan_open(scan) : NULL;
-    int short_of_memory = !reader && errno == ENOMEM; /* That does not make the file odd. */
-    if (!found && !short_of_memory) {
+    if (!found) {
         index->spacing = reader && !scan_index(reader, (int)spacing, index->points) ? spacing : 0;
+    }
+    /* A lack of memory does not make the file odd. */
+    if (!found && (index->spacing || errno != ENOMEM)) {
         room = size_of(scan, index->spacing);
         index->checksum = checksum_of(key, index, room);
         /* No store had the entry, so `key` is the one for the last store. */

@@ -1,148 +1,171 @@
 /* The first pass over a scan, which checks it and makes the index.
  *
- * A point of the index needs only the bit position and the DC values. So AC coefficients are not
- * decoded but skipped, several symbols at one lookup, with tables made for that purpose. */
-#include "scan_reader.h"
+ * It lists the bit position at which every block ends, and then reads the DC values at those. For
+ * the list, AC coefficients are not decoded but skipped, several symbols at one lookup. A block
+ * that is invalid gets the end 0.
+ *
+ * As in scan_decode.c, several lanes run in turns. Restart intervals tell them where to start.
+ * Without those, each lane takes a quarter of the bits and pretends that an MCU starts there. It
+ * reads nonsense at first, but Huffman codes soon fall into step. Its list counts only from an MCU
+ * on whose start the true list has reached as well, so a wrong guess costs nothing but time. */
+#include "scan_walk.h"
 
 #ifdef RINGLOAD_SCAN
-enum { SKIP_BITS = 11 }; /* A skip table is indexed by this many bits. */
+#include <stdlib.h>
 
-/* Sums up the symbols whose codes lie within a lookup. The low byte is the bits that they take, and
- * the high byte the coefficients that they pass. */
-typedef uint16_t skip_entry;
-
-enum {
-    PASSED_SHIFT = 8,
-    ENDS = 128,           /* An end of block counts as passing this many. */
-    PASSES_UNKNOWN = 255, /* The first code is too long for the lookup, or invalid. */
-    PASSES_TOO_MANY = BLOCK_VALUES << PASSED_SHIFT, /* This bit is set if no block has room. */
-};
-
-/* Makes a skip table for each width up to SKIP_BITS, at skips[1 << width]. An entry is its first
- * symbol plus the entry for the remaining bits, which a narrower table already has. */
-SCAN_TARGET static void make_skips(const scan_reader *reader, int table, skip_entry *skips) {
-    const scan_long_codes *codes = &reader->long_codes[table];
-    skips[1] = 0;
-    for (int width = 1; width <= SKIP_BITS; width++) {
-        skip_entry *out = skips + (1 << width);
-        skip_entry *end = out + (1 << width);
-        int code = 0;
-        for (int length = 1; length <= width; length++) {
-            for (; (uint32_t)code << (MAX_CODE_BITS - length) < codes->limits[length]; code++) {
-                int symbol = codes->symbols[codes->bases[length] + code];
-                int size = symbol & SIZE_MASK;
-                int ends = !size && symbol != SIXTEEN_ZEROS;
-                int rest = width - length - size;
-                int own = 0;
-                if (size <= MAX_SIZE) {
-                    own = length + size +
-                          (ends ? ENDS : (symbol >> ZEROS_SHIFT) + 1) * (1 << PASSED_SHIFT);
-                }
-                if (ends || rest <= 0 || !own) {
-                    for (int i = 0; i < 1 << (width - length); i++) {
-                        *out++ = (skip_entry)own;
-                    }
-                    continue;
-                }
-                for (int extra = 0; extra < 1 << size; extra++) {
-                    for (int i = 0; i < 1 << rest; i++) {
-                        skip_entry both = (skip_entry)(own + skips[(1 << rest) + i]);
-                        out[i] = both & PASSES_TOO_MANY ? (skip_entry)own : both;
-                    }
-                    out += 1 << rest;
-                }
-            }
-            code <<= 1;
-        }
-        while (out < end) {
-            *out++ = 0;
-        }
-    }
-    for (int i = 1 << SKIP_BITS; i < 2 << SKIP_BITS; i++) {
-        skips[i] = skips[i] ? skips[i] : PASSES_UNKNOWN << PASSED_SHIFT;
-    }
-}
-
-/* `window` has count & SHIFT_MASK unread bits, which end where `at` points. The higher bits of
- * `count` are garbage, so that a whole table entry can be subtracted without masking it. */
+/* A lane's work. It ends with the chunk that fills the list or reaches `limit`. */
 typedef struct {
-    uint64_t window, count;
-    const uint8_t *at;
-} cursor;
+    uint32_t *list, *list_end;
+    uint64_t limit;
+    int first;       /* The block at which the present chunk was entered. */
+    uint32_t **stop; /* If set, it gets the end of what has been listed. */
+} stretch;
 
-enum { REFILLED_BITS = 56 };
+typedef struct {
+    const scan_reader *reader;
+    stretch lanes[SCAN_LANES];
+    int busy; /* The first this many lanes have work. */
+    uint8_t components[CHUNK_BLOCKS];
+    scan_walk walk;
+} indexer;
 
-/* Adds whole bytes, without a branch, until the window has at least REFILLED_BITS. */
-SCAN_INLINE void refill(cursor *in) {
-    in->window |= scan_window(in->at, 0) >> (in->count & SHIFT_MASK);
-    in->at += (~in->count & SHIFT_MASK) >> 3;
-    in->count |= REFILLED_BITS;
+/* Passes one symbol of any length. An invalid one overshoots the end of its block, as too many
+ * coefficients do, so that this end is never stored. */
+SCAN_INLINE void slow_skip(indexer *state, int i) {
+    const scan_reader *reader = state->reader;
+    scan_walk *walk = &state->walk;
+    scan_walker *in = &walk->walkers[i];
+    int component = state->components[in->count / BLOCK_VALUES];
+    int table = (in->count % BLOCK_VALUES ? reader->ac : reader->dc)[component];
+    scan_symbol symbol = scan_next(reader, table, scan_window(reader->bits, in->position));
+    in->count = (in->count | symbol.ends) + symbol.advance + !symbol.bits;
+    in->position += symbol.bits + !symbol.bits;
+    walk->ends[i][walk->moves[in->count].store] = (uint32_t)in->position;
 }
 
-/* Only the lowest bits of `bits` matter, so it may be a skip_entry or a symbol's word. */
-SCAN_INLINE void consume(cursor *in, uint64_t bits) {
-    in->window <<= bits & SHIFT_MASK;
-    in->count -= bits;
-}
-
-/* Moves past the AC coefficients of one block. Returns -1 if they are invalid. */
-SCAN_INLINE int skip_ac(const scan_reader *reader, int table, const skip_entry *skips, cursor *in) {
-    uint32_t passed = 1; /* The DC coefficient. */
+/* Runs the lanes until one has finished its work. */
+SCAN_TARGET static void finish_one(indexer *state) {
+    scan_walk *walk = &state->walk;
     for (;;) {
-        uint32_t entry;
-        /* Skip while the block goes on. One refill is enough for two lookups. */
-        for (;;) {
-            entry = skips[in->window >> (WINDOW_BITS - SKIP_BITS)];
-            if (passed + (entry >> PASSED_SHIFT) >= BLOCK_VALUES) {
-                break;
-            }
-            passed += entry >> PASSED_SHIFT;
-            consume(in, entry);
-            entry = skips[in->window >> (WINDOW_BITS - SKIP_BITS)];
-            refill(in);
-            if (passed + (entry >> PASSED_SHIFT) >= BLOCK_VALUES) {
-                break;
-            }
-            passed += entry >> PASSED_SHIFT;
-            consume(in, entry);
+        int i = scan_quick_skips(walk, state->busy);
+        scan_walker *in = &walk->walkers[i];
+        if (in->count < CHUNK_VALUES) {
+            slow_skip(state, i);
+            continue;
         }
-        /* The usual case: the entry's last symbol is this block's end of block. */
-        if (passed + (entry >> PASSED_SHIFT) - ENDS < BLOCK_VALUES) {
-            consume(in, entry);
-            return 0;
+        stretch *job = &state->lanes[i];
+        size_t blocks = CHUNK_BLOCKS - job->first;
+        memcpy(job->list, walk->ends[i] + job->first, blocks * sizeof *job->list);
+        memset(walk->ends[i], 0, sizeof walk->ends[i]);
+        job->list += blocks;
+        job->first = 0;
+        in->count = 0;
+        if (job->list < job->list_end && in->position < job->limit) {
+            continue;
         }
-        /* The code is long, or the block fills up among these symbols. Take a single symbol. */
-        refill(in);
-        scan_symbol symbol = scan_next(reader, table, in->window);
-        consume(in, symbol.word);
-        if (symbol.advance == END_OF_BLOCK) {
-            return symbol.bits ? 0 : -1;
+        if (job->stop) {
+            *job->stop = job->list;
         }
-        passed += symbol.advance;
-        if (passed >= BLOCK_VALUES) {
-            return passed == BLOCK_VALUES ? 0 : -1;
-        }
-        refill(in);
+        /* The last lane's work moves into this lane. */
+        int last = --state->busy;
+        *job = state->lanes[last];
+        *in = walk->walkers[last];
+        memmove(walk->ends[i], walk->ends[last], sizeof walk->ends[i]);
+        memset(walk->ends[last], 0, sizeof walk->ends[last]);
+        return;
     }
 }
 
-SCAN_TARGET int scan_index(scan_reader *reader, int spacing, scan_point *points) {
-    const jpeg_scan *scan = reader->scan;
-    skip_entry skips[3][2 << SKIP_BITS];
-    const skip_entry *chosen[3]; /* Components with the same AC codes share a skip table. */
-    for (int c = 0; c < scan->components; c++) {
-        int same = 0;
-        while (reader->ac[same] != reader->ac[c]) {
-            same++;
-        }
-        if (same == c) {
-            make_skips(reader, reader->ac[c], skips[c]);
-        }
-        chosen[c] = skips[same] + (1 << SKIP_BITS);
+/* Has `blocks` listed from `position` on. They must be whole MCUs. */
+static void start(indexer *state, uint64_t position, uint64_t limit, uint32_t *list, size_t blocks,
+                  uint32_t **stop) {
+    if (state->busy == SCAN_LANES) {
+        finish_one(state);
     }
+    int first = (int)((CHUNK_BLOCKS - blocks % CHUNK_BLOCKS) % CHUNK_BLOCKS);
+    state->lanes[state->busy] = (stretch){list, list + blocks, limit, first, stop};
+    state->walk.walkers[state->busy] = (scan_walker){position, (uint64_t)first * BLOCK_VALUES};
+    state->busy++;
+}
 
-    cursor in = {0, 0, reader->bits};
+static void finish_all(indexer *state) {
+    while (state->busy) {
+        finish_one(state);
+    }
+}
+
+static void list_intervals(indexer *state, uint32_t *ends, size_t blocks) {
+    const scan_reader *reader = state->reader;
+    size_t each = (size_t)reader->scan->restart * reader->scan->blocks;
+    memset(ends, 0, blocks * sizeof *ends); /* For the blocks that the bits do not last for. */
+    for (size_t interval = 0; interval * each < blocks; interval++) {
+        uint64_t position = interval ? 8 * (uint64_t)reader->restarts[interval - 1] : 0;
+        size_t left = blocks - interval * each;
+        start(state, position, 8 * reader->bytes, ends + interval * each, left < each ? left : each,
+              NULL);
+    }
+    finish_all(state);
+}
+
+/* After how many blocks the Huffman tables repeat. A lane could not tell a shorter shift. */
+static size_t period_of(const scan_reader *reader) {
+    for (int c = 1; c < reader->scan->components; c++) {
+        if (reader->dc[c] != reader->dc[0] || reader->ac[c] != reader->ac[0]) {
+            return (size_t)reader->scan->blocks;
+        }
+    }
+    return 1;
+}
+
+/* `ends` has `room` for each lane. Returns -1 if fewer than `blocks` can be listed. */
+static int list_by_guessing(indexer *state, uint32_t *ends, size_t blocks, size_t room) {
+    uint64_t bits = 8 * state->reader->bytes;
+    size_t period = period_of(state->reader);
+    uint32_t *stops[SCAN_LANES];
+    for (int i = 0; i < SCAN_LANES; i++) {
+        start(state, bits * i / SCAN_LANES, bits * (i + 1) / SCAN_LANES, ends + i * room, blocks,
+              &stops[i]);
+    }
+    finish_all(state);
+
+    uint32_t *known = stops[0]; /* The first lane has not guessed. */
+    int lane = 1;
+    size_t at = period - 1; /* In that lane's list: the last block of an MCU. */
+    while (known < ends + blocks) {
+        uint32_t position = known[-1];
+        if (!position || position >= bits) {
+            return -1;
+        }
+        const uint32_t *guessed = lane < SCAN_LANES ? ends + lane * room : NULL;
+        size_t listed = guessed ? (size_t)(stops[lane] - guessed) : 0;
+        while (at < listed && guessed[at] < position) {
+            at += period;
+        }
+        if (!guessed || (at < listed && guessed[at] != position)) {
+            start(state, position, 0, known, CHUNK_BLOCKS, &known);
+            finish_all(state);
+            continue;
+        }
+        if (at < listed) {
+            size_t wanted = (size_t)(ends + blocks - known);
+            size_t taken = listed - at - 1 < wanted ? listed - at - 1 : wanted;
+            memcpy(known, guessed + at + 1, taken * sizeof *known);
+            known += taken;
+        }
+        lane++;
+        at = period - 1;
+    }
+    return 0;
+}
+
+/* Returns -1 if a block is invalid, or does not fit in a point. */
+SCAN_TARGET static int make_points(const indexer *state, const uint32_t *ends, int spacing,
+                                   scan_point *points) {
+    const scan_reader *reader = state->reader;
+    const jpeg_scan *scan = reader->scan;
     const uint32_t *restart = reader->restarts;
+    int blocks = scan->blocks;
+    uint64_t position = 0;
     int dc[3] = {0};
     /* These count down the MCUs until the next point and the next restart interval. */
     int to_point = 0;
@@ -150,41 +173,57 @@ SCAN_TARGET int scan_index(scan_reader *reader, int spacing, scan_point *points)
     for (int mcus_left = scan->columns * scan->rows; mcus_left; mcus_left--) {
         if (!to_restart) {
             /* An interval must end in the last byte before the next one starts. */
-            if (in.at - ((in.count & SHIFT_MASK) >> 3) != reader->bits + *restart) {
+            if ((position + 7) / 8 != *restart) {
                 return -1;
             }
-            in = (cursor){0, 0, reader->bits + *restart};
-            restart++;
-            dc[2] = 0;
-            dc[1] = 0;
-            dc[0] = 0;
+            position = 8 * (uint64_t)*restart++;
+            memset(dc, 0, sizeof dc);
             to_restart = scan->restart;
         }
         if (!to_point) {
-            uint64_t position = 8 * (uint64_t)(in.at - reader->bits) - (in.count & SHIFT_MASK);
             *points++ = position << POINT_POSITION_SHIFT |
                         (uint64_t)(dc[0] & POINT_DC_MASK) << (2 * POINT_DC_BITS) |
                         (dc[1] & POINT_DC_MASK) << POINT_DC_BITS | (dc[2] & POINT_DC_MASK);
             to_point = spacing;
         }
-        for (int block = 0; block < scan->blocks; block++) {
-            int component = scan_component(scan, block);
-            refill(&in);
-            scan_symbol symbol = scan_next(reader, reader->dc[component], in.window);
-            dc[component] += scan_value(symbol, in.window);
-            consume(&in, symbol.word);
-            refill(&in);
-            /* The code must be valid, and the DC value must fit in a point. */
-            if (!symbol.bits || (unsigned)(dc[component] + POINT_DC_SIGN) > POINT_DC_MASK) {
-                return -1;
-            }
-            if (skip_ac(reader, reader->ac[component], chosen[component], &in)) {
+        for (int block = 0; block < blocks; block++) {
+            int component = state->components[block];
+            uint64_t window = scan_window(reader->bits, position);
+            dc[component] += scan_value(scan_next(reader, reader->dc[component], window), window);
+            position = *ends++;
+            if (!position || (unsigned)(dc[component] + POINT_DC_SIGN) > POINT_DC_MASK) {
                 return -1;
             }
         }
         to_point--;
         to_restart--;
     }
-    return in.at - ((in.count & SHIFT_MASK) >> 3) <= reader->bits + reader->bytes ? 0 : -1;
+    return position <= 8 * reader->bytes ? 0 : -1;
+}
+
+int scan_index(scan_reader *reader, int spacing, scan_point *points) {
+    const jpeg_scan *scan = reader->scan;
+    size_t blocks = (size_t)scan->columns * scan->rows * scan->blocks;
+    size_t room = blocks + CHUNK_BLOCKS;
+    indexer *state = malloc(sizeof *state + SCAN_LANES * room * sizeof(uint32_t));
+    if (!state) {
+        return -1;
+    }
+    uint32_t *ends = (uint32_t *)(state + 1);
+    state->reader = reader;
+    state->busy = 0;
+    for (int block = 0; block < CHUNK_BLOCKS; block++) {
+        state->components[block] = (uint8_t)scan_component(scan, block % scan->blocks);
+    }
+    scan_prepare_walk(reader, &state->walk);
+    int odd = 0;
+    if (scan->restart) {
+        list_intervals(state, ends, blocks);
+    } else {
+        odd = list_by_guessing(state, ends, blocks, room);
+    }
+    odd = odd || make_points(state, ends, spacing, points);
+    free(state);
+    return odd ? -1 : 0;
 }
 #endif

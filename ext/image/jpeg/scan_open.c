@@ -8,6 +8,8 @@
 enum { PADDING = 64 }; /* Bytes of one bits after the scan. */
 enum { MAX_SYMBOLS = 256 };
 
+static const scan_symbol INVALID = {.advance = 1, .ends = BLOCK_VALUES - 1};
+
 /* What a code of `length` bits means, where `positive` is the first extra bit after it. Extra bits
  * that start with 0 stand for a negative value, which is 2^size - 1 less than they read. */
 static inline scan_symbol symbol_of(int is_dc, int symbol, uint32_t code, int length,
@@ -15,11 +17,19 @@ static inline scan_symbol symbol_of(int is_dc, int symbol, uint32_t code, int le
     int size = symbol & SIZE_MASK;
     int zeros = symbol >> ZEROS_SHIFT;
     if (size > MAX_SIZE || (is_dc && zeros)) {
-        return (scan_symbol){.advance = END_OF_BLOCK};
+        return INVALID;
     }
-    int advance = is_dc || size || zeros == MAX_ZEROS ? zeros + 1 : END_OF_BLOCK;
+    int ends = !is_dc & !size & (zeros != MAX_ZEROS);
+    int bits = length + size;
     uint32_t offset = -(code << size) - (positive ? 0 : (1u << size) - 1);
-    return (scan_symbol){{(uint8_t)(length + size), (uint8_t)advance, (uint16_t)offset}};
+    return (scan_symbol){
+        .bits = (uint8_t)bits,
+        .quick_bits = (uint8_t)(bits <= QUICK_BITS ? bits : 0),
+        .other_bits = (uint8_t)(WINDOW_BITS - bits),
+        .offset = (uint16_t)offset,
+        .advance = (uint16_t)(ends ? 1 : zeros + 1),
+        .ends = ends ? BLOCK_VALUES - 1 : 0,
+    };
 }
 
 scan_symbol scan_long_symbol(const scan_long_codes *codes, uint64_t window) {
@@ -28,7 +38,7 @@ scan_symbol scan_long_symbol(const scan_long_codes *codes, uint64_t window) {
         length += window >> (WINDOW_BITS - MAX_CODE_BITS) >= codes->limits[shorter];
     }
     if (length > MAX_CODE_BITS) {
-        return (scan_symbol){.advance = END_OF_BLOCK};
+        return INVALID;
     }
     uint32_t code = (uint32_t)(window >> (WINDOW_BITS - length));
     int positive = (int)(window << length >> (WINDOW_BITS - 1));
@@ -73,10 +83,8 @@ SCAN_TARGET static int make_table(scan_code from, int is_dc, scan_symbol *table,
     return 0;
 }
 
-/* Sets chosen[c] to the table of component c. Components with the same codes share a table.
- * `made` counts the reader's tables that are in use. */
-static int make_tables(scan_reader *reader, const scan_code *codes, int is_dc, int *chosen,
-                       int *made) {
+/* Sets chosen[c] to the table of component c. Components with the same codes share a table. */
+static int make_tables(scan_reader *reader, const scan_code *codes, int is_dc, int *chosen) {
     for (int c = 0; c < reader->scan->components; c++) {
         int same = 0;
         while (codes[same].counts != codes[c].counts) {
@@ -85,10 +93,9 @@ static int make_tables(scan_reader *reader, const scan_code *codes, int is_dc, i
         if (same < c) {
             chosen[c] = chosen[same];
         } else {
-            chosen[c] = *made;
-            *made += 1;
+            chosen[c] = reader->tables++;
         }
-        if (same == c && make_table(codes[c], is_dc, reader->tables[chosen[c]],
+        if (same == c && make_table(codes[c], is_dc, scan_table(reader, chosen[c]),
                                     &reader->long_codes[chosen[c]])) {
             return -1;
         }
@@ -149,17 +156,17 @@ scan_reader *scan_open(const jpeg_scan *scan) {
     if (scan->bytes >= SCAN_MAX_BYTES || mcus * scan->blocks > 4 * scan->bytes) {
         return NULL;
     }
-    scan_reader *reader =
-        malloc(sizeof *reader + sizeof(uint32_t) * restarts + scan->bytes + PADDING);
+    size_t bytes = sizeof(scan_reader) + sizeof(uint32_t) * restarts + scan->bytes + PADDING;
+    scan_reader *reader = aligned_alloc(CACHE_LINE_BYTES, bytes + -bytes % CACHE_LINE_BYTES);
     if (!reader) {
         return NULL;
     }
     reader->scan = scan;
     reader->restarts = (uint32_t *)(reader + 1);
     reader->bits = (uint8_t *)(reader->restarts + restarts);
-    int made = 0;
-    if (make_tables(reader, scan->dc, 1, reader->dc, &made) ||
-        make_tables(reader, scan->ac, 0, reader->ac, &made) || unstuff(reader, restarts)) {
+    reader->tables = 0;
+    if (make_tables(reader, scan->dc, 1, reader->dc) ||
+        make_tables(reader, scan->ac, 0, reader->ac) || unstuff(reader, restarts)) {
         free(reader);
         return NULL;
     }
