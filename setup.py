@@ -43,6 +43,7 @@ IMAGE_SOURCES = """
     jpeg/libjpeg.c jpeg/scan_open.c jpeg/scan_index.c jpeg/scan_skips.c jpeg/scan_decode.c
     jpeg/scan_lanes.c jpeg/scan_pixels.c jpeg/scan_avx2.c jpeg/scan_avx512.c jpeg/scan_entries.c
 """
+EFFECT_SOURCES = "warp.c warp_avx2.c range.c colour.c blur.c mix.c noise.c"
 
 
 def extension(folder: str, module: str, *sources: str) -> Extension:
@@ -115,12 +116,13 @@ setup(
             extension("ring", "files", "sys.c"),
             extension("ring", "blobs", "blob_store.c", "sys.c"),
             extension("image", "image", *IMAGE_SOURCES.split()),
+            extension("image", "edits"),
+            extension("image", "moves"),
+            extension("image", "augments"),
             extension("records", "records", "example.c", "crc32c.c"),
             extension("records", "tar"),
             extension("records", "lines"),
-            extension(
-                "image", "effects", "warp.c", "range.c", "colour.c", "blur.c", "mix.c", "noise.c"
-            ),
+            extension("image", "effects", *EFFECT_SOURCES.split()),
         ],
         build_dir="build/cython",
         include_path=["src", "ext/ring", "ext/image", "ext/records"],

@@ -82,7 +82,7 @@ cdef extern from "effects.h" nogil:
     ctypedef struct warp_job:
         const uint8_t *pixels
         const uint8_t *fill
-        int width, height, channels, item_bytes, out_width, out_height, bilinear
+        int width, height, channels, item_bytes, out_width, out_height, bilinear, has_avx2
         image_type type
         warp_border border
         double m[6]

@@ -1,7 +1,6 @@
 """Deferred arrays for the operations that an image's plan cannot express."""
 
 cimport numpy as cnp
-from libc.math cimport cos, sin
 from libc.stdint cimport uint8_t, uint64_t, uintptr_t
 from libc.string cimport memcpy
 
@@ -27,6 +26,14 @@ cdef dict MIXABLE = {"uint8": IMAGE_U8, "float16": IMAGE_F16, "bfloat16": IMAGE_
                      "float32": IMAGE_F32, "float64": IMAGE_OTHER}
 
 
+cdef bint has_avx2 = False
+
+
+def use_avx2(bint wanted):
+    global has_avx2
+    has_avx2 = wanted
+
+
 cdef class Effect(DeferredArray):
     """A kernel writes it from `source`, in place of a Python function."""
 
@@ -36,33 +43,29 @@ cdef class Effect(DeferredArray):
         pass
 
 
-def rotation(double angle, double x, double y, double to_x, double to_y):
-    """The matrix that turns by `angle` radians around (x, y), which ends up at (to_x, to_y)."""
-    cdef double c = cos(angle), s = sin(angle)
-    return c, -s, x - c * to_x + s * to_y, s, c, y - s * to_x - c * to_y
-
-
 cdef class Warp(Effect):
     """`pixels` seen through `matrix`, which maps output coordinates to theirs."""
 
     cdef warp_job job
     cdef cnp.ndarray fill
 
-    def __cinit__(self, cnp.ndarray pixels, matrix, int width, int height, str filter, str border,
-                  fill):
+    def __cinit__(self, cnp.ndarray pixels, tuple matrix, int width, int height, str filter,
+                  str border, fill):
         if pixels.ndim < 2 or not pixels.size or not cnp.PyArray_ISCARRAY_RO(pixels):
             raise ValueError("A warp needs a packed image.")
         self.job.type, self.job.bilinear = type_of(pixels.descr), filter != "nearest"
         if self.job.bilinear and self.job.type == IMAGE_OTHER:
             raise TypeError(f"Cannot interpolate {pixels.dtype} pixels. Convert them to "
                             'uint8, uint16 or float32, or use interpolation="nearest".')
-        self.job.m = matrix
-        for at in (0, 3):
+        cdef int at
+        for at in range(6):
+            self.job.m[at] = matrix[at]
+        for at in range(0, 6, 3):
             if not (abs(self.job.m[at]) * width + abs(self.job.m[at + 1]) * height
                     + abs(self.job.m[at + 2]) < 2.0 ** 30):
                 raise ValueError("The transform reaches too far outside the image.")
         self.source, self.dtype = pixels, pixels.descr
-        self.shape = (height, width) + (<object>pixels).shape[2:]
+        self.shape = (height, width) + (<tuple>(<object>pixels).shape)[2:]
         self.job.width, self.job.height = pixels.shape[1], pixels.shape[0]
         self.job.channels = cnp.PyArray_SIZE(pixels) // (pixels.shape[0] * pixels.shape[1])
         self.fill = ZEROS
@@ -72,7 +75,7 @@ cdef class Warp(Effect):
             self.fill[...] = fill
         self.job.pixels, self.job.fill = <uint8_t *>pixels.data, <uint8_t *>self.fill.data
         self.job.item_bytes, self.job.border = cnp.PyArray_ITEMSIZE(pixels), BORDERS[border]
-        self.job.out_width, self.job.out_height = width, height
+        self.job.out_width, self.job.out_height, self.job.has_avx2 = width, height, has_avx2
 
     cdef int write(self, uint8_t *out, object owner) except -1:
         with nogil:

@@ -20,7 +20,7 @@ import os
 import numpy as np
 
 from ringload._native.decode_errors import TRUNCATED, DecodeError
-from ringload._native.effects import Effect, Warp
+from ringload._native.effects import Effect, Warp, use_avx2
 from ringload._native.leaves import Kind, classify, from_tensor
 
 cnp.import_array()
@@ -44,6 +44,7 @@ def select_kernels(most):
     global wide
     name = image_select_kernels(LEVELS.get(most, IMAGE_WIDE)).decode()
     wide = name == "avx512"
+    use_avx2(name.startswith("avx"))
     return name
 
 
@@ -98,7 +99,7 @@ def end_of_jpeg_pixels(bytes data):
     return end
 
 
-def open_encoded(bytes data, mode, bint reduce, tuple stores, rescue):
+cpdef Image open_encoded(bytes data, mode, bint reduce, tuple stores, rescue):
     """A plan for an image that we decode ourselves, or None if it is a job for Pillow.
 
     `stores` has up to two for the JPEG index. If decoding fails later, `rescue(data)` may give
@@ -117,7 +118,7 @@ def open_encoded(bytes data, mode, bint reduce, tuple stores, rescue):
                           f"{MAX_SCANS}. Save it again, or remove it.")
     if not image.header.native:
         return None
-    image.encoded, image.mode, image.source_dtype = data, MODES[mode], UINT8
+    image.encoded, image.mode, image.source_dtype, image.dtype = data, MODES[mode], UINT8, UINT8
     image.reduce, image.stores, image.rescue = reduce and not image.png, stores[:2], rescue
     image.channels = (image.header.channels if image.mode == CODEC_STORED
                       else 1 if image.mode == CODEC_GREY else 3)
@@ -136,7 +137,9 @@ cpdef Image open_array(pixels):
 cpdef as_array(value):
     if type(value) is cnp.ndarray:
         return value
-    if type(value) is Image or isinstance(value, DeferredArray):
+    if isinstance(value, DeferredArray):
+        return (<DeferredArray>value).render()
+    if type(value) is Image:
         return value.render()
     if isinstance(value, (bytes, str)):
         raise TypeError(f"The field holds {type(value).__name__}, not pixels. "
@@ -145,7 +148,7 @@ cpdef as_array(value):
 
 
 cpdef bint seems_planar(tuple shape) except -1:
-    return len(shape) == 3 and shape[0] in (1, 3) and min(shape[1], shape[2]) > 4
+    return len(shape) == 3 and <Py_ssize_t>shape[0] in (1, 3) and min(shape[1], shape[2]) > 4
 
 
 cdef bint seems_a_clip(tuple shape) except -1:
@@ -155,15 +158,16 @@ cdef bint seems_a_clip(tuple shape) except -1:
     return shape[2] >= min(shape[:2])
 
 
-def as_image(value):
+cpdef Image as_image(value):
     if type(value) is Image:
         return value
     pixels = value if isinstance(value, DeferredArray) else as_array(value)
-    if seems_planar(pixels.shape):
-        raise ValueError(f"An image of shape {pixels.shape} seems to be CHW, and built-in ops take "
+    cdef tuple shape = pixels.shape
+    if seems_planar(shape):
+        raise ValueError(f"An image of shape {shape} seems to be CHW, and built-in ops take "
                          "HWC. Put them before the step that moves the channels.")
-    if len(pixels.shape) > 3 and seems_a_clip(pixels.shape):
-        raise ValueError(f"An array of shape {pixels.shape} seems to be a clip or a stack of "
+    if len(shape) > 3 and seems_a_clip(shape):
+        raise ValueError(f"An array of shape {shape} seems to be a clip or a stack of "
                          "images, and built-in ops take one HWC image. To treat all frames alike, "
                          "join them as channels first: np.concatenate(clip, axis=-1).")
     return open_array(pixels)
@@ -176,17 +180,40 @@ def rescaled(pixels, affine, dtype):
     return image.render()
 
 
-cdef class Image:
-    cdef image_plan plan
-    cdef codec_header header
-    cdef codec_mode mode
-    cdef bint reduce, png
-    cdef bytes encoded
-    cdef object source, source_dtype, affine, rescue
-    cdef tuple tail, stores, patches
-    cdef int source_width, source_height
-    cdef readonly int channels
+cdef class View:
+    """What the geometric ops work on: an image, or one with its targets."""
 
+    cpdef (int, int) size(self):
+        """The width and the height."""
+        raise NotImplementedError
+
+    cpdef crop(self, int left, int top, int width, int height, fill):
+        """Keep a box. Any part of it that lies outside the image takes `fill`."""
+        raise NotImplementedError
+
+    cpdef pad(self, int left, int top, int right, int bottom, str mode):
+        """Extend the image with its own pixels, in one of `numpy.pad`'s modes."""
+        raise NotImplementedError
+
+    cpdef resize(self, int width, int height, str filter):
+        raise NotImplementedError
+
+    cpdef flip(self, bint horizontal):
+        raise NotImplementedError
+
+    cpdef warp(self, tuple matrix, int width, int height, str filter, str border, fill):
+        raise NotImplementedError
+
+    @property
+    def width(self):
+        return self.size()[0]
+
+    @property
+    def height(self):
+        return self.size()[1]
+
+
+cdef class Image(View):
     cdef int start_from(self, pixels) except -1:
         cdef tuple shape = pixels.shape
         cdef cnp.dtype dtype = pixels.dtype
@@ -206,7 +233,7 @@ cdef class Image:
             dtype = dtype.newbyteorder("=")
             pixels = np.require(pixels, dtype, "CA")
         self.source, self.source_dtype, self.encoded, self.affine = pixels, dtype, None, None
-        self.tail, self.channels, self.patches = tail, channels, None
+        self.tail, self.channels, self.patches, self.dtype = tail, channels, None, dtype
         self.source_width, self.source_height = width, height
         self.plan.x, self.plan.y = whole(width), whole(height)
 
@@ -221,16 +248,11 @@ cdef class Image:
         """Compute the pixels so far, and begin a new plan on them."""
         self.start_from(self.interleaved())
 
-    cdef inline bint resized(self) noexcept:
+    cdef bint resized(self) noexcept:
         return self.plan.x.scaled != self.plan.x.length or self.plan.y.scaled != self.plan.y.length
 
-    @property
-    def width(self):
-        return self.plan.x.count
-
-    @property
-    def height(self):
-        return self.plan.y.count
+    cpdef (int, int) size(self):
+        return self.plan.x.count, self.plan.y.count
 
     @property
     def shape(self):
@@ -238,21 +260,17 @@ cdef class Image:
             return (self.channels, self.plan.y.count, self.plan.x.count)
         return (self.plan.y.count, self.plan.x.count) + self.tail
 
-    @property
-    def dtype(self):
-        return self.source_dtype if self.affine is None else self.affine[1]
-
     def copy(self):
         cdef Image twin = Image.__new__(Image)
         twin.plan, twin.header, twin.mode, twin.reduce = self.plan, self.header, self.mode, self.reduce
         twin.encoded, twin.source, twin.source_dtype = self.encoded, self.source, self.source_dtype
         twin.affine, twin.tail, twin.channels, twin.png = self.affine, self.tail, self.channels, self.png
         twin.stores, twin.patches, twin.rescue = self.stores, self.patches, self.rescue
+        twin.dtype = self.dtype
         twin.source_width, twin.source_height = self.source_width, self.source_height
         return twin
 
-    def crop(self, int left, int top, int width, int height, fill=0):
-        """Keep a box. Any part of it that lies outside the image takes `fill`."""
+    cpdef crop(self, int left, int top, int width, int height, fill):
         cdef int x = max(left, 0), y = max(top, 0)
         cdef int inside_x = min(left + width, self.plan.x.count) - x
         cdef int inside_y = min(top + height, self.plan.y.count) - y
@@ -272,7 +290,7 @@ cdef class Image:
                          + (x - left) * canvas.strides[1], False, canvas.strides[0])
             self.start_from(canvas)
 
-    def resize(self, int width, int height, str filter):
+    cpdef resize(self, int width, int height, str filter):
         cdef image_filter chosen = FILTERS[filter]
         if width == self.plan.x.count and height == self.plan.y.count:
             return
@@ -290,7 +308,7 @@ cdef class Image:
         rescale(&self.plan.y, height)
         self.plan.filter = chosen
 
-    def flip(self, bint horizontal):
+    cpdef flip(self, bint horizontal):
         if self.patches:
             self.restart()
         if horizontal:
@@ -298,7 +316,7 @@ cdef class Image:
         else:
             self.plan.y.flip = not self.plan.y.flip
 
-    def rescale_values(self, cnp.ndarray affine, cnp.dtype dtype):
+    cpdef rescale_values(self, cnp.ndarray affine, cnp.dtype dtype):
         """Map channel c to `value * affine[0, c] + affine[1, c]`, as a float of `dtype`."""
         if not (affine.ndim == 2 and affine.shape[0] == 2 and affine.shape[1] == self.channels
                 and type_of(affine.descr) == IMAGE_F32 and cnp.PyArray_ISCARRAY_RO(affine)
@@ -311,41 +329,36 @@ cdef class Image:
         if self.patches:
             self.patches = tuple([patch.with_values(rescaled(patch.values, affine, dtype))
                                   for patch in self.patches])
-        self.affine = (affine, dtype)
+        self.affine, self.dtype = affine, dtype
         self.plan.gain = <float *>affine.data
         self.plan.bias = self.plan.gain + self.channels
         self.plan.type = (IMAGE_F32 if dtype.itemsize == 4
                           else IMAGE_F16 if dtype.type_num == cnp.NPY_FLOAT16 else IMAGE_BF16)
 
-    def to_planar(self):
+    cpdef to_planar(self):
         if self.plan.planar or len(self.tail) > 1:
             raise ValueError(f"ToCHW needs an HW or HWC image, and this one has shape {self.shape}. "
                              "Use it once, after the geometric ops.")
         self.plan.planar = True
 
-    def pad(self, left, top, right, bottom, mode):
-        """Extend the image with its own pixels, in one of `numpy.pad`'s modes."""
+    cpdef pad(self, int left, int top, int right, int bottom, str mode):
         widths = [(top, bottom), (left, right)] + [(0, 0)] * len(self.tail)
         self.start_from(np.pad(self.interleaved(), widths, mode))
 
-    def warp(self, matrix, int width, int height, str filter, str border, fill):
+    cpdef warp(self, tuple matrix, int width, int height, str filter, str border, fill):
         if self.channels:
             self.start_from(Warp(self.interleaved(), matrix, width, height, filter, border, fill))
         else:
             self.start_from(np.empty((height, width) + self.tail, self.dtype))
 
-    def apply(self, effect, *arguments):
-        """Go on from `effect(pixels, *arguments)`."""
-        self.start_from(effect(self.interleaved(), *arguments))
-
-    def erase(self, patch):
+    cdef erase(self, patch):
         """Paint a `Patch` over the finished pixels, wherever they are written."""
         self.patches = (*(self.patches or ()), patch)
 
     cpdef cnp.ndarray interleaved(self):
         """The HWC pixels, for reading only."""
         if self.untouched() and not self.patches:
-            return self.source if isinstance(self.source, cnp.ndarray) else self.source.render()
+            return as_array(self.source)
         cdef cnp.ndarray out = np.empty((self.plan.y.count, self.plan.x.count) + self.tail, self.dtype)
         self.write(<uint8_t *>out.data, False)
         return out
@@ -379,7 +392,7 @@ cdef class Image:
         if self.encoded is None:
             if not isinstance(self.source, cnp.ndarray):
                 if self.untouched() and not (planar or stride) and isinstance(self.source, Effect):
-                    self.source._render_into(<uintptr_t>out, None)
+                    (<DeferredArray>self.source)._render_into(<uintptr_t>out, None)
                     return 0
                 self.source = self.source.render()
             pixels = self.source

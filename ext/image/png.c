@@ -211,6 +211,18 @@ static int unfilter(const uint8_t *line, const uint8_t *above, size_t bytes, int
     return in[bytes] == AVERAGE || in[bytes] > PAETH ? 1 : 2;
 }
 
+/* Five pixels a step, which may touch up to MARGIN bytes beyond both rows. */
+VECTORISED static void swap_red_and_blue(const uint8_t *in, int pixels, uint8_t *out) {
+    typedef uint8_t five __attribute__((vector_size(16)));
+    for (size_t at = 0; at < 3 * (size_t)pixels; at += 15) {
+        five x;
+        memcpy(&x, in + at, sizeof x);
+        x = (five){x[2], x[1],  x[0],  x[5], x[4],  x[3],  x[8],  x[7],
+                   x[6], x[11], x[10], x[9], x[14], x[13], x[12], x[15]};
+        memcpy(out + at, &x, sizeof x);
+    }
+}
+
 /* Converts a row to the requested mode. Like Pillow's convert, it drops alpha. */
 static void to_mode(const uint8_t *in, int pixels, int colour, int step, const uint8_t *palette,
                     codec_mode mode, uint8_t *restrict out) {
@@ -218,6 +230,10 @@ static void to_mode(const uint8_t *in, int pixels, int colour, int step, const u
     int red = mode == CODEC_BGR ? 2 : 0;
     if (mode == CODEC_STORED || (mode == CODEC_RGB && colour == RGB)) {
         memcpy(out, in, (size_t)pixels * step);
+        return;
+    }
+    if (mode == CODEC_BGR && colour == RGB) {
+        swap_red_and_blue(in, pixels, out);
         return;
     }
     for (int i = 0; i < pixels; i++) {

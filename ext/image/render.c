@@ -361,9 +361,7 @@ static int run(image_store *store) {
     const uint8_t *pixels = view->pixels + (top - view->top) * view->stride +
                             (ptrdiff_t)(left - view->left) * view->channels * view->item_bytes;
     if (!resamples_x && !resamples_y) {
-        for (int y = 0; y < plan->y.count; y++) {
-            store_row(store, y, pixels + y * view->stride);
-        }
+        store_rows(store, pixels, view->stride);
         return 0;
     }
     image_taps x = {0};

@@ -8,13 +8,14 @@
 
 #include "sys.h"
 
-enum { SCRATCH_ALIGN = 32 };
+enum { SCRATCH_ALIGN = 32, BAND_BYTES = 4096 };
 
 int store_open(image_store *store, const image_plan *plan, const image_view *view, uint8_t *out) {
     size_t channels = view->channels;
     size_t values = CONVERT_STEP * channels;
     size_t row_bytes =
         (plan->x.count * channels * view->item_bytes + SCRATCH_ALIGN - 1) & -(size_t)SCRATCH_ALIGN;
+    row_bytes = row_bytes < BAND_BYTES ? BAND_BYTES : row_bytes;
     ptrdiff_t item_bytes = plan->gain ? image_type_bytes(plan->type) : view->item_bytes;
     store->plan = plan;
     store->view = view;
@@ -72,28 +73,21 @@ static void gather(const uint8_t *from, ptrdiff_t step, int count, size_t bytes,
     }
 }
 
-void store_row(const image_store *store, int y, const uint8_t *row) {
+static void mirror(const uint8_t *row, int pixels, ptrdiff_t pixel, uint8_t *out) {
+    if (pixel == 3) {
+        kernels->reverse3(row, pixels, out);
+    } else {
+        gather(row + (pixels - 1) * pixel, -pixel, pixels, pixel, out);
+    }
+}
+
+/* The steps after mirroring, for pixels that follow each other in the output. */
+static void store_pixels(const image_store *store, const uint8_t *row, int pixels, uint8_t *out) {
     const image_plan *plan = store->plan;
-    int pixels = plan->x.count;
     int channels = store->view->channels;
     ptrdiff_t item = store->view->item_bytes;
     ptrdiff_t pixel = item * channels;
-    uint8_t *out = store->out + (plan->y.flip ? plan->y.count - 1 - y : y) * store->stride;
-    int splits = plan->planar && channels > 1;
-
-    if (plan->x.flip) {
-        uint8_t *into = splits || plan->gain ? store->reversed : out;
-        if (pixel == 3) {
-            kernels->reverse3(row, pixels, into);
-        } else {
-            gather(row + (pixels - 1) * pixel, -pixel, pixels, pixel, into);
-        }
-        if (into == out) {
-            return;
-        }
-        row = into;
-    }
-    if (splits) {
+    if (plan->planar && channels > 1) {
         uint8_t *into = plan->gain ? store->planes : out;
         ptrdiff_t plane = plan->gain ? pixels * item : store->plane_bytes;
         if (pixel == 3) {
@@ -114,6 +108,52 @@ void store_row(const image_store *store, int y, const uint8_t *row) {
         kernels->convert(row, store->view->type, pixels * channels, &affine, plan->type, out);
     } else {
         memcpy(out, row, pixels * pixel);
+    }
+}
+
+static int only_copies(const image_store *store) {
+    return !store->plan->gain && !(store->plan->planar && store->view->channels > 1);
+}
+
+static void store_row(const image_store *store, int y, const uint8_t *row) {
+    const image_plan *plan = store->plan;
+    uint8_t *out = store->out + (plan->y.flip ? plan->y.count - 1 - y : y) * store->stride;
+    if (plan->x.flip) {
+        uint8_t *into = only_copies(store) ? out : store->reversed;
+        mirror(row, plan->x.count, store->view->item_bytes * store->view->channels, into);
+        if (into == out) {
+            return;
+        }
+        row = into;
+    }
+    store_pixels(store, row, plan->x.count, out);
+}
+
+/* Narrow rows are joined into bands, which saves most calls of the kernels. */
+void store_rows(const image_store *store, const uint8_t *rows, ptrdiff_t stride) {
+    const image_plan *plan = store->plan;
+    ptrdiff_t pixel = store->view->item_bytes * store->view->channels;
+    ptrdiff_t row_bytes = plan->x.count * pixel;
+    int band = (int)(BAND_BYTES / row_bytes);
+    if (band < 2 || plan->stride || only_copies(store)) {
+        for (int y = 0; y < plan->y.count; y++) {
+            store_row(store, y, rows + y * stride);
+        }
+        return;
+    }
+    for (int top = 0; top < plan->y.count; top += band) {
+        int count = plan->y.count - top < band ? plan->y.count - top : band;
+        for (int y = top; y < top + count; y++) {
+            const uint8_t *row = rows + (plan->y.flip ? plan->y.count - 1 - y : y) * stride;
+            uint8_t *into = store->reversed + (y - top) * row_bytes;
+            if (plan->x.flip) {
+                mirror(row, plan->x.count, pixel, into);
+            } else {
+                memcpy(into, row, row_bytes);
+            }
+        }
+        store_pixels(store, store->reversed, count * plan->x.count,
+                     store->out + top * store->stride);
     }
 }
 

@@ -8,7 +8,7 @@ typedef struct {
     const image_plan *plan;
     const image_view *view;
     uint8_t *out;
-    uint8_t *reversed, *planes; /* Room for a row after its flip, and after its split. */
+    uint8_t *reversed, *planes; /* Room for a band of rows after its flip, and after its split. */
     float *gain, *bias;         /* The plan's values, repeated as image_affine wants them. */
     ptrdiff_t stride, plane_bytes;
     int64_t spent_ns;
@@ -17,9 +17,10 @@ typedef struct {
 
 /* Returns -1 if memory ran out. Otherwise store_close must follow. */
 int store_open(image_store *store, const image_plan *plan, const image_view *view, uint8_t *out);
-/* `row` holds plan->x.count pixels in the view's format, and `y` counts before any flip. */
-void store_row(const image_store *store, int y, const uint8_t *row);
-/* The same, adding to `spent_ns`. Only a sample of the rows is timed. */
+/* Stores all rows. Each holds plan->x.count pixels in the view's format. */
+void store_rows(const image_store *store, const uint8_t *rows, ptrdiff_t stride);
+/* Stores one, adding to `spent_ns`. `y` counts before any flip. Only a sample of the rows is timed.
+ */
 void store_timed(image_store *store, int y, const uint8_t *row);
 void store_close(image_store *store);
 

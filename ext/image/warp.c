@@ -6,15 +6,7 @@
 #include <math.h>
 #include <string.h>
 
-#include "effects.h"
-
-/* Coordinates are fixed-point, so that stepping along a row loses nothing. */
-enum { FRACTION = 32 };
-#define ONE ((int64_t)1 << FRACTION)
-
-/* A float holds 24 bits exactly, so a fraction drops its other bits on the way to a weight. */
-enum { DROPPED_BITS = FRACTION - 24 };
-#define WEIGHT_UNIT 0x1p-24f
+#include "warp.h"
 
 typedef float quad __attribute__((vector_size(16)));
 typedef int32_t quad_int __attribute__((vector_size(16)));
@@ -60,10 +52,6 @@ INLINE quad quad_at(const uint8_t *at, image_type type) {
     memcpy(&bytes, at, 4);
     return __builtin_convertvector((quad_int){bytes[0], bytes[1], bytes[2], bytes[3]}, quad);
 }
-
-/* Interpolates between a, b in the upper row and c, d in the lower, for floats or quads. */
-#define BLEND(a, b, c, d, fx, fy)                                                                  \
-    (((a) + ((b) - (a)) * (fx)) * (1 - (fy)) + ((c) + ((d) - (c)) * (fx)) * (fy))
 
 /* One output pixel, from the four input pixels whose centres surround (u, v). */
 INLINE void bilinear(const warp_job *job, int64_t u, int64_t v, image_type type, int channels,
@@ -171,6 +159,11 @@ INLINE void bilinear3(const warp_job *job, int64_t u, int64_t v, int64_t du, int
     }
 }
 
+/* Rounds as llround does, without the call: it adds just under a half. */
+INLINE int64_t fixed(double coordinate) {
+    return (int64_t)(coordinate * ONE + copysign(0x1.fffffffffffffp-2, coordinate));
+}
+
 /* Warps the whole image. Type IMAGE_OTHER selects the nearest pixel, and any other blends. */
 INLINE void warp_with(const warp_job *shared, image_type type, int channels, int item,
                       uint8_t *out) {
@@ -178,14 +171,21 @@ INLINE void warp_with(const warp_job *shared, image_type type, int channels, int
     const warp_job local = *shared;
     const warp_job *job = &local;
     const double *m = job->m;
-    int64_t du = llround(m[0] * ONE);
-    int64_t dv = llround(m[3] * ONE);
+    int64_t du = fixed(m[0]);
+    int64_t dv = fixed(m[3]);
     int64_t pixel = channels * item;
     for (int row = 0; row < job->out_height; row++) {
-        int64_t u = llround((m[0] * 0.5 + m[1] * (row + 0.5) + m[2]) * ONE);
-        int64_t v = llround((m[3] * 0.5 + m[4] * (row + 0.5) + m[5]) * ONE);
+        int64_t u = fixed(m[0] * 0.5 + m[1] * (row + 0.5) + m[2]);
+        int64_t v = fixed(m[3] * 0.5 + m[4] * (row + 0.5) + m[5]);
         if (channels == 3 && (type == IMAGE_U8 || type == IMAGE_F32) &&
             job->border <= BORDER_EDGE && (int64_t)job->width * job->height * pixel <= INT32_MAX) {
+#ifdef __x86_64__
+            if (job->has_avx2) {
+                warp_row_avx2(shared, u, v, du, dv, out);
+                out += job->out_width * pixel;
+                continue;
+            }
+#endif
             bilinear3(job, u, v, du, dv, job->out_width, type, item, out);
             out += job->out_width * pixel;
             continue;

@@ -67,7 +67,7 @@ cdef class DeferredArray:
         self.write(<uint8_t *>address, owner)
         enter(caller, 0)
 
-    def render(self):
+    cpdef render(self):
         cdef cnp.ndarray out = new_array(self.shape, self.dtype, NULL)
         self._render_into(<uintptr_t>out.data, out)
         return out

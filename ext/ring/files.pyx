@@ -1,12 +1,15 @@
-"""Reading a whole file in four system calls, at a fraction of the cost of `open().read()`."""
+"""Reading whole files in four system calls each, at a fraction of the cost of `open().read()`."""
 
 from cpython.bytes cimport PyBytes_FromStringAndSize
+from cpython.number cimport PyNumber_Index
 from libc.errno cimport errno
 from libc.stdint cimport int64_t
 
 from c_ring cimport *
 
 import os
+
+from numpy import ndarray
 
 MAX_FILE_BYTES = 1 << 30
 
@@ -19,7 +22,7 @@ def memory_file(bytes name):
     return fd
 
 
-def read_file(bytes path):
+cpdef bytes read_file(bytes path):
     cdef const char *name = path
     cdef char *into
     cdef int64_t size, got
@@ -45,3 +48,48 @@ def read_file(bytes path):
 
 def read_ahead(bytes path):
     sys_read_ahead(path)
+
+
+cdef class PathTable:
+    """Called with an index, it gives a path. Each name ends in a NUL, just before its stop."""
+
+    cdef bytes root, names
+    cdef object start_of, stop_of
+
+    def __init__(self, bytes root not None, bytes names not None, starts, stops):
+        self.root, self.names, self.start_of, self.stop_of = root, names, starts.item, stops.item
+
+    def __call__(self, index):
+        return self.path(index)
+
+    cdef bytes path(self, index):
+        cdef Py_ssize_t start = self.start_of(index), stop = self.stop_of(index)
+        cdef bytes name = self.names[start : stop - 1]
+        return name if name.startswith(b"/") else self.root + name
+
+
+cdef class FileSamples:
+    """Called with an index, it gives a file's content for each field, and `label_of(index)`.
+
+    `why_missing(path)` may say more than the system does.
+    """
+
+    cdef dict tables
+    cdef object label_of, why_missing
+
+    def __init__(self, dict tables, label_of, why_missing=None):
+        self.tables, self.label_of, self.why_missing = tables, label_of, why_missing
+
+    def __call__(self, index):
+        index = PyNumber_Index(index)
+        try:
+            sample = {field: read_file((<PathTable?>table).path(index))
+                      for field, table in self.tables.items()}
+        except FileNotFoundError as error:
+            if self.why_missing is None or not (reason := self.why_missing(error.filename)):
+                raise
+            raise FileNotFoundError(error.errno, reason, error.filename) from None
+        if self.label_of is not None:
+            label = self.label_of(index)
+            sample["label"] = label.copy() if isinstance(label, ndarray) else label
+        return sample

@@ -1,6 +1,7 @@
 """The per-sample loop, and the order and random draws that it derives from positions."""
 
 from cpython.long cimport PyLong_AsLongLongAndOverflow
+from cpython.ref cimport Py_REFCNT
 from libc.stdint cimport int64_t, uint64_t
 
 from c_ring cimport *
@@ -69,8 +70,6 @@ cdef class Rng:
     the object, so draw at once and do not keep it.
     """
 
-    cdef uint64_t state
-
     def __init__(self, uint64_t key=0):
         self.state = key
 
@@ -83,15 +82,43 @@ cdef class Rng:
         """A float from `low` up to, but not including, `high`."""
         return low + (high - low) * ((self.bits() >> (64 - MANTISSA_BITS)) * MANTISSA_STEP)
 
-    def chance(self, double p):
+    cpdef bint chance(self, double p) noexcept:
         """True with probability `p`."""
         return self.uniform(0, 1) < p
 
-    def below(self, uint64_t limit):
+    cpdef uint64_t below(self, uint64_t limit) except? 0:
         """An integer from 0 to `limit` - 1."""
         if not limit:
             raise ValueError("Cannot draw from an empty range.")
         return self.bits() % limit
+
+
+cdef class Call:
+    """A step, or an edit of a field, that the loop runs without the interpreter."""
+
+    def __call__(self, value, Rng rng not None):
+        return self.call(value, rng)
+
+    cdef object call(self, value, Rng rng):
+        raise NotImplementedError
+
+    cdef object call_on_own(self, value, Rng rng):
+        """The same for a value that nothing else refers to, and that it may therefore reuse."""
+        return self.call(value, rng)
+
+
+cdef class PythonCall(Call):
+    cdef object function
+
+    def __init__(self, function):
+        self.function = function
+
+    cdef object call(self, value, Rng rng):
+        return self.function(value, rng)
+
+
+cdef Call as_call(function):
+    return function if isinstance(function, Call) else PythonCall(function)
 
 
 cdef class Route:
@@ -109,7 +136,8 @@ cdef class Route:
 
     def __init__(self, fetch, int fetch_stage, list steps, list numbers, list changes_count):
         self.fetch, self.fetch_stage, self.recall_step = fetch, fetch_stage, -1
-        self.steps, self.numbers, self.changes_count = steps, numbers, changes_count
+        self.steps = [as_call(step) for step in steps]
+        self.numbers, self.changes_count = numbers, changes_count
 
 
 cdef class Steps:
@@ -187,12 +215,17 @@ cdef class Steps:
         """Take the sample out of `holder`, so that each step's input dies with that step."""
         cdef Py_ssize_t index
         cdef int number
+        cdef Call step
         sample = holder.pop()
         for index in range(done, len(route.steps)):
             number = route.numbers[index]
             self.go_to(OPS + number, index != route.recall_step)
             self.rng.state = order_hash(sample_key, number + 1)
-            sample = route.steps[index](sample, self.rng)
+            step = <Call>route.steps[index]
+            if Py_REFCNT(sample) == 1:
+                sample = step.call_on_own(sample, self.rng)
+            else:
+                sample = step.call(sample, self.rng)
             if route.changes_count[index] is True:
                 return self.follow_each(route, sample, index, sample_key)
         self.go_to(WRITE, 1)

@@ -7,6 +7,8 @@ yet; it has `shape`, `dtype`, `render()` and `_render_into(address, owner)`.
 
 cimport numpy as cnp
 
+from ringload._native.rows cimport Call, Rng, as_call
+
 import numpy as np
 
 from ringload._native.copies import private_copy
@@ -125,6 +127,9 @@ cpdef realize(value, bint private):
 
 cpdef get_field(sample, key):
     """With no key: "image" of a dict, item 0 of a sequence, or else the whole sample."""
+    if type(sample) is dict:
+        if (value := (<dict>sample).get("image" if key is None else key)) is not None:
+            return value
     cdef int kind = kind_of(sample)
     if key is None:
         if kind != DICT and kind != TUPLE and not (kind == LIST and holds_fields(sample)):
@@ -172,18 +177,40 @@ cpdef set_field(sample, key, value):
     return rebuild(sequence_type(sample), items)
 
 
-cdef class FieldStep:
+cdef class FieldStep(Call):
     """A pipeline step that stores `edit(sample[key], rng)` under `out`."""
 
-    cdef object edit, key, out
+    cdef Call edit
+    cdef object key, out
     cdef bint forks
 
     def __init__(self, edit, key, out):
-        self.edit, self.key, self.out = edit, key, key if out is None else out
+        self.edit, self.key, self.out = as_call(edit), key, key if out is None else out
         self.forks = out is not None
 
-    def __call__(self, sample, rng):
+    cdef object edited(self, sample, Rng rng):
         value = get_field(sample, self.key)
         if self.forks and kind_of(value) == DEFERRED:
             value = value.copy()  # Edits change a plan in place, and the old field stays.
-        return set_field(sample, self.out, self.edit(value, rng))
+        return self.edit.call(value, rng)
+
+    cdef object call(self, sample, Rng rng):
+        return set_field(sample, self.out, self.edited(sample, rng))
+
+    cdef object call_on_own(self, sample, Rng rng):
+        if type(sample) is not dict:
+            return self.call(sample, rng)
+        (<dict>sample)["image" if self.out is None else self.out] = self.edited(sample, rng)
+        return sample
+
+
+cdef class ColumnRows:
+    """Called with an index, it gives that item of each of a dict's columns."""
+
+    cdef dict columns
+
+    def __init__(self, dict columns):
+        self.columns = columns
+
+    def __call__(self, index):
+        return {name: column[index] for name, column in self.columns.items()}

@@ -198,6 +198,16 @@ def test_vector_kernels_give_the_bytes_of_the_portable_ones(vector_kernels):
         (jpeg(photo(rng.randint(1, 400), rng.randint(1, 400))), random_ops(rng)) for _ in range(300)
     ]
     cases += [(specials, [ops.Normalize(0, 1, dtype=dtype)]) for dtype in ("float16", "bfloat16")]
+    for number in range(120):
+        pixels = photo(rng.randint(5, 70), rng.randint(5, 70), number)
+        turn = ops.RandomRotation(
+            [rng.choice([0, 90, rng.uniform(-180, 180)])] * 2,
+            "bilinear",
+            expand=rng.random() < 0.3,
+            fill=(1, 20, 255),
+            padding_mode=rng.choice(["constant", "edge"]),
+        )
+        cases.append((pixels if number % 2 else pixels / np.float32(7) - 9, [turn]))
     vector = [through(sample, *steps) for sample, steps in cases]
     assert native.select_kernels("0") == "portable"
     assert same([through(sample, *steps) for sample, steps in cases], vector)

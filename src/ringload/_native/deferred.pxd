@@ -9,3 +9,4 @@ cdef class DeferredArray:
 
     cdef int write(self, uint8_t *out, object owner) except -1
     cpdef _render_into(self, uintptr_t address, owner)
+    cpdef render(self)

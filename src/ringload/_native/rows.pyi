@@ -28,6 +28,9 @@ class Rng:
     def chance(self, p: float) -> bool: ...
     def below(self, limit: int) -> int: ...
 
+class Call:
+    def __call__(self, value: Any, rng: Rng) -> Any: ...
+
 class Route:
     recall: Callable[[Any], Any] | None
     recall_step: int

@@ -7,7 +7,8 @@ import numpy as np
 
 from ringload._core._field_op import Edit
 from ringload._core._op import Step
-from ringload._native.image import Image, as_image
+from ringload._native.augments import Augment
+from ringload._native.image import Image
 from ringload._native.rows import Rng
 from ringload._native.samples import FieldStep
 from ringload.ops._arguments import check_probability
@@ -24,37 +25,29 @@ class Augmentation(KernelOp):
         super().__post_init__()
         check_probability(self._name_in_stats(), vars(self)["p"])
 
-    def _open(self, value: Any) -> Image:
-        """The field as an image. It is checked whatever the draw, so that no error is rare."""
-        image = as_image(value)
+    def _check(self, image: Image) -> None:
+        """Raise unless the op suits the image's type and channels."""
         if image.dtype != _UINT8:
             raise TypeError(
                 f"{self._name_in_stats()} needs uint8 pixels, and these are {image.dtype}. "
                 "Put it before Normalize, or convert the image first."
             )
-        self._check(image)
-        return image
+        self._check_channels(image)
 
-    def _check(self, image: Image) -> None:
+    def _check_channels(self, image: Image) -> None:
         if image.channels not in (1, 3):
             raise ValueError(
                 f"{self._name_in_stats()} needs a grey or RGB image, and this one has "
                 f'{image.channels} channels. Use Decode("RGB"), or drop the other channels first.'
             )
 
-    def _augment(self, image: Image, rng: Rng) -> None:
+    def _augment(self) -> Augment:
         raise NotImplementedError
 
     def make_edit(self) -> Edit:
-        open_image, augment, p = self._open, self._augment, vars(self)["p"]
-
-        def edit(value: Any, rng: Rng) -> Image:
-            image = open_image(value)
-            if p == 1 or rng.chance(p):
-                augment(image, rng)
-            return image
-
-        return edit
+        augment = self._augment()
+        augment.p, augment.check = vars(self)["p"], self._check
+        return augment
 
     def make_step(self) -> Step:
         steps = [FieldStep(self.make_edit(), *field) for field in self._key_pairs()]

@@ -3,9 +3,8 @@
 from dataclasses import KW_ONLY, dataclass
 from typing import Any
 
-from ringload._native.effects import Adjusted, Blurred
+from ringload._native.augments import Augment, Blur, Grey, Jitter
 from ringload._native.image import Image
-from ringload._native.rows import Rng
 from ringload.ops._arguments import as_bounds, as_numbers
 from ringload.ops._augmentation import Augmentation
 
@@ -44,11 +43,9 @@ class ColorJitter(Augmentation):
             bounds = as_bounds(name, given, low, high)
             self._set_argument(name, None if bounds == (neutral, neutral) else bounds)
 
-    def _augment(self, image: Image, rng: Rng) -> None:
-        names = [name for name in _JITTERS if getattr(self, name)]
-        while names:
-            name = names.pop(rng.below(len(names)))
-            image.apply(Adjusted, name, rng.uniform(*getattr(self, name)))
+    def _augment(self) -> Augment:
+        given = vars(self)
+        return Jitter([(name, given[name][0], given[name][1]) for name in _JITTERS if given[name]])
 
 
 @dataclass(frozen=True)
@@ -57,8 +54,8 @@ class RandomGrayscale(Augmentation):
 
     p: float = 0.1
 
-    def _augment(self, image: Image, rng: Rng) -> None:
-        image.apply(Adjusted, "saturation", 0)
+    def _augment(self) -> Augment:
+        return Grey()
 
 
 @dataclass(frozen=True)
@@ -86,13 +83,8 @@ class GaussianBlur(Augmentation):
             raise ValueError(f"sigma must be positive, or such (low, high), not {self.sigma!r}.")
         self._set_argument("sigma", (sigmas[0], sigmas[-1]))
 
-    def _check(self, image: Image) -> None:
-        width, height = self.kernel_size
-        if width // 2 >= image.width or height // 2 >= image.height:
-            raise ValueError(
-                f"An image of {image.width} x {image.height} pixels is too small for a kernel of "
-                f"{width} x {height}. Resize it first, or lower kernel_size."
-            )
+    def _check_channels(self, image: Image) -> None:
+        """It takes any number."""
 
-    def _augment(self, image: Image, rng: Rng) -> None:
-        image.apply(Blurred, *self.kernel_size, rng.uniform(*self.sigma))
+    def _augment(self) -> Augment:
+        return Blur(self.kernel_size, self.sigma)

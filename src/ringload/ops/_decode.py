@@ -23,6 +23,7 @@ from ringload._native import image as native
 from ringload._native import meter
 from ringload._native.blobs import BlobStore
 from ringload._native.decode_errors import TRUNCATED, DecodeError
+from ringload._native.edits import Open
 from ringload._native.leaves import Array
 from ringload.ops._endings import with_proper_end
 from ringload.ops._kernel_op import KernelOp
@@ -130,7 +131,7 @@ class Decode(KernelOp):
                     image = native.open_array(_with_pillow(data, mode, exif, is_default))
             return image
 
-        return decode
+        return decode if exif else Open(mode, reduce, stores, rescue, decode)
 
 
 # Importing Pillow takes as long as many images do, and most jobs never need it.

@@ -1,17 +1,16 @@
 """Painting over a random box of an image."""
 
 import functools
-import math
 import statistics
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from ringload._native.effects import NOISE_LEVELS, Patch, pick_noise
-from ringload._native.image import Image, as_array, as_image, open_array, rescaled, seems_planar
+from ringload._native.augments import Augment, Erase
+from ringload._native.effects import NOISE_LEVELS
+from ringload._native.image import Image, rescaled
 from ringload._native.leaves import Array, is_bfloat16
-from ringload._native.rows import Rng
 from ringload.ops._arguments import as_bounds, as_numbers
 from ringload.ops._augmentation import Augmentation, check_per_channel
 
@@ -45,14 +44,7 @@ class RandomErasing(Augmentation):
                 )
             self._set_argument("value", values)
 
-    def _open(self, value: Any) -> Image:
-        if type(value) is Image:
-            image = value
-        elif seems_planar((pixels := as_array(value)).shape):
-            image = open_array(pixels.transpose(1, 2, 0))
-            image.to_planar()
-        else:
-            image = as_image(pixels)
+    def _check(self, image: Image) -> None:
         if self.value != "random":
             check_per_channel("value", self.value, image)
             if image.dtype.kind in "biu":
@@ -62,26 +54,11 @@ class RandomErasing(Augmentation):
                         f"value {self.value} does not fit {image.dtype} pixels. Give integers "
                         f"from {low} to {high}, or put RandomErasing after Normalize."
                     )
-        return image
 
-    def _augment(self, image: Image, rng: Rng) -> None:
-        low, high = map(math.log, self.ratio)
-        for _ in range(10):
-            area = image.width * image.height * rng.uniform(*self.scale)
-            ratio = math.exp(rng.uniform(low, high))
-            height, width = round(math.sqrt(area * ratio)), round(math.sqrt(area / ratio))
-            if height < image.height and width < image.width:
-                top = rng.below(image.height - height + 1)
-                left = rng.below(image.width - width + 1)
-                if width and height:
-                    values = self._values((height, width, image.channels), image.dtype, rng)
-                    image.erase(Patch(left, top, height, values))
-                return
-
-    def _values(self, shape: tuple[int, int, int], dtype: np.dtype[Any], rng: Rng) -> Array:
-        if self.value == "random":
-            return pick_noise(_noise_levels(dtype), shape, rng.bits())
-        return _pixel(self.value, shape[2], dtype).repeat(shape[1], axis=1)
+    def _augment(self) -> Augment:
+        noise = self.value == "random"
+        paint = _noise_levels if noise else functools.partial(_pixel, self.value)
+        return Erase(self.scale, self.ratio, paint, noise)
 
 
 @functools.lru_cache(64)
@@ -90,8 +67,8 @@ def _pixel(value: tuple[float, ...], channels: int, dtype: np.dtype[Any]) -> Arr
 
 
 @functools.cache
-def _noise_levels(dtype: np.dtype[Any]) -> Array:
-    """Evenly spaced quantiles of the noise."""
+def _noise_levels(channels: int, dtype: np.dtype[Any]) -> Array:
+    """Evenly spaced quantiles of the noise, which all channels share."""
     shares = (np.arange(NOISE_LEVELS) + 0.5) / NOISE_LEVELS
     if dtype.kind in "biu":
         low, high = _range_of(dtype)

@@ -5,10 +5,11 @@ from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
 from typing import Any
 
-from ringload._core._field_op import Edit, Keys, as_tuple
+from ringload._core._field_op import Keys, as_tuple
 from ringload._core._op import Step
-from ringload._native.effects import rotation
-from ringload._native.image import Image, as_array, as_image
+from ringload._native import moves
+from ringload._native.edits import Change
+from ringload._native.image import as_array, as_image
 from ringload._native.rows import Rng
 from ringload._native.samples import get_field, set_field
 from ringload.ops._arguments import as_bounds, as_numbers, as_sizes, check_probability, filter_name
@@ -16,7 +17,6 @@ from ringload.ops._kernel_op import KernelOp
 from ringload.ops._targets import ImageWithTargets
 
 Size = int | Sequence[int]
-View = Image | ImageWithTargets
 
 _PADDING_MODES = ("constant", "edge", "reflect", "symmetric")
 
@@ -55,33 +55,27 @@ class _Geometric(KernelOp):
     def _set_filter(self, *choices: str) -> None:
         self._set_argument("interpolation", filter_name(vars(self)["interpolation"], *choices))
 
-    def _move(self, view: View, rng: Rng) -> None:
+    def _move(self) -> Change:
         raise NotImplementedError
 
-    def make_edit(self) -> Edit:
-        move, p = self._move, getattr(self, "p", 1)
-
-        def edit(value: Any, rng: Rng) -> Image:
-            image = as_image(value)
-            if p == 1 or rng.chance(p):
-                move(image, rng)
-            return image
-
-        return edit
+    def make_edit(self) -> Change:
+        move = self._move()
+        move.p = getattr(self, "p", 1)
+        return move
 
     def make_step(self) -> Step:
-        fields, p = self._key_pairs(), getattr(self, "p", 1)
+        fields = self._key_pairs()
         box_keys = () if self.boxes is None else as_tuple(self.boxes)
         if len(fields) == 1 and not box_keys and not isinstance(getattr(self, "fill", 0), Mapping):
             return super().make_step()
+        move = _Geometric.make_edit(self)
 
         def step(sample: Any, rng: Rng) -> Any:
             targets = ImageWithTargets(
                 {key: as_image(get_field(sample, key)).copy() for key, _ in fields},
                 {key: as_array(get_field(sample, key)) for key in box_keys},
             )
-            if p == 1 or rng.chance(p):
-                self._move(targets, rng)
+            move.apply(targets, rng)
             for key, out in fields:
                 sample = set_field(sample, key if out is None else out, targets.images[key])
             for key, boxes in targets.boxes.items():
@@ -114,16 +108,10 @@ class Resize(_Geometric):
         if self.max_size is not None and (len(sizes) == 2 or self.max_size <= sizes[0]):
             raise ValueError("max_size goes with a single size, and must be greater than it.")
 
-    def _move(self, view: View, rng: Rng) -> None:
+    def _move(self) -> Change:
         if isinstance(self.size, tuple):
-            height, width = self.size
-        else:
-            short, long = sorted((view.width, view.height))
-            short, long = self.size, int(self.size * long / short)
-            if self.max_size is not None and long > self.max_size:
-                short, long = max(1, int(self.max_size * short / long)), self.max_size
-            width, height = (short, long) if view.width <= view.height else (long, short)
-        view.resize(width, height, self.interpolation)
+            return moves.Resize(self.size, self.interpolation)
+        return moves.ResizeShortSide(self.size, self.max_size or math.inf, self.interpolation)
 
 
 @dataclass(frozen=True)
@@ -138,14 +126,8 @@ class CenterCrop(_Geometric):
         super().__post_init__()
         self._set_argument("size", _height_width(self.size))
 
-    def _move(self, view: View, rng: Rng) -> None:
-        height, width = self.size
-        left, top = _centred(view.width, width), _centred(view.height, height)
-        view.crop(left, top, width, height, self.fill)
-
-
-def _centred(have: int, want: int) -> int:
-    return round((have - want) / 2) if have >= want else -((want - have) // 2)
+    def _move(self) -> Change:
+        return moves.CenterCrop(self.size, self.fill)
 
 
 @dataclass(frozen=True)
@@ -170,26 +152,10 @@ class RandomCrop(_Geometric):
         padding = as_sizes("padding", 0 if self.padding is None else self.padding, (1, 2, 4), 0)
         self._set_argument("padding", (padding * 4)[:4])
 
-    def _move(self, view: View, rng: Rng) -> None:
-        height, width = self.size
-        left, top, right, bottom = self.padding
-        spare_x, spare_y = view.width + left + right - width, view.height + top + bottom - height
-        if spare_x < 0 or spare_y < 0:
-            if not self.pad_if_needed:
-                raise ValueError(
-                    f"An image of {view.width} x {view.height} pixels is too small for a crop of "
-                    f"{width} x {height}. Resize it first, or set pad_if_needed=True."
-                )
-            if spare_x < 0:
-                left, right, spare_x = left - spare_x, right - spare_x, -spare_x
-            if spare_y < 0:
-                top, bottom, spare_y = top - spare_y, bottom - spare_y, -spare_y
-        y, x = rng.below(spare_y + 1), rng.below(spare_x + 1)
-        if self.padding_mode == "constant":
-            view.crop(x - left, y - top, width, height, self.fill)
-        else:
-            view.pad(left, top, right, bottom, self.padding_mode)
-            view.crop(x, y, width, height)
+    def _move(self) -> Change:
+        return moves.RandomCrop(
+            self.size, self.padding, self.pad_if_needed, self.fill, self.padding_mode
+        )
 
 
 @dataclass(frozen=True)
@@ -211,25 +177,8 @@ class RandomResizedCrop(_Geometric):
         self._set_argument("scale", as_bounds("scale", self.scale, 0, 1e6))
         self._set_argument("ratio", as_bounds("ratio", self.ratio, 1e-6, 1e6))
 
-    def _move(self, view: View, rng: Rng) -> None:
-        view.crop(*self._box(view.width, view.height, rng))
-        view.resize(self.size[1], self.size[0], self.interpolation)
-
-    def _box(self, full_width: int, full_height: int, rng: Rng) -> tuple[int, int, int, int]:
-        low, high = self.ratio
-        for _ in range(10):
-            area = full_width * full_height * rng.uniform(*self.scale)
-            ratio = math.exp(rng.uniform(math.log(low), math.log(high)))
-            width, height = round(math.sqrt(area * ratio)), round(math.sqrt(area / ratio))
-            if 0 < width <= full_width and 0 < height <= full_height:
-                top = rng.below(full_height - height + 1)
-                return rng.below(full_width - width + 1), top, width, height
-        width, height = full_width, full_height
-        if width / height < low:
-            height = max(1, round(width / low))
-        elif width / height > high:
-            width = max(1, round(height * high))
-        return (full_width - width) // 2, (full_height - height) // 2, width, height
+    def _move(self) -> Change:
+        return moves.RandomResizedCrop(self.size, self.scale, self.ratio, self.interpolation)
 
 
 @dataclass(frozen=True)
@@ -238,8 +187,8 @@ class RandomHorizontalFlip(_Geometric):
 
     p: float = 0.5
 
-    def _move(self, view: View, rng: Rng) -> None:
-        view.flip(True)
+    def _move(self) -> Change:
+        return moves.Flip(True)
 
 
 @dataclass(frozen=True)
@@ -248,8 +197,8 @@ class RandomVerticalFlip(_Geometric):
 
     p: float = 0.5
 
-    def _move(self, view: View, rng: Rng) -> None:
-        view.flip(False)
+    def _move(self) -> Change:
+        return moves.Flip(False)
 
 
 @dataclass(frozen=True)
@@ -283,19 +232,7 @@ class RandomRotation(_Geometric):
                 raise ValueError(f"center must be (x, y), not {self.center!r}.")
             self._set_argument("center", center)
 
-    def _move(self, view: View, rng: Rng) -> None:
-        width, height = view.width, view.height
-        angle = math.radians(rng.uniform(*self.degrees))
-        x, y = to_x, to_y = self.center or (width / 2, height / 2)
-        if self.expand:
-            x, y, cos, sin = width / 2, height / 2, abs(math.cos(angle)), abs(math.sin(angle))
-            width, height = _extent(x, cos * x + sin * y), _extent(y, sin * x + cos * y)
-            if cos < 1e-12:
-                width, height = view.height, view.width
-            to_x, to_y = width / 2, height / 2
-        matrix = rotation(angle, x, y, to_x, to_y)
-        view.warp(matrix, width, height, self.interpolation, self.padding_mode, self.fill)
-
-
-def _extent(centre: float, radius: float) -> int:
-    return math.ceil(centre + radius - 1e-9) - math.floor(centre - radius + 1e-9)
+    def _move(self) -> Change:
+        return moves.RandomRotation(
+            self.degrees, self.interpolation, self.expand, self.center, self.fill, self.padding_mode
+        )

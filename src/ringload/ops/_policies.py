@@ -6,15 +6,10 @@ from dataclasses import KW_ONLY, dataclass
 from typing import Any, ClassVar, NamedTuple
 
 from ringload._core._field_op import as_tuple
-from ringload._native.effects import Adjusted, rotation
+from ringload._native.augments import Augment, Policy
 from ringload._native.image import Image
-from ringload._native.rows import Rng
 from ringload.ops._arguments import as_numbers, filter_name
 from ringload.ops._augmentation import Augmentation, check_per_channel
-
-_FACTORS = ("brightness", "saturation", "contrast", "sharpness")
-_MOVES = ("shear x", "shear y", "translate x", "translate y", "rotate")
-_EDITS = ("identity", *_MOVES, *_FACTORS, "posterize", "solarize", "autocontrast", "equalize")
 
 
 class _Limits(NamedTuple):
@@ -57,48 +52,15 @@ class _Policy(Augmentation):
             span = f"of at least {low}" if high == math.inf else f"from {low} to {high}"
             raise ValueError(f"{name} must be an integer {span}, not {value!r}.")
 
-    def _check(self, image: Image) -> None:
-        super()._check(image)
+    def _check_channels(self, image: Image) -> None:
+        super()._check_channels(image)
         if isinstance(fill := vars(self)["fill"], tuple):
             check_per_channel("fill", fill, image)
 
-    def _edit(self, image: Image, magnitude: int, rng: Rng) -> None:
-        name, limits = _EDITS[rng.below(len(_EDITS))], self._limits
-        greatest = vars(self)["num_magnitude_bins"] - 1
-        strength = magnitude / greatest
-        signed = -strength if rng.chance(0.5) else strength
-        if name in _MOVES:
-            if strength:
-                self._move(image, name, signed)
-        elif name in _FACTORS:
-            if strength:
-                image.apply(Adjusted, name, 1 + limits.factor * signed)
-        elif name == "posterize":
-            image.apply(Adjusted, name, round(8 - limits.lost_bits * strength))
-        elif name == "solarize":
-            image.apply(Adjusted, name, 255 * (greatest - magnitude) / greatest)
-        elif name != "identity":
-            image.apply(Adjusted, name, 0)
-
-    def _move(self, image: Image, name: str, strength: float) -> None:
-        limits, width, height, fill = self._limits, image.width, image.height, vars(self)["fill"]
-        interpolation = vars(self)["interpolation"]
-        matrix: tuple[float, ...]
-        if name in ("translate x", "translate y"):
-            side = width if name == "translate x" else height
-            shift = int((limits.shift_pixels + limits.shift_share * side) * strength)
-            left, top = (-shift, 0) if name == "translate x" else (0, -shift)
-            if not isinstance(fill, tuple):  # A crop is the quicker way, but not with a colour.
-                return image.crop(left, top, width, height, fill)
-            interpolation, matrix = "nearest", (1, 0, left, 0, 1, top)
-        elif name == "rotate":
-            x, y = width / 2, height / 2
-            matrix = rotation(math.radians(limits.degrees * strength), x, y, x, y)
-        elif name == "shear x":
-            matrix = (1, limits.shear * strength, 0, 0, 1, 0)
-        else:
-            matrix = (1, 0, 0, limits.shear * strength, 1, 0)
-        return image.warp(matrix, width, height, interpolation, "constant", fill)
+    def _policy(self, count: int, magnitude: int) -> Augment:
+        given = vars(self)
+        bins = given["num_magnitude_bins"]
+        return Policy(self._limits, count, magnitude, bins, given["interpolation"], given["fill"])
 
 
 @dataclass(frozen=True)
@@ -116,8 +78,8 @@ class TrivialAugmentWide(_Policy):
 
     _limits = _Limits(0.99, 32, 0, 135, 0.99, 6)
 
-    def _augment(self, image: Image, rng: Rng) -> None:
-        self._edit(image, rng.below(self.num_magnitude_bins), rng)
+    def _augment(self) -> Augment:
+        return self._policy(1, -1)
 
 
 @dataclass(frozen=True)
@@ -142,6 +104,5 @@ class RandAugment(_Policy):
         self._check_count("num_ops", 0, math.inf)
         self._check_count("magnitude", 0, self.num_magnitude_bins - 1)
 
-    def _augment(self, image: Image, rng: Rng) -> None:
-        for _ in range(self.num_ops):
-            self._edit(image, self.magnitude, rng)
+    def _augment(self) -> Augment:
+        return self._policy(self.num_ops, self.magnitude)

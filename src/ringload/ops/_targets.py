@@ -5,11 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from ringload._native.image import Image
+from ringload._native.image import Image, View
 from ringload._native.leaves import Array
 
 
-class ImageWithTargets:
+class ImageWithTargets(View):
     """An image with its masks and boxes, with the geometric methods of a single image."""
 
     def __init__(self, images: dict[Any, Image], boxes: dict[Any, Array]) -> None:
@@ -23,15 +23,10 @@ class ImageWithTargets:
                     f"{self.width} x {self.height}. Resize each by itself first."
                 )
 
-    @property
-    def width(self) -> int:
-        return self._image.width
+    def size(self) -> tuple[int, int]:
+        return self._image.size()
 
-    @property
-    def height(self) -> int:
-        return self._image.height
-
-    def crop(self, left: int, top: int, width: int, height: int, fill: Any = 0) -> None:
+    def crop(self, left: int, top: int, width: int, height: int, fill: Any) -> None:
         for key, image in self.images.items():
             image.crop(left, top, width, height, _fill_for(key, fill))
         self._move_boxes(1, 0, -left, 0, 1, -top)

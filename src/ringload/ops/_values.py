@@ -10,8 +10,8 @@ import numpy as np
 
 from ringload._core._field_op import Edit
 from ringload._core._op import Step
-from ringload._native.effects import UnitRange
-from ringload._native.image import Image, as_array, as_image, open_array
+from ringload._native import edits
+from ringload._native.image import as_array
 from ringload._native.leaves import Array, bfloat16, is_bfloat16
 from ringload._native.rows import Rng
 from ringload.ops._kernel_op import KernelOp
@@ -74,21 +74,9 @@ class Normalize(KernelOp):
         return affine
 
     def make_edit(self) -> Edit:
-        affine = functools.lru_cache(16)(self._affine)
         dtype = bfloat16() if self.dtype == "bfloat16" else np.dtype(self.dtype)
-
-        def normalize(value: Any, _: Any) -> Any:
-            if type(value) is not Image:
-                value = as_array(value)
-                if value.ndim < 2:  # A row of features is one pixel with many channels.
-                    return normalize(value.reshape(1, 1, -1), _).render().reshape(value.shape)
-                # One mean suits any layout, such as a clip's.
-                uniform = value.ndim > 3 and len(self.mean) == len(self.std) == 1
-                value = open_array(value) if uniform else as_image(value)
-            value.rescale_values(affine(value.dtype, value.channels), dtype)
-            return value
-
-        return normalize
+        uniform = len(self.mean) == len(self.std) == 1
+        return edits.Rescale(functools.lru_cache(16)(self._affine), dtype, uniform)
 
     def _make_device_step(self) -> Callable[[Any], Any]:
         torch: Any = sys.modules.get("torch")
@@ -129,12 +117,7 @@ class ToCHW(KernelOp):
     """Moves the channels first. An HW image becomes 1HW."""
 
     def make_edit(self) -> Edit:
-        def to_chw(value: Any, _: Any) -> Image:
-            image = as_image(value)
-            image.to_planar()
-            return image
-
-        return to_chw
+        return edits.ToPlanar()
 
     def _make_device_step(self) -> Callable[[Any], Any]:
         def to_nchw(value: Any, _: Any) -> Any:
@@ -156,7 +139,7 @@ class ExpandDims(KernelOp):
 
     def make_edit(self) -> Edit:
         if self.axis == -1:
-            return lambda value, _: as_array(value)[..., None]
+            return edits.AddLastAxis()
         return lambda value, _: np.expand_dims(as_array(value), self.axis)
 
 
@@ -165,7 +148,7 @@ class MinMax(KernelOp):
     """Maps a sample's least value to 0 and its greatest to 1, as float32. A constant gives 0."""
 
     def make_edit(self) -> Edit:
-        return lambda value, _: UnitRange(as_array(value))
+        return edits.ToUnitRange()
 
 
 def _without_draws(step: Step, batch: Any) -> Any:

@@ -10,7 +10,7 @@ import numpy as np
 from ringload._core._fingerprints import described, some_rows
 from ringload._core._indexed import IndexedSource, Reader
 from ringload._native.leaves import Array, Kind, classify, from_tensor
-from ringload._native.samples import realize
+from ringload._native.samples import ColumnRows, realize
 
 
 class Arrays(IndexedSource):
@@ -38,11 +38,8 @@ class Arrays(IndexedSource):
         return len(next(iter(self._columns.values())))
 
     def __getitem__(self, index: int) -> dict[Any, Any]:
-        sample: dict[Any, Any] = realize(self._views(operator.index(index)), True)
+        sample: dict[Any, Any] = realize(ColumnRows(self._columns)(operator.index(index)), True)
         return sample
-
-    def _views(self, index: int) -> dict[Any, Any]:
-        return {name: column[index] for name, column in self._columns.items()}
 
     def _read_rows(self, rows: Array, outs: Sequence[Array]) -> None:
         for column, out in zip(self._columns.values(), outs, strict=True):
@@ -64,7 +61,8 @@ class Arrays(IndexedSource):
             isinstance(column, np.ndarray) and column.dtype.kind in "biufc"
             for column in self._columns.values()
         )
-        return Reader(self._views, shared=True, read_rows=self._read_rows if numeric else None)
+        read_rows = self._read_rows if numeric else None
+        return Reader(ColumnRows(self._columns), shared=True, read_rows=read_rows)
 
     def __getstate__(self) -> dict[Any, Any]:
         columns = {name: _by_reference(column) for name, column in self._columns.items()}

@@ -1,6 +1,5 @@
 """Images in a folder for each class."""
 
-import operator
 import os
 import warnings
 from collections.abc import Iterable
@@ -10,7 +9,7 @@ import numpy as np
 
 from ringload._core._errors import FormatError, printable
 from ringload._core._indexed import Reader
-from ringload._native.files import read_file
+from ringload._native.files import FileSamples
 from ringload.sources._classes import class_names, unicode_remedy
 from ringload.sources._labelled_files import LabelledFiles
 from ringload.sources.io._locations import local_path, refuse_loop, require_existing
@@ -83,14 +82,14 @@ class ImageFolder(LabelledFiles):
             )
 
     def __getitem__(self, index: int) -> dict[str, Any]:
-        index = operator.index(index)
-        image = read_file(self.paths.encoded(index))
-        if self.labels is None:
-            return {"image": image}
-        return {"image": image, "label": self.labels.item(index)}
+        return self._samples()(index)
+
+    def _samples(self) -> FileSamples:
+        label_of = None if self.labels is None else self.labels.item
+        return FileSamples({"image": self.paths.table()}, label_of)
 
     def open_reader(self) -> Reader:
-        return Reader(self.__getitem__, read_ahead=self.paths.read_ahead)
+        return Reader(self._samples(), read_ahead=self.paths.read_ahead)
 
 
 def _endings(extensions: str | Iterable[str] | None) -> tuple[str, ...]:

@@ -11,7 +11,7 @@ from typing import Any, overload
 import numpy as np
 
 from ringload._core._fingerprints import digest_of, spread
-from ringload._native.files import read_ahead
+from ringload._native.files import PathTable, read_ahead
 from ringload._native.leaves import Array
 
 _STEP_BYTES = 1 << 16
@@ -36,9 +36,11 @@ class Paths(Sequence[str]):
             row += len(ends)
         self._starts, self._stops = bounds[:-1], bounds[1:]
 
+    def table(self) -> PathTable:
+        return PathTable(self._root, self._names, self._starts, self._stops)
+
     def encoded(self, index: int) -> bytes:
-        name = self._names[self._starts.item(index) : self._stops.item(index) - 1]
-        return name if name[:1] == b"/" else self._root + name
+        return self.table()(index)
 
     def read_ahead(self, index: int) -> None:
         read_ahead(self.encoded(index))

@@ -1,13 +1,12 @@
 """Images named by the rows of a list."""
 
-import operator
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any, Literal
 
 from ringload._core._errors import Origin, printable
 from ringload._core._indexed import Reader
-from ringload._native.files import read_file
+from ringload._native.files import FileSamples
 from ringload.sources._classes import class_names
 from ringload.sources._labelled_files import LabelledFiles
 from ringload.sources.io._locations import local_path, require_existing
@@ -125,28 +124,20 @@ class ListFile(LabelledFiles):
 
     def __getitem__(self, index: int) -> dict[str, Any]:
         try:
-            return self._fetch(index)
+            return self._samples()(index)
         except OSError as error:
             place = printable(self._places.of(index % len(self)))
             raise OSError(error.errno, f"{error.strerror} ({place})", error.filename) from None
 
-    def _fetch(self, index: int) -> dict[str, Any]:
-        index = operator.index(index)
-        try:
-            sample: dict[str, Any] = {self._field: read_file(self.paths.encoded(index))}
-            for field, paths in self._further:
-                sample[field] = read_file(paths.encoded(index))
-        except FileNotFoundError as error:
-            reason = why_missing(error.filename, self._root) or error.strerror
-            raise FileNotFoundError(error.errno, reason, error.filename) from None
-        labels = self.labels
-        if labels is None:
-            return sample
-        if labels.ndim > 1:
-            sample["label"] = labels[index].copy()
-        else:  # A Python float would be batched as float64.
-            sample["label"] = labels[index] if labels.dtype.kind == "f" else labels.item(index)
-        return sample
+    def _samples(self) -> FileSamples:
+        label_of: Callable[[int], Any] | None = None
+        if (labels := self.labels) is not None:
+            as_numpy = labels.ndim > 1 or labels.dtype.kind == "f"  # A float would be float64.
+            label_of = labels.__getitem__ if as_numpy else labels.item
+        tables = {
+            field: paths.table() for field, paths in [(self._field, self.paths), *self._further]
+        }
+        return FileSamples(tables, label_of, lambda path: why_missing(path, self._root))
 
     def sample_origin(self, index: int) -> Origin:
         # An op that fails does not say on which field, so every file of the row is named.
@@ -158,4 +149,4 @@ class ListFile(LabelledFiles):
         return ascii((self.paths.content(self.labels), further))
 
     def open_reader(self) -> Reader:
-        return Reader(self._fetch, read_ahead=self.paths.read_ahead)
+        return Reader(self._samples(), read_ahead=self.paths.read_ahead)
