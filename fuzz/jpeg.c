@@ -37,7 +37,7 @@ int __wrap_scan_region(const jpeg_scan *scan, scan_reader *reader, int spacing,
 static void compare(const uint8_t *file, size_t bytes, const codec_header *header,
                     const blob_store *index) {
     codec_request request = {.reduction = 1, .mode = below(3), .stores = index};
-    request.wide = below(2) && __builtin_cpu_supports("avx512bw");
+    request.level = below(2) && __builtin_cpu_supports("avx512bw") ? IMAGE_WIDE : IMAGE_VECTOR;
     request.left = below(header->width);
     request.right = request.left + 1 + below(header->width - request.left);
     request.top = below(header->height);

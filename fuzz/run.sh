@@ -10,7 +10,7 @@ python=${PYTHON:-.venv/bin/python} out=$PWD/build/fuzz/$name tools=$PWD/build/fu
 
 # What a harness is compiled with. For one in Python, that is an extension to instrument.
 case $name in
-    png) native="-DRINGLOAD_PNG ext/image/png.c -ldeflate -lpng" ;;
+    png) native="-DRINGLOAD_PNG ext/image/png*.c -ldeflate -lpng" ;;
     jpeg) native="-DRINGLOAD_JPEG ext/image/jpeg/*.c ext/ring/blob_store.c ext/ring/sys.c
         -Wl,--wrap=scan_region -ljpeg" ;;
     example) native="ext/records/example.c" ;;

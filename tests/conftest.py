@@ -36,11 +36,12 @@ def folder(tmp_path_factory):
     return root
 
 
-@pytest.fixture(params=["avx2", "avx512"])
-def vector_kernels(request):
-    """Each level that this processor has. On Arm the first is NEON."""
+@pytest.fixture(params=["portable", "avx2", "avx512"])
+def kernels(request):
+    """Each level that this processor has. On Arm, NEON takes the place of AVX2."""
     try:
-        if image.select_kernels(request.param).replace("neon", "avx2") != request.param:
+        name = image.select_kernels(request.param.replace("portable", "0"))
+        if name.replace("neon", "avx2") != request.param:
             pytest.skip(f"no {request.param} here")
         yield
     finally:

@@ -52,7 +52,8 @@ cdef extern from "codec.h" nogil:
         int left, right, top, bottom, reduction
         codec_mode mode
         const blob_store *stores
-        int store_count, wide
+        int store_count
+        image_level level
 
     ctypedef enum codec_index:
         INDEX_UNUSED, INDEX_HIT, INDEX_BUILT, INDEX_FULL

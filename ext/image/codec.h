@@ -23,7 +23,7 @@ typedef struct {
     codec_mode mode;
     const blob_store *stores; /* Where to look for a JPEG's index. A new one goes in the last. */
     int store_count;
-    int wide; /* A JPEG's pixels may be made with AVX-512. */
+    image_level level; /* The processor must have it. */
 } codec_request;
 
 typedef enum { INDEX_UNUSED, INDEX_HIT, INDEX_BUILT, INDEX_FULL } codec_index;

@@ -36,14 +36,14 @@ cdef dict MODES = {"RGB": CODEC_RGB, "BGR": CODEC_BGR, "L": CODEC_GREY, None: CO
 
 
 cdef dict LEVELS = {"0": IMAGE_PORTABLE, "avx2": IMAGE_VECTOR}
-cdef bint wide = False
+cdef image_level level = IMAGE_PORTABLE
 
 
 def select_kernels(most):
     """`most` is a value of RINGLOAD_SIMD. Returns the name of the kernels."""
-    global wide
+    global level
     name = image_select_kernels(LEVELS.get(most, IMAGE_WIDE)).decode()
-    wide = name == "avx512"
+    level = {"portable": IMAGE_PORTABLE, "avx512": IMAGE_WIDE}.get(name, IMAGE_VECTOR)
     use_avx2(name.startswith("avx"))
     return name
 
@@ -433,7 +433,7 @@ cdef class Image(View):
                and plan.x.length // (2 * plan.reduction) >= plan.x.scaled
                and plan.y.length // (2 * plan.reduction) >= plan.y.scaled):
             plan.reduction *= 2
-        request.mode, request.reduction, request.wide = self.mode, plan.reduction, wide
+        request.mode, request.reduction, request.level = self.mode, plan.reduction, level
         if self.mode == CODEC_STORED and not self.png:
             request.mode = CODEC_GREY if self.channels == 1 else CODEC_RGB
         image_reach(plan, &plan.x, &request.left, &request.right)

@@ -3,13 +3,12 @@
  * Decoding has three steps. The chunks are checked and their image data joined. That data is
  * inflated in one call, to lines that each start with a filter byte. Then the filters are undone
  * from the top down to the request's last row, and the requested pixels are converted to its mode.
- *
- * A filter stores each byte as the difference from a guess. The guess comes from the same channel
- * of the pixels to the left, above ("up") and above left (the "corner"). */
+ */
 #include <stdlib.h>
 #include <string.h>
 
 #include "codec.h"
+#include "png_rows.h"
 
 /* Colour types. */
 enum { GREY = 0, RGB = 2, PALETTE = 3, GREY_ALPHA = 4, RGB_ALPHA = 6 };
@@ -98,120 +97,7 @@ static codec_status read_chunks(const uint8_t *data, size_t bytes, uint8_t *stre
     }
 }
 
-enum { NONE, SUB, UP, AVERAGE, PAETH }; /* Filter types. */
-enum { MARGIN = 16 }; /* The filters read and write this far on both sides of a row. */
-
-/* Two pixels, of up to four channels each. */
-typedef int16_t lanes __attribute__((vector_size(16)));
-typedef uint64_t halves __attribute__((vector_size(16)));
-typedef uint8_t packed __attribute__((vector_size(8)));
-typedef uint32_t packed_halves __attribute__((vector_size(8)));
-
-static inline lanes load(const uint8_t *first, const uint8_t *second) {
-    uint32_t a, b;
-    memcpy(&a, first, 4);
-    memcpy(&b, second, 4);
-    return __builtin_convertvector((packed)(packed_halves){a, b}, lanes);
-}
-
-static inline void store(lanes pixels, uint8_t *first, uint8_t *second) {
-    packed_halves both = (packed_halves) __builtin_convertvector(pixels, packed);
-    uint32_t a = both[0];
-    uint32_t b = both[1];
-    memcpy(first, &a, 4);
-    memcpy(second, &b, 4);
-}
-
-/* How far Paeth's guess is from the corner. This form has the fewest steps that wait for `left`. */
-static inline lanes paeth_offset(lanes left, lanes up, lanes corner) {
-    lanes limit = 3 * corner - up - left;
-    lanes low;
-    lanes high;
-    for (int i = 0; i < 8; i++) {
-        low[i] = left[i] < up[i] ? left[i] : up[i];
-    }
-    for (int i = 0; i < 8; i++) {
-        high[i] = left[i] > up[i] ? left[i] : up[i];
-    }
-    return ((low - corner) & ~(high > limit)) + ((high - corner) & ~(limit > low));
-}
-
-/* Undoes Paeth's filter on `line`, and the filter of the line after it. Each pixel waits for the
- * one before it, so the next row is done alongside, two pixels behind, in the vectors' second
- * halves. With some neighbours masked to zero, Paeth's rule gives every other filter but the
- * average. The caller discards `next_out` in that case. */
-static void paeth_pair(const uint8_t *line, const uint8_t *above, ptrdiff_t bytes, int step,
-                       uint8_t *out, uint8_t *next_out) {
-    const uint8_t *next = line + 1 + bytes;
-    uint64_t all = 0x00ff00ff00ff00ffu; /* Keeps the byte in each of a pixel's four lanes. */
-    uint64_t paeth = *next == PAETH ? all : 0;
-    lanes uses_left = (lanes)(halves){all, *next == SUB ? all : paeth};
-    lanes uses_up = (lanes)(halves){all, *next == UP ? all : paeth};
-    lanes uses_corner = (lanes)(halves){all, paeth};
-    lanes begun = (lanes)(halves){all, 0};
-    lanes left = {0};
-    lanes corner = {0};
-    lanes last = {0};
-    lanes before_last = {0};
-    ptrdiff_t at = 0;
-    ptrdiff_t behind = -2 * step;
-    while (behind < bytes) {
-        if (!behind) {
-            begun = (lanes)(halves){all, all};
-        }
-        halves up_first = (halves)load(above + at, above + at);
-        lanes up = (lanes)(halves){up_first[0], ((halves)before_last)[0]} & uses_up;
-        lanes sum = (load(line + 1 + at, next + 1 + behind) & begun) + corner +
-                    paeth_offset(left, up, corner);
-        before_last = last;
-        last = sum & UINT8_MAX;
-        left = sum & uses_left;
-        corner = up & uses_corner;
-        store(last, out + at, next_out + behind);
-        at += step;
-        behind += step;
-    }
-}
-
-/* Undoes SUB, or with `average` AVERAGE, a pixel at a time. */
-static inline __attribute__((always_inline)) void add_left(int average, const uint8_t *in,
-                                                           const uint8_t *above, size_t bytes,
-                                                           int step, uint8_t *out) {
-    lanes left = {0};
-    for (size_t at = 0; at < bytes; at += step) {
-        if (average) {
-            left = (left + load(above + at, above + at)) >> 1;
-        }
-        left = (load(in + at, in + at) + left) & UINT8_MAX;
-        store(left, out + at, out + at);
-    }
-}
-
-/* Undoes the filter of `line`, whose pixels take `step` bytes each. Returns how many rows it has
- * done: 1, 2, or 0 for an unknown filter. A row is stored apart from its input, so that no load
- * waits for a narrower store. */
-static int unfilter(const uint8_t *line, const uint8_t *above, size_t bytes, int step,
-                    uint8_t *restrict out, uint8_t *next_out) {
-    const uint8_t *in = line + 1;
-    if (*line == NONE) {
-        memcpy(out, in, bytes);
-    } else if (*line == UP) {
-        for (size_t i = 0; i < bytes; i++) {
-            out[i] = in[i] + above[i];
-        }
-    } else if (*line == SUB) {
-        add_left(0, in, above, bytes, step, out);
-    } else if (*line == AVERAGE) {
-        add_left(1, in, above, bytes, step, out);
-    }
-    if (*line != PAETH) {
-        return *line < PAETH;
-    }
-    paeth_pair(line, above, (ptrdiff_t)bytes, step, out, next_out);
-    return in[bytes] == AVERAGE || in[bytes] > PAETH ? 1 : 2;
-}
-
-/* Five pixels a step, which may touch up to MARGIN bytes beyond both rows. */
+/* Five pixels a step, which may touch up to 15 bytes beyond both rows. */
 VECTORISED static void swap_red_and_blue(const uint8_t *in, int pixels, uint8_t *out) {
     typedef uint8_t five __attribute__((vector_size(16)));
     for (size_t at = 0; at < 3 * (size_t)pixels; at += 15) {
@@ -280,8 +166,8 @@ static codec_status inflate_rows(const uint8_t *stream, size_t joined, uint8_t *
 enum {
     SPARE_LINES = 16,         /* Some encoders write a few rows too many, which Pillow ignores. */
     MAX_DEFLATE_RATIO = 1032, /* Deflate cannot pack tighter. */
-    ROTATING_ROWS = 3,        /* The row above, the current row and the next. */
-    STREAM_GAP = 8,           /* Bytes between the inflated lines and the compressed stream. */
+    WORKING_ROWS = PNG_BAND + 2, /* A band, the row above it and the row below. */
+    STREAM_GAP = PNG_MARGIN,     /* Bytes between the inflated lines and the compressed stream. */
 };
 
 codec_status png_decode(const uint8_t *data, size_t bytes, const codec_header *header,
@@ -296,22 +182,22 @@ codec_status png_decode(const uint8_t *data, size_t bytes, const codec_header *h
     size_t stride = (size_t)width * channels;
     size_t joined = 0;
     size_t kept = stride * (request->bottom - request->top) + IMAGE_SLACK;
-    size_t padded = row + 2 * MARGIN;
+    size_t padded = row + 2 * PNG_MARGIN;
     size_t needed = (row + 1) * header->height;
     size_t room = needed + SPARE_LINES * (row + 1);
     if (needed / MAX_DEFLATE_RATIO > bytes) {
         return CODEC_TRUNCATED;
     }
 
-    /* One block holds the output, the rotating rows, the inflated lines and the joined stream. */
+    /* One block holds the output, the working rows, the inflated lines and the joined stream. */
     uint8_t palette[PALETTE_BYTES];
-    uint8_t *out = malloc(kept + ROTATING_ROWS * padded + room + STREAM_GAP + bytes);
+    uint8_t *out = malloc(kept + WORKING_ROWS * padded + room + STREAM_GAP + bytes);
     result->block = out;
     if (!out) {
         return CODEC_NO_MEMORY;
     }
-    uint8_t *rows = out + kept + MARGIN;
-    uint8_t *lines = out + kept + ROTATING_ROWS * padded;
+    uint8_t *rows = out + kept + PNG_MARGIN;
+    uint8_t *lines = out + kept + WORKING_ROWS * padded;
 
     codec_status status =
         read_chunks(data, bytes, lines + room + STREAM_GAP, &joined, palette, result);
@@ -321,23 +207,26 @@ codec_status png_decode(const uint8_t *data, size_t bytes, const codec_header *h
     if (status) {
         return status;
     }
-    memset(out + kept, 0, ROTATING_ROWS * padded);
-    memset(lines + needed, 0, row + 1 + MARGIN); /* A row for the last one to pair with. */
-    int done = 0; /* The rows from `y` on that are already unfiltered. */
+    void (*unfilter)(const png_band *) = png_unfilter;
+#ifdef __x86_64__
+    unfilter = request->level >= IMAGE_VECTOR ? png_unfilter_avx2 : unfilter;
+#endif
+    memset(out + kept, 0, WORKING_ROWS * padded);
+    memset(lines + needed, 0, PNG_BAND * (row + 1) + PNG_MARGIN); /* These fill the last band. */
     for (int y = 0; y < request->bottom; y++) {
-        uint8_t *pixels = rows + y % ROTATING_ROWS * padded;
-        if (!done) {
-            done = unfilter(lines + y * (row + 1), rows + (y + 2) % ROTATING_ROWS * padded, row,
-                            step, pixels, rows + (y + 1) % ROTATING_ROWS * padded);
-        }
-        if (!done) {
+        const uint8_t *line = lines + y * (row + 1);
+        uint8_t *pixels = rows + (1 + y % PNG_BAND) * padded;
+        if (*line > PAETH) {
             return damaged(result, "a row has an unknown filter");
+        }
+        if (y % PNG_BAND == 0) {
+            memcpy(rows, rows + PNG_BAND * padded, row);
+            unfilter(&(png_band){line, rows, pixels, (ptrdiff_t)padded, header->width, step});
         }
         if (y >= request->top) {
             to_mode(pixels + (size_t)request->left * step, width, data[COLOUR], step, palette,
                     request->mode, out + (y - request->top) * stride);
         }
-        done--;
     }
     result->view = (image_view){
         .pixels = out,

@@ -209,7 +209,7 @@ def png_of(lines, width, colour):
 
 
 @pytest.mark.parametrize(("colour", "channels"), [(0, 1), (4, 2), (2, 3), (6, 4)])
-def test_png_rows_with_any_mix_of_filters_equal_pillow(colour, channels):
+def test_png_rows_with_any_mix_of_filters_equal_pillow(colour, channels, kernels):
     rng = np.random.default_rng(colour)
     for _ in range(200):
         width, height = rng.integers(1, 20, 2)

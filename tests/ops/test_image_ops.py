@@ -191,7 +191,8 @@ def test_a_fused_plan_equals_its_ops_one_by_one(case):
     assert np.abs(fused.astype(float) - stepwise.astype(float)).max() <= tolerance
 
 
-def test_vector_kernels_give_the_bytes_of_the_portable_ones(vector_kernels):
+@pytest.mark.parametrize("kernels", ["avx2", "avx512"], indirect=True)
+def test_vector_kernels_give_the_bytes_of_the_portable_ones(kernels):
     rng = random.Random(0)
     specials = np.array([np.nan, np.inf, -0.0, 1e-7, 6e-5, 65519, 65520, -1e30] * 2, np.float32)
     cases = [

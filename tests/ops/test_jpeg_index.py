@@ -63,7 +63,8 @@ def crops_match(files, mode, epochs, size, **options):
 
 
 @pytest.mark.timeout(120 + JPEGS)
-def test_random_crops_of_random_jpegs(vector_kernels):
+@pytest.mark.parametrize("kernels", ["avx2", "avx512"], indirect=True)
+def test_random_crops_of_random_jpegs(kernels):
     rng, hits = random.Random(0), 0
     for _ in range(JPEGS // 5):
         size = [round(400 ** rng.random() ** 0.5) for _ in range(2)]
@@ -95,7 +96,8 @@ def test_scans_in_which_a_guess_never_falls_into_step():
     assert (counts["built"], counts["hits"]) == (len(files), 2 * len(files))
 
 
-def test_damaged_files_decode_as_without_the_index(vector_kernels):
+@pytest.mark.parametrize("kernels", ["avx2", "avx512"], indirect=True)
+def test_damaged_files_decode_as_without_the_index(kernels):
     rng, files = random.Random(1), []
     for number in range(300):
         file = bytearray(jpeg(photo(120, 90), quality=97, restart_marker_rows=number % 2))

@@ -122,7 +122,7 @@ static int round_up(int number, int multiple) {
 int scan_region(const jpeg_scan *scan, scan_reader *reader, int spacing, const scan_point *points,
                 const codec_request *request, codec_result *result) {
     region crop = {.scan = scan, .request = request, .x = request->left & -scan->h};
-    crop.kernels = request->wide ? &scan_avx512 : &scan_avx2;
+    crop.kernels = request->level == IMAGE_WIDE ? &scan_avx512 : &scan_avx2;
     cover(request->left, request->right, scan->h, scan->columns, &crop.left, &crop.right);
     cover(request->top, request->bottom, scan->v, scan->rows, &crop.top, &crop.bottom);
     int columns = round_up(crop.right - crop.left, TILE_MCUS);
