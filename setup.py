@@ -39,7 +39,7 @@ CODECS = {
 }
 
 IMAGE_SOURCES = """
-    render.c store.c portable.c avx2.c avx512.c neon.c png.c png_rows.c png_avx2.c
+    render.c store.c portable.c avx2.c avx512.c short_taps.c neon.c png.c png_rows.c png_avx2.c
     ../ring/blob_store.c ../ring/sys.c
     jpeg/libjpeg.c jpeg/scan_open.c jpeg/scan_index.c jpeg/scan_skips.c jpeg/scan_decode.c
     jpeg/scan_lanes.c jpeg/scan_pixels.c jpeg/scan_avx2.c jpeg/scan_avx512.c jpeg/scan_entries.c

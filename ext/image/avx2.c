@@ -234,7 +234,8 @@ AVX2 static void convert(const uint8_t *row, image_type from, int count, const i
     }
 }
 
-const image_kernels avx2_kernels = {"avx2", prepare, across, down, reverse3, split3, convert};
+const image_kernels avx2_kernels = {"avx2",   prepare, across,  down,
+                                    reverse3, split3,  convert, &avx2_short_kernels};
 
 const image_kernels *vector_kernels(void) {
     __builtin_cpu_init();

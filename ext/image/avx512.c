@@ -212,8 +212,8 @@ static void convert(const uint8_t *row, image_type from, int count, const image_
 }
 
 const image_kernels *wide_kernels(void) {
-    static const image_kernels avx512 = {"avx512", prepare, across, down,
-                                         reverse3, split3,  convert};
+    static const image_kernels avx512 = {"avx512", prepare, across,  down,
+                                         reverse3, split3,  convert, &avx2_short_kernels};
     __builtin_cpu_init();
     return __builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512vl") ? &avx512
                                                                                     : NULL;

@@ -17,6 +17,7 @@ cdef extern from "image.h" nogil:
         ptrdiff_t stride
         int left, top, channels, item_bytes, padded
         image_type type
+        ptrdiff_t plane
 
     ctypedef struct image_axis:
         int start, length, scaled, first, count, flip
@@ -31,10 +32,12 @@ cdef extern from "image.h" nogil:
         ptrdiff_t stride
 
     void image_reach(const image_plan *plan, const image_axis *axis, int *low, int *high)
+    int image_takes_planes(const image_plan *plan)
     int64_t image_render(const image_plan *plan, const image_view *view, uint8_t *out)
     ctypedef enum image_level:
         IMAGE_PORTABLE, IMAGE_VECTOR, IMAGE_WIDE
 
+    image_level image_best_level()
     const char *image_select_kernels(image_level most)
 
 
@@ -52,7 +55,7 @@ cdef extern from "codec.h" nogil:
         int left, right, top, bottom, reduction
         codec_mode mode
         const blob_store *stores
-        int store_count
+        int store_count, takes_planes
         image_level level
 
     ctypedef enum codec_index:

@@ -23,6 +23,7 @@ typedef struct {
     codec_mode mode;
     const blob_store *stores; /* Where to look for a JPEG's index. A new one goes in the last. */
     int store_count;
+    int takes_planes;  /* The view may have `plane` set. */
     image_level level; /* The processor must have it. */
 } codec_request;
 

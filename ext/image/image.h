@@ -48,12 +48,14 @@ enum { IMAGE_SLACK = 128 };
 enum { LUMA_BITS = 16, LUMA_HALF = 1 << (LUMA_BITS - 1) };
 enum { LUMA_RED = 19595, LUMA_GREEN = 38470, LUMA_BLUE = 7471 };
 
-/* Rows of interleaved channels. `pixels` is the pixel at (left, top) of the whole image. */
+/* Rows of interleaved channels. `pixels` is the pixel at (left, top) of the whole image. If `plane`
+ * is set, each row has one channel after the other instead, that many bytes apart. */
 typedef struct {
     const uint8_t *pixels;
     ptrdiff_t stride;
     int left, top, channels, item_bytes, padded;
     image_type type;
+    ptrdiff_t plane;
 } image_view;
 
 /* One axis of a plan: source pixels [start, start + length) are scaled to `scaled` pixels, of
@@ -78,11 +80,17 @@ typedef struct {
 /* The pixels [*low, *high) of the view that one axis of the plan reads. */
 void image_reach(const image_plan *plan, const image_axis *axis, int *low, int *high);
 
+/* Whether a padded view of three planes of bytes suits the plan. That is then the quickest kind. */
+int image_takes_planes(const image_plan *plan);
+
 /* Returns an estimate of the nanoseconds that went into storing rows rather than resampling them,
  * or -1 if memory ran out. */
 int64_t image_render(const image_plan *plan, const image_view *view, uint8_t *out);
 
 typedef enum { IMAGE_PORTABLE, IMAGE_VECTOR, IMAGE_WIDE } image_level;
+
+/* The highest level that is quicker on this processor, if it has it at all. */
+image_level image_best_level(void);
 
 /* Selects the best kernels up to a level that this processor has, and returns their name. All give
  * the same bytes. */

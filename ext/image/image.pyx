@@ -35,14 +35,14 @@ cdef dict FILTERS = {"nearest": IMAGE_NEAREST, "bilinear": IMAGE_BILINEAR, "bicu
 cdef dict MODES = {"RGB": CODEC_RGB, "BGR": CODEC_BGR, "L": CODEC_GREY, None: CODEC_STORED}
 
 
-cdef dict LEVELS = {"0": IMAGE_PORTABLE, "avx2": IMAGE_VECTOR}
+cdef dict LEVELS = {"0": IMAGE_PORTABLE, "avx2": IMAGE_VECTOR, "avx512": IMAGE_WIDE}
 cdef image_level level = IMAGE_PORTABLE
 
 
 def select_kernels(most):
     """`most` is a value of RINGLOAD_SIMD. Returns the name of the kernels."""
     global level
-    name = image_select_kernels(LEVELS.get(most, IMAGE_WIDE)).decode()
+    name = image_select_kernels(LEVELS.get(most, image_best_level())).decode()
     level = {"portable": IMAGE_PORTABLE, "avx512": IMAGE_WIDE}.get(name, IMAGE_VECTOR)
     use_avx2(name.startswith("avx"))
     return name
@@ -407,7 +407,7 @@ cdef class Image(View):
             if pixels is not None:
                 decoded.view = image_view(
                     <uint8_t *>pixels.data, cnp.PyArray_NBYTES(pixels) // pixels.shape[0], 0, 0,
-                    self.channels, cnp.PyArray_ITEMSIZE(pixels), 0, type_of(pixels.descr))
+                    self.channels, cnp.PyArray_ITEMSIZE(pixels), 0, type_of(pixels.descr), 0)
             enter(named("resize") if self.resized() else WRITE, self.resized())
             with nogil:
                 storing_ns = image_render(&plan, &decoded.view, out)
@@ -436,6 +436,7 @@ cdef class Image(View):
         request.mode, request.reduction, request.level = self.mode, plan.reduction, level
         if self.mode == CODEC_STORED and not self.png:
             request.mode = CODEC_GREY if self.channels == 1 else CODEC_RGB
+        request.takes_planes = image_takes_planes(plan)
         image_reach(plan, &plan.x, &request.left, &request.right)
         image_reach(plan, &plan.y, &request.top, &request.bottom)
         with nogil:

@@ -34,6 +34,21 @@ typedef struct {
     int streams; /* The row is whole cache lines, which may bypass the cache. */
 } image_affine;
 
+enum { SHORT_TAPS = 4, SHORT_STEP = 32 };
+
+/* Quicker kernels for up to SHORT_TAPS weights, none of them negative. */
+typedef struct {
+    void (*prepare_down)(image_taps *taps);
+    /* Makes output `y`, of at least SHORT_STEP bytes. `rows` is its first input. */
+    void (*down)(const uint8_t *rows, ptrdiff_t stride, const image_taps *taps, int y, int bytes,
+                 uint8_t *out);
+    /* The outputs' first inputs may be up to two apart. With `flip`, they come out mirrored. */
+    void (*prepare_planes)(image_taps *taps, int flip);
+    /* For a row of three planes. It writes whole steps. */
+    void (*across_planes)(const uint8_t *row, ptrdiff_t plane, const image_taps *taps, uint8_t *out,
+                          ptrdiff_t out_plane);
+} short_kernels;
+
 typedef struct {
     const char *name;
     /* Fills taps->vectors, for `across`. */
@@ -50,7 +65,10 @@ typedef struct {
     /* Converts `count` values of type U8, U16 or F32 to F32, F16 or BF16. */
     void (*convert)(const uint8_t *row, image_type from, int count, const image_affine *affine,
                     image_type to, uint8_t *out);
+    const short_kernels *short_taps; /* NULL if there are none. */
 } image_kernels;
+
+extern const short_kernels avx2_short_kernels;
 
 extern const image_kernels portable_kernels, avx2_kernels;
 extern const image_kernels *kernels;

@@ -5,6 +5,18 @@
 
 const image_kernels *kernels = &portable_kernels;
 
+/* Skylake and its kin lower their clock for AVX-512, which costs all other code more than the
+ * kernels gain. VBMI2 tells the later processors, which do not, from those. */
+image_level image_best_level(void) {
+#ifdef __x86_64__
+    __builtin_cpu_init();
+    if (__builtin_cpu_supports("avx512vbmi2")) {
+        return IMAGE_WIDE;
+    }
+#endif
+    return IMAGE_VECTOR;
+}
+
 const char *image_select_kernels(image_level most) {
     kernels = &portable_kernels;
     if (most >= IMAGE_VECTOR && vector_kernels()) {

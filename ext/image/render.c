@@ -162,35 +162,55 @@ VECTORISED static int make_taps(const image_plan *plan, const image_axis *axis, 
 /* One resampling job. `pixels` is the first pixel that it reads; NULL taps skip an axis. */
 typedef struct {
     image_store *store;
-    const image_taps *x, *y;
+    image_taps *x, *y;
     const uint8_t *pixels;
     ptrdiff_t stride;
     int width, height, channels;
+    size_t in_bytes, out_bytes; /* Of a row before and after going across. */
+    int is_short;               /* Down has short taps. */
 } resampling;
+
+static void across(const resampling *job, const uint8_t *row, uint8_t *out) {
+    const image_store *store = job->store;
+    if (store->view->plane) {
+        kernels->short_taps->across_planes(row, store->view->plane, job->x, out, store->row_plane);
+    } else {
+        kernels->across(row, job->x, job->channels, out);
+    }
+}
+
+static void down(const resampling *job, const uint8_t *rows, ptrdiff_t stride, int y, size_t bytes,
+                 uint8_t *out) {
+    const image_taps *taps = job->y;
+    rows += taps->first[y] * stride;
+    if (job->is_short && bytes >= SHORT_STEP) {
+        kernels->short_taps->down(rows, stride, taps, y, (int)bytes, out);
+    } else {
+        kernels->down(rows, stride, taps->weights + (size_t)y * taps->width, taps->count[y],
+                      (int)bytes, out);
+    }
+}
 
 /* Makes each output row on its own: down into `line`, then across. Either step may be skipped.
  * `padded` says that the kernels may read past the ends of the source's rows. */
 static int bytes_down_first(const resampling *job, int padded) {
-    const image_plan *plan = job->store->plan;
-    size_t in_bytes = (size_t)job->width * job->channels;
-    size_t room = in_bytes + (job->x ? (size_t)job->x->width * job->channels : 0) + IMAGE_SLACK;
-    uint8_t *line = calloc(1, room + (size_t)plan->x.count * job->channels + IMAGE_SLACK);
+    size_t room =
+        job->in_bytes + (job->x ? (size_t)job->x->width * job->channels : 0) + IMAGE_SLACK;
+    uint8_t *line = calloc(1, room + job->out_bytes + IMAGE_SLACK);
     if (!line) {
         return -1;
     }
-    for (int y = 0; y < plan->y.count; y++) {
+    for (int y = 0; y < job->store->plan->y.count; y++) {
         const uint8_t *row = line;
         if (job->y) {
-            kernels->down(job->pixels + job->y->first[y] * job->stride, job->stride,
-                          job->y->weights + (size_t)y * job->y->width, job->y->count[y],
-                          (int)in_bytes, line);
+            down(job, job->pixels, job->stride, y, job->in_bytes, line);
         } else if (padded) {
             row = job->pixels + y * job->stride;
         } else {
-            memcpy(line, job->pixels + y * job->stride, in_bytes);
+            memcpy(line, job->pixels + y * job->stride, job->in_bytes);
         }
         if (job->x) {
-            kernels->across(row, job->x, job->channels, line + room);
+            across(job, row, line + room);
         }
         store_timed(job->store, y, job->x ? line + room : row);
     }
@@ -200,10 +220,8 @@ static int bytes_down_first(const resampling *job, int padded) {
 
 /* Resamples each source row across into `narrow` when it is first needed, then goes down. */
 static int bytes_across_first(const resampling *job, int padded) {
-    const image_plan *plan = job->store->plan;
-    size_t in_bytes = (size_t)job->width * job->channels;
-    size_t bytes = (size_t)plan->x.count * job->channels;
-    size_t room = in_bytes + (size_t)job->x->width * job->channels + bytes + IMAGE_SLACK;
+    size_t bytes = job->out_bytes;
+    size_t room = job->in_bytes + (size_t)job->x->width * job->channels + bytes + IMAGE_SLACK;
     uint8_t *line = malloc(room + bytes * job->height + IMAGE_SLACK);
     uint8_t *narrow = line + room;
     if (!line) {
@@ -211,36 +229,52 @@ static int bytes_across_first(const resampling *job, int padded) {
     }
     memset(line, 0, room);
     int have = 0; /* The rows in `narrow`. */
-    for (int y = 0; y < plan->y.count; y++) {
+    for (int y = 0; y < job->store->plan->y.count; y++) {
         for (; have < job->y->first[y] + job->y->count[y]; have++) {
             const uint8_t *row = job->pixels + have * job->stride;
             /* The kernel reads past a row's end, so an unpadded row is copied first. */
-            const uint8_t *input = padded ? row : memcpy(line, row, in_bytes);
-            kernels->across(input, job->x, job->channels, narrow + have * bytes);
+            across(job, padded ? row : memcpy(line, row, job->in_bytes), narrow + have * bytes);
         }
-        kernels->down(narrow + job->y->first[y] * bytes, bytes,
-                      job->y->weights + (size_t)y * job->y->width, job->y->count[y], (int)bytes,
-                      line);
+        down(job, narrow, (ptrdiff_t)bytes, y, bytes, line);
         store_timed(job->store, y, line);
     }
     free(line);
     return 0;
 }
 
-static int resample_bytes(const resampling *job) {
-    const image_plan *plan = job->store->plan;
+static int resample_bytes(resampling *job) {
+    image_store *store = job->store;
+    const image_plan *plan = store->plan;
     /* Going down first is faster when the height shrinks. Clamping between the passes makes the
      * order visible in a bicubic result, so that filter follows Pillow 13's rule instead. */
     int64_t shrinks_x = plan->x.length - plan->x.scaled;
     int64_t shrinks_y = plan->y.length - plan->y.scaled;
     int down_first = shrinks_y > (plan->filter == IMAGE_BICUBIC ? 2 * shrinks_x : 0);
-    int padded = job->store->view->padded &&
+    int padded = store->view->padded &&
                  (!job->x || job->x->width * job->channels <= IMAGE_SLACK - TAPS_LOAD_BYTES);
-    if (job->x) {
-        kernels->prepare((image_taps *)job->x, job->channels);
+    job->in_bytes = (size_t)job->width * job->channels;
+    job->out_bytes = (size_t)plan->x.count * job->channels;
+    if (store->view->plane) {
+        store->row_plane = (plan->x.count + SHORT_STEP - 1) / SHORT_STEP * SHORT_STEP;
+        job->in_bytes = 2 * store->view->plane + job->width;
+        job->out_bytes = 3 * store->row_plane;
+        kernels->short_taps->prepare_planes(job->x, plan->x.flip);
+    } else if (job->x) {
+        kernels->prepare(job->x, job->channels);
+    }
+    job->is_short = job->y && job->y->width <= SHORT_TAPS && plan->filter == IMAGE_BILINEAR &&
+                    kernels->short_taps;
+    if (job->is_short) {
+        kernels->short_taps->prepare_down(job->y);
     }
     return down_first || !job->x || !job->y ? bytes_down_first(job, padded)
                                             : bytes_across_first(job, padded);
+}
+
+int image_takes_planes(const image_plan *plan) {
+    return kernels->short_taps && plan->planar && plan->filter == IMAGE_BILINEAR &&
+           plan->reduction == 1 && resamples(plan, &plan->x) &&
+           plan->x.length <= 2 * (int64_t)plan->x.scaled;
 }
 
 /* Resamples U16 or F32 pixels as floats: down into `line`, then across into `row`. */
@@ -358,8 +392,9 @@ static int run(image_store *store) {
     int status = -1;
     image_reach(plan, &plan->x, &left, &right);
     image_reach(plan, &plan->y, &top, &bottom);
-    const uint8_t *pixels = view->pixels + (top - view->top) * view->stride +
-                            (ptrdiff_t)(left - view->left) * view->channels * view->item_bytes;
+    const uint8_t *pixels =
+        view->pixels + (top - view->top) * view->stride +
+        (ptrdiff_t)(left - view->left) * (view->plane ? 1 : view->channels) * view->item_bytes;
     if (!resamples_x && !resamples_y) {
         store_rows(store, pixels, view->stride);
         return 0;

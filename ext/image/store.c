@@ -21,6 +21,7 @@ int store_open(image_store *store, const image_plan *plan, const image_view *vie
     store->view = view;
     store->out = out;
     store->spent_ns = 0;
+    store->row_plane = 0;
     store->stride = plan->x.count * item_bytes * (plan->planar ? 1 : channels);
     store->plane_bytes = store->stride * plan->y.count;
     if (plan->stride) {
@@ -81,6 +82,21 @@ static void mirror(const uint8_t *row, int pixels, ptrdiff_t pixel, uint8_t *out
     }
 }
 
+static void store_planes(const image_store *store, const uint8_t *planes, ptrdiff_t plane,
+                         int pixels, uint8_t *out) {
+    for (int c = 0; c < store->view->channels; c++) {
+        if (!store->plan->gain) {
+            memcpy(out + c * store->plane_bytes, planes + c * plane,
+                   (size_t)pixels * store->view->item_bytes);
+            continue;
+        }
+        image_affine affine = {store->gain + CONVERT_STEP * c, store->bias + CONVERT_STEP * c,
+                               CONVERT_STEP, store->streams};
+        kernels->convert(planes + c * plane, store->view->type, pixels, &affine, store->plan->type,
+                         out + c * store->plane_bytes);
+    }
+}
+
 /* The steps after mirroring, for pixels that follow each other in the output. */
 static void store_pixels(const image_store *store, const uint8_t *row, int pixels, uint8_t *out) {
     const image_plan *plan = store->plan;
@@ -97,11 +113,8 @@ static void store_pixels(const image_store *store, const uint8_t *row, int pixel
                 gather(row + c * item, pixel, pixels, item, into + c * plane);
             }
         }
-        for (int c = 0; plan->gain && c < channels; c++) {
-            image_affine affine = {store->gain + CONVERT_STEP * c, store->bias + CONVERT_STEP * c,
-                                   CONVERT_STEP, store->streams};
-            kernels->convert(into + c * plane, store->view->type, pixels, &affine, plan->type,
-                             out + c * store->plane_bytes);
+        if (plan->gain) {
+            store_planes(store, into, plane, pixels, out);
         }
     } else if (plan->gain) {
         image_affine affine = {store->gain, store->bias, CONVERT_STEP * channels, store->streams};
@@ -118,6 +131,10 @@ static int only_copies(const image_store *store) {
 static void store_row(const image_store *store, int y, const uint8_t *row) {
     const image_plan *plan = store->plan;
     uint8_t *out = store->out + (plan->y.flip ? plan->y.count - 1 - y : y) * store->stride;
+    if (store->row_plane) {
+        store_planes(store, row, store->row_plane, plan->x.count, out);
+        return;
+    }
     if (plan->x.flip) {
         uint8_t *into = only_copies(store) ? out : store->reversed;
         mirror(row, plan->x.count, store->view->item_bytes * store->view->channels, into);

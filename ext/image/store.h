@@ -11,6 +11,7 @@ typedef struct {
     uint8_t *reversed, *planes; /* Room for a band of rows after its flip, and after its split. */
     float *gain, *bias;         /* The plan's values, repeated as image_affine wants them. */
     ptrdiff_t stride, plane_bytes;
+    ptrdiff_t row_plane; /* If set, rows come mirrored and split, with planes this far apart. */
     int64_t spent_ns;
     int streams;
 } image_store;

@@ -158,6 +158,23 @@ static void held_span(const image_plan *plan, const image_axis *axis, int *low, 
     }
 }
 
+/* Points the view at a copy of its pixels in three planes, and returns that. */
+static uint8_t *split(image_view *view, int width, int height) {
+    ptrdiff_t plane = width + between(0, 9);
+    size_t bytes = (3 * height - 1) * plane + width + IMAGE_SLACK;
+    uint8_t *planes = take(bytes);
+    randomise(planes, bytes);
+    for (int y = 0; y < height; y++) {
+        for (int i = 0; i < 3 * width; i++) {
+            planes[(3 * y + i % 3) * plane + i / 3] = view->pixels[y * view->stride + i];
+        }
+    }
+    view->pixels = planes;
+    view->plane = plane;
+    view->stride = 3 * plane;
+    return planes;
+}
+
 /* Renders a random plan with the portable kernels and those of a level. */
 static void check_plan(int number, image_level level) {
     image_view view = {0};
@@ -209,17 +226,25 @@ static void check_plan(int number, image_level level) {
              view.type, plan.type, plan.filter, plan.x.flip, plan.planar, view.padded);
 
     uint8_t *out[2];
+    uint8_t *planes = NULL;
     for (int vector = 0; vector < 2; vector++) {
         randomise(pixels + in_bytes, slack); /* It may be read, but must not matter. */
         out[vector] = take(out_bytes);
         memset(out[vector], 0xa5, out_bytes);
         image_select_kernels(vector ? level : IMAGE_PORTABLE);
+        if (view.type == IMAGE_U8 && view.channels == 3 && view.padded &&
+            image_takes_planes(&plan)) {
+            planes = split(&view, right - view.left, bottom - view.top);
+        }
         if (image_render(&plan, &view, out[vector]) < 0) {
             fail("ran out of memory");
         }
     }
     expect_same(out[0], out[1], out_bytes);
     release(pixels);
+    if (planes) {
+        release(planes);
+    }
     release(out[0]);
     release(out[1]);
 }

@@ -90,9 +90,19 @@ static inline int scan_component(const jpeg_scan *scan, int block) {
 }
 
 /* Coefficients travel in *tiles* of TILE_MCUS neighbours in a row. A tile has a *quad* for each
- * block of an MCU: four blocks that lie side by side in the image, as 8 rows of 32 values. The luma
- * quads come first, row by row. */
+ * block of an MCU: four blocks that lie side by side in the image. The luma quads come first, row
+ * by row. */
 enum { TILE_MCUS = 4, QUAD_WIDTH = TILE_MCUS * BLOCK_SIDE, QUAD_VALUES = TILE_MCUS * BLOCK_VALUES };
+
+/* Where a quad has a coefficient of its first block. Each further block lies BLOCK_SIDE values on.
+ *
+ * The transform multiplies the rows in the pairs (0, 2), (1, 3), (4, 6) and (5, 7), and later the
+ * columns. A quad has QUAD_WIDTH values for each pair of rows in the left half of the blocks, and
+ * then the same for the right half. */
+static inline int quad_place(int row, int column) {
+    static const uint8_t ranks[BLOCK_SIDE] = {0, 2, 1, 3, 4, 6, 5, 7};
+    return (column / 4 * 4 + ranks[row] / 2) * QUAD_WIDTH + ranks[column] % 4 * 2 + ranks[row] % 2;
+}
 
 enum { SCAN_LANES = 4 }; /* The rows of MCUs that are decoded at a time. */
 

@@ -5,12 +5,12 @@
 #include <immintrin.h>
 
 typedef __m256i vector;
+typedef __m256 floats;
 
 #define KERNELS scan_avx2
 #define TARGET __attribute__((target("avx2")))
 #define V(name) _mm256_##name
 #define LOAD(at) _mm256_loadu_si256((const void *)(at))
-#define REPEATED(part) _mm256_broadcastsi128_si256(part)
 #define BYTES(...) _mm256_setr_epi8(__VA_ARGS__, __VA_ARGS__)
 
 TARGET static inline vector load_widened(const uint8_t *bytes) {

@@ -5,13 +5,13 @@
 #include <immintrin.h>
 
 typedef __m512i vector;
+typedef __m512 floats;
 
 #define KERNELS scan_avx512
 #define TARGET __attribute__((target("avx512f,avx512bw,avx512vl")))
 #define V(name) _mm512_##name
 #define LOAD(at) _mm512_loadu_si512(at)
-#define REPEATED(part) _mm512_broadcast_i32x4(part)
-#define BYTES(...) REPEATED(_mm_setr_epi8(__VA_ARGS__))
+#define BYTES(...) _mm512_broadcast_i32x4(_mm_setr_epi8(__VA_ARGS__))
 
 TARGET static inline vector load_widened(const uint8_t *bytes) {
     return _mm512_cvtepu8_epi16(_mm256_loadu_si256((const void *)bytes));

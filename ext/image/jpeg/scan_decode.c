@@ -45,7 +45,7 @@ static void make_moves(decoder *dec) {
             int row = diagonal % 2 ? i : diagonal - i;
             int column = diagonal - row;
             if (row < BLOCK_SIDE && column < BLOCK_SIDE) {
-                places[filled++] = (uint16_t)(QUAD_WIDTH * row + column);
+                places[filled++] = (uint16_t)quad_place(row, column);
             }
         }
     }

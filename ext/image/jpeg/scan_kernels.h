@@ -1,5 +1,5 @@
 /* The arithmetic from coefficients to pixels: libjpeg's "slow integer" inverse DCT, "fancy"
- * upsampling and colour conversion. Each rounds, wraps and saturates exactly where libjpeg-turbo
+ * upsampling and colour conversion. Each rounds and saturates exactly where libjpeg-turbo
  * does.
  *
  * scan_avx2.c and scan_avx512.c include this, after defining their `vector` and what differs
@@ -16,24 +16,16 @@ enum {
     PASS1_BITS = 2,
     PASS1_SHIFT = CONST_BITS - PASS1_BITS,
     PASS2_SHIFT = CONST_BITS + PASS1_BITS + 3,
-    ROUNDING_BITS = 10, /* The rounding term needs more than 16 bits, so it is made as a product. */
 };
 
-/* libjpeg's constants: FIX_0_298 is 0.298... with CONST_BITS of fraction. */
-enum {
-    FIX_0_298 = 2446,
-    FIX_0_390 = 3196,
-    FIX_0_541 = 4433,
-    FIX_0_765 = 6270,
-    FIX_0_899 = 7373,
-    FIX_1_000 = 1 << CONST_BITS,
-    FIX_1_175 = 9633,
-    FIX_1_501 = 12299,
-    FIX_1_847 = 15137,
-    FIX_1_961 = 16069,
-    FIX_2_053 = 16819,
-    FIX_2_562 = 20995,
-    FIX_3_072 = 25172,
+/* Output i of the one-dimensional transform weighs input k with COSINES[i][k]. Output 7 - i has the
+ * same weights, with those of the odd inputs negated. They are what libjpeg's steps multiply out
+ * to. */
+static const int16_t COSINES[4][BLOCK_SIDE] = {
+    {8192, 11363, 10703, 9633, 8192, 6437, 4433, 2260},
+    {8192, 9633, 4433, -2259, -8192, -11362, -10704, -6436},
+    {8192, 6437, -4433, -11362, -8192, 2261, 10704, 9633},
+    {8192, 2260, -10703, -6436, 8192, 9633, -4433, -11363},
 };
 
 /* YCbCr to RGB. Whole multiples are added separately, so that each factor fits in 16 bits:
@@ -59,109 +51,92 @@ INLINE vector weigh(vector pairs, int a, int b) {
     return V(madd_epi16)(pairs, V(set1_epi32)((int)((uint32_t)b << 16 | (uint16_t)a)));
 }
 
-/* Loeffler's one-dimensional inverse DCT across the eight vectors, in place. The even inputs give
- * four terms, and so do the odd inputs. Their sums are the first four outputs, and their
- * differences the last four. Products need 32 bits, so the words are done in two halves. */
-INLINE void transform(vector *v, int shift) {
-    vector sum = V(add_epi16)(v[0], v[4]);
-    vector difference = V(sub_epi16)(v[0], v[4]);
-    vector sum73 = V(add_epi16)(v[7], v[3]);
-    vector sum51 = V(add_epi16)(v[5], v[1]);
-    vector out[2][8];
+/* The one-dimensional inverse DCT of four columns or rows in each part of the registers. `pairs`
+ * are as in a quad. If it is `sparse`, the last two count as zero. */
+INLINE void transform(const vector pairs[4], int sparse, int rounding, int shift, vector out[8]) {
     UNROLLED
-    for (int half = 0; half < 2; half++) {
-        vector rounding = WORDS(1 << (shift - 1 - ROUNDING_BITS));
-        vector sums = interleave(sum73, sum51, half);
+    for (int i = 0; i < 4; i++) {
+        vector even = weigh(pairs[0], COSINES[i][0], COSINES[i][2]);
+        vector odd = weigh(pairs[1], COSINES[i][1], COSINES[i][3]);
+        if (!sparse) {
+            even = V(add_epi32)(even, weigh(pairs[2], COSINES[i][4], COSINES[i][6]));
+            odd = V(add_epi32)(odd, weigh(pairs[3], COSINES[i][5], COSINES[i][7]));
+        }
+        even = V(add_epi32)(even, V(set1_epi32)(rounding));
+        out[i] = V(srai_epi32)(V(add_epi32)(even, odd), shift);
+        out[7 - i] = V(srai_epi32)(V(sub_epi32)(even, odd), shift);
+    }
+}
 
-        vector outer04 = weigh(interleave(sum, rounding, half), FIX_1_000, 1 << ROUNDING_BITS);
-        vector inner04 =
-            weigh(interleave(difference, rounding, half), FIX_1_000, 1 << ROUNDING_BITS);
-        vector pairs26 = interleave(v[2], v[6], half);
-        vector outer26 = weigh(pairs26, FIX_0_541 + FIX_0_765, FIX_0_541);
-        vector inner26 = weigh(pairs26, FIX_0_541, FIX_0_541 - FIX_1_847);
-        vector even[4] = {
-            V(add_epi32)(outer04, outer26),
-            V(add_epi32)(inner04, inner26),
-            V(sub_epi32)(inner04, inner26),
-            V(sub_epi32)(outer04, outer26),
-        };
-
-        vector pairs71 = interleave(v[7], v[1], half);
-        vector pairs53 = interleave(v[5], v[3], half);
-        vector shared73 = weigh(sums, FIX_1_175 - FIX_1_961, FIX_1_175);
-        vector shared51 = weigh(sums, FIX_1_175, FIX_1_175 - FIX_0_390);
-        vector odd[4] = {
-            V(add_epi32)(weigh(pairs71, -FIX_0_899, FIX_1_501 - FIX_0_899), shared51),
-            V(add_epi32)(weigh(pairs53, -FIX_2_562, FIX_3_072 - FIX_2_562), shared73),
-            V(add_epi32)(weigh(pairs53, FIX_2_053 - FIX_2_562, -FIX_2_562), shared51),
-            V(add_epi32)(weigh(pairs71, FIX_0_298 - FIX_0_899, -FIX_0_899), shared73),
-        };
+/* With a block in each part of the registers. If it is `sparse`, only the 4 x 4 lowest frequencies
+ * are set. Returns the magnitudes between the passes, combined with "or". */
+INLINE vector transform_blocks(int16_t *quad, const int16_t *steps, int sparse, uint8_t *out,
+                               ptrdiff_t stride) {
+    vector magnitudes = WORDS(0);
+    vector between[2][4]; /* Pairs of columns, in the upper and the lower four rows. */
+    UNROLLED
+    for (int half = 0; half < 2 - sparse; half++) {
+        vector pairs[4], rows[8];
         UNROLLED
-        for (int i = 0; i < 4; i++) {
-            out[half][i] = V(srai_epi32)(V(add_epi32)(even[i], odd[i]), shift);
-            out[half][7 - i] = V(srai_epi32)(V(sub_epi32)(even[i], odd[i]), shift);
+        for (int i = 0; i < 4 - 2 * sparse; i++) {
+            int at = QUAD_WIDTH * (4 * half + i);
+            pairs[i] = V(mullo_epi16)(*(vector *)(quad + at), *(const vector *)(steps + at));
+            *(vector *)(quad + at) = WORDS(0);
+        }
+        transform(pairs, sparse, 1 << (PASS1_SHIFT - 1), PASS1_SHIFT, rows);
+        UNROLLED
+        for (int lower = 0; lower < 2; lower++) {
+            vector a = V(packs_epi32)(rows[4 * lower], rows[4 * lower + 1]);
+            vector b = V(packs_epi32)(rows[4 * lower + 2], rows[4 * lower + 3]);
+            magnitudes |= V(abs_epi16)(a) | V(abs_epi16)(b);
+            between[lower][2 * half] =
+                (vector)V(shuffle_ps)((floats)a, (floats)b, _MM_SHUFFLE(2, 0, 2, 0));
+            between[lower][2 * half + 1] =
+                (vector)V(shuffle_ps)((floats)a, (floats)b, _MM_SHUFFLE(3, 1, 3, 1));
         }
     }
     UNROLLED
-    for (int i = 0; i < 8; i++) {
-        v[i] = V(packs_epi32)(out[0][i], out[1][i]);
+    for (int lower = 0; lower < 2; lower++) {
+        /* Every output has column 0 with a weight of one, so the rounding and the level go in
+         * there. */
+        enum { OFFSET = (2 * MID_LEVEL + 1) << (PASS2_SHIFT - 1 - CONST_BITS) };
+        vector columns[8], bytes[2];
+        between[lower][0] = V(add_epi16)(between[lower][0], V(set1_epi32)(OFFSET));
+        transform(between[lower], sparse, 0, PASS2_SHIFT, columns);
+        UNROLLED
+        for (int half = 0; half < 2; half++) {
+            const vector *four = columns + 4 * half;
+            bytes[half] =
+                V(packus_epi16)(V(packs_epi32)(four[0], four[1]), V(packs_epi32)(four[2], four[3]));
+            bytes[half] = V(shuffle_epi8)(
+                bytes[half], BYTES(0, 4, 8, 12, 1, 5, 9, 13, 2, 6, 10, 14, 3, 7, 11, 15));
+        }
+        store_two_rows(V(unpacklo_epi32)(bytes[0], bytes[1]), out + 4 * lower * stride, stride);
+        store_two_rows(V(unpackhi_epi32)(bytes[0], bytes[1]), out + (4 * lower + 2) * stride,
+                       stride);
     }
+    return magnitudes;
 }
 
-/* Three perfect shuffles transpose 8 x 8. */
-INLINE void shuffle_words(vector *v) {
-    vector in[8];
-    UNROLLED
-    for (int i = 0; i < 8; i++) {
-        in[i] = v[i];
-    }
-    UNROLLED
-    for (int i = 0; i < 8; i++) {
-        v[i] = interleave(in[i / 2], in[4 + i / 2], i % 2);
-    }
-}
-
-/* With a block in each part of the registers. */
 TARGET static int transform_quad(int16_t *quad, const int16_t *steps, uint8_t *out,
                                  ptrdiff_t stride) {
-    vector largest = WORDS(0);
+    vector magnitudes = WORDS(0);
     for (int x = 0; x < QUAD_WIDTH; x += STEP_WORDS) {
-        vector v[8], bytes[4];
+        vector high_frequencies = WORDS(0);
         UNROLLED
-        for (int i = 0; i < 8; i++) {
-            vector *row = (vector *)(quad + QUAD_WIDTH * i + x);
-            v[i] = V(mullo_epi16)(*row, REPEATED(_mm_loadu_si128((const void *)(steps + 8 * i))));
-            *row = WORDS(0);
+        for (int i = 2; i < 8; i++) {
+            high_frequencies |= *(vector *)(quad + QUAD_WIDTH * i + x);
         }
-        largest |= V(abs_epi16)(v[0]);
-        transform(v, PASS1_SHIFT);
-        shuffle_words(v);
-        shuffle_words(v);
-        shuffle_words(v);
-        transform(v, PASS2_SHIFT);
-        UNROLLED
-        for (int i = 0; i < 4; i++) {
-            bytes[i] = V(packs_epi16)(v[2 * i], v[2 * i + 1]) ^ V(set1_epi8)(-MID_LEVEL);
-        }
-        /* Transposes back, this time as bytes. */
-        UNROLLED
-        for (int round = 0; round < 3; round++) {
-            vector in[4] = {bytes[0], bytes[1], bytes[2], bytes[3]};
-            UNROLLED
-            for (int i = 0; i < 2; i++) {
-                bytes[2 * i] = V(unpacklo_epi8)(in[i], in[2 + i]);
-                bytes[2 * i + 1] = V(unpackhi_epi8)(in[i], in[2 + i]);
-            }
-        }
-        UNROLLED
-        for (int i = 0; i < 4; i++) {
-            store_two_rows(bytes[i], out + 2 * i * stride + x, stride);
+        if (overlap(high_frequencies, high_frequencies)) {
+            magnitudes |= transform_blocks(quad + x, steps + x, 0, out + x, stride);
+        } else {
+            magnitudes |= transform_blocks(quad + x, steps + x, 1, out + x, stride);
         }
     }
-    /* libjpeg-turbo has a short cut for flat blocks, which overflows differently from this
-     * magnitude on. */
-    enum { TOO_LARGE = 1 << (15 - PASS1_BITS) };
-    return overlap(largest, WORDS(-TOO_LARGE));
+    /* Real pixels give a quarter of this. Below it, none of libjpeg-turbo's sums overflows in
+     * either pass, so their order does not matter. */
+    enum { TOO_LARGE = 1 << 14 };
+    return overlap(magnitudes, WORDS(-TOO_LARGE));
 }
 
 /* Makes a step of chroma samples from half as many and their neighbours. Each is 3 parts of the
@@ -203,7 +178,8 @@ INLINE void store_pixels(vector a, vector b, vector c, uint8_t *out) {
 }
 
 /* Stores a step of pixels as RGB or BGR. `blue` and `red` are their Cb and Cr. */
-INLINE void convert(const uint8_t *luma, vector blue[2], vector red[2], int bgr, uint8_t *out) {
+INLINE void convert(const uint8_t *luma, vector blue[2], vector red[2], int bgr, uint8_t *out,
+                    ptrdiff_t plane) {
     vector y[2], r[2], g[2], b[2];
     widen(luma, y);
     UNROLLED
@@ -224,23 +200,45 @@ INLINE void convert(const uint8_t *luma, vector blue[2], vector red[2], int bgr,
     }
     vector reds = V(packus_epi16)(r[0], r[1]);
     vector blues = V(packus_epi16)(b[0], b[1]);
-    store_pixels(bgr ? blues : reds, V(packus_epi16)(g[0], g[1]), bgr ? reds : blues, out);
+    vector greens = V(packus_epi16)(g[0], g[1]);
+    if (plane) {
+        *(vector *)(out + (bgr ? 2 * plane : 0)) = reds;
+        *(vector *)(out + plane) = greens;
+        *(vector *)(out + (bgr ? 0 : 2 * plane)) = blues;
+    } else {
+        store_pixels(bgr ? blues : reds, greens, bgr ? reds : blues, out);
+    }
 }
 
-TARGET static void colour_row(const scan_row *row, int width, int bgr, uint8_t *out) {
+INLINE void colour_row_with(const scan_row *row, int h, int width, int bgr, uint8_t *out,
+                            ptrdiff_t plane) {
     const scan_row in = *row; /* The compiler then knows that no store changes it. */
     /* libjpeg rounds even and odd columns differently, so that the errors cancel. */
     vector biases[2] = {WORDS(in.v == 2 ? 8 : 4), WORDS(in.v == 2 ? 7 : 8)};
-    for (int x = 0; x < width; x += STEP_PIXELS) {
+    for (ptrdiff_t x = 0; x < width; x += STEP_PIXELS) {
         vector blue[2], red[2];
-        if (in.h == 1) {
+        if (h == 1) {
             widen(in.near[0] + x, blue);
             widen(in.near[1] + x, red);
         } else {
-            upsample(in.near[0] + x / 2, in.far[0] + x / 2, biases, blue);
-            upsample(in.near[1] + x / 2, in.far[1] + x / 2, biases, red);
+            upsample(in.near[0] + (x >> 1), in.far[0] + (x >> 1), biases, blue);
+            upsample(in.near[1] + (x >> 1), in.far[1] + (x >> 1), biases, red);
         }
-        convert(in.luma + x, blue, red, bgr, out + 3 * x);
+        convert(in.luma + x, blue, red, bgr, out + (plane ? x : 3 * x), plane);
+    }
+}
+
+/* Each case gets a loop of its own. */
+TARGET static void colour_row(const scan_row *row, int width, int bgr, uint8_t *out,
+                              ptrdiff_t plane) {
+    if (plane && row->h == 1) {
+        colour_row_with(row, 1, width, bgr, out, plane);
+    } else if (plane) {
+        colour_row_with(row, 2, width, bgr, out, plane);
+    } else if (row->h == 1) {
+        colour_row_with(row, 1, width, bgr, out, 0);
+    } else {
+        colour_row_with(row, 2, width, bgr, out, 0);
     }
 }
 
@@ -250,4 +248,4 @@ TARGET static void grey_row(const uint8_t *luma, int width, uint8_t *out) {
     }
 }
 
-const scan_kernels KERNELS = {transform_quad, colour_row, grey_row};
+const scan_kernels KERNELS = {transform_quad, colour_row, grey_row, STEP_PIXELS};

@@ -10,12 +10,13 @@
  * The planes start at the MCU column `origin`. They are made of *bands*, each a row of MCUs: one
  * for each lane or, if upsampling needs the rows around, one for each row. */
 typedef struct {
+    _Alignas(SCAN_STEP) int16_t steps[3][QUAD_VALUES];
     const jpeg_scan *scan;
     const codec_request *request;
     const scan_kernels *kernels;
     int left, right, top, bottom, origin, x;
     uint8_t *planes[3], *out;
-    ptrdiff_t plane_stride, stride;
+    ptrdiff_t plane_stride, stride, out_plane;
 } region;
 
 /* Upsampling reads a chroma sample beyond each end of a row. The image's edges repeat. */
@@ -60,7 +61,8 @@ static void emit(const region *crop, int top, int from, int to) {
             row.far[c - 1] = plane + (far - BLOCK_SIDE * top) * crop->plane_stride;
         }
         if (scan->components == 3) {
-            crop->kernels->colour_row(&row, width, request->mode == CODEC_BGR, out);
+            crop->kernels->colour_row(&row, width, request->mode == CODEC_BGR, out,
+                                      crop->out_plane);
             if (grey) {
                 codec_luma(out, width, out);
             }
@@ -86,7 +88,7 @@ static int take_tile(void *context, int lane, int row, int column, int16_t *tile
         for (int y = 0; y < v; y++) {
             uint8_t *out = crop->planes[c] + BLOCK_SIDE * (v * band + y) * stride + h * corner;
             for (int x = 0; x < h; x++) {
-                odd |= crop->kernels->transform_quad(tile, scan->steps[c], out + QUAD_WIDTH * x,
+                odd |= crop->kernels->transform_quad(tile, crop->steps[c], out + QUAD_WIDTH * x,
                                                      stride);
                 tile += QUAD_VALUES;
             }
@@ -125,17 +127,28 @@ int scan_region(const jpeg_scan *scan, scan_reader *reader, int spacing, const s
     crop.kernels = request->level == IMAGE_WIDE ? &scan_avx512 : &scan_avx2;
     cover(request->left, request->right, scan->h, scan->columns, &crop.left, &crop.right);
     cover(request->top, request->bottom, scan->v, scan->rows, &crop.top, &crop.bottom);
+    for (int c = 0; c < scan->components; c++) {
+        for (int k = 0; k < BLOCK_VALUES; k++) {
+            int16_t *steps = crop.steps[c] + quad_place(k / BLOCK_SIDE, k % BLOCK_SIDE);
+            for (int block = 0; block < TILE_MCUS; block++) {
+                steps[BLOCK_SIDE * block] = scan->steps[c][k];
+            }
+        }
+    }
     int columns = round_up(crop.right - crop.left, TILE_MCUS);
     crop.origin = crop.right - columns;
 
     /* The planes' rows have at least one step to spare. */
     crop.plane_stride = round_up(BLOCK_SIDE * scan->h * columns, SCAN_STEP) + SCAN_STEP;
-    crop.stride = round_up(request->right - crop.x, SCAN_STEP) *
-                  (scan->components == 1 && request->mode == CODEC_GREY ? 1 : 3);
+    ptrdiff_t width = round_up(request->right - crop.x, crop.kernels->step);
+    int grey = request->mode == CODEC_GREY;
+    crop.stride = scan->components == 1 && grey ? width : 3 * width;
+    crop.out_plane = request->takes_planes && scan->components == 3 && !grey ? width : 0;
     size_t chroma_bytes =
         crop.plane_stride * BLOCK_SIDE * (scan->v == 2 ? crop.bottom - crop.top : SCAN_LANES);
     size_t luma_bytes = scan->v * chroma_bytes;
     size_t pixel_bytes = crop.stride * (request->bottom - request->top) + IMAGE_SLACK;
+    pixel_bytes += -pixel_bytes % SCAN_STEP;
     uint8_t *block = aligned_alloc(SCAN_STEP, pixel_bytes + luma_bytes + 2 * chroma_bytes);
     if (!block) {
         return -1;
@@ -162,6 +175,7 @@ int scan_region(const jpeg_scan *scan, scan_reader *reader, int spacing, const s
         .item_bytes = 1,
         .padded = 1,
         .type = IMAGE_U8,
+        .plane = crop.out_plane,
     };
     return 0;
 }

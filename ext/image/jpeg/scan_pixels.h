@@ -4,7 +4,7 @@
 
 #include "scan.h"
 
-enum { SCAN_STEP = 64 }; /* A row is read and written up to a multiple of this many pixels. */
+enum { SCAN_STEP = 64 }; /* The largest `step`. */
 
 /* The samples for a row of pixels. `near` and `far` are the two nearest rows of Cb and Cr, which
  * have a sample for every h x v pixels. */
@@ -14,11 +14,13 @@ typedef struct {
 } scan_row;
 
 typedef struct {
-    /* Turns a quad into samples, and clears it. Returns nonzero if its values make the scan odd. */
+    /* Turns a quad into samples, and clears it. `steps` is laid out as a quad too. Returns nonzero
+     * if its values make the scan odd. */
     int (*transform_quad)(int16_t *quad, const int16_t *steps, uint8_t *out, ptrdiff_t stride);
-    /* Both make pixels of three bytes. */
-    void (*colour_row)(const scan_row *row, int width, int bgr, uint8_t *out);
+    /* Both make pixels of three bytes. With `plane`, the channels lie that far apart. */
+    void (*colour_row)(const scan_row *row, int width, int bgr, uint8_t *out, ptrdiff_t plane);
     void (*grey_row)(const uint8_t *luma, int width, uint8_t *out);
+    int step; /* Rows are read and written up to a multiple of this many pixels. */
 } scan_kernels;
 
 extern const scan_kernels scan_avx2, scan_avx512;
