@@ -104,7 +104,8 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t bytes) {
     codec_header header;
     if (png_survey(file, bytes, &header) == CODEC_OK && header.native) {
         codec_request request = {.reduction = 1, .mode = data[1] % 4};
-        request.level = data[1] & 4 && __builtin_cpu_supports("avx2") ? IMAGE_VECTOR : IMAGE_PORTABLE;
+        request.level =
+            data[1] & 4 && __builtin_cpu_supports("avx2") ? IMAGE_VECTOR : IMAGE_PORTABLE;
         request.left = data[2] % header.width;
         request.top = data[3] % header.height;
         request.right = header.width - data[4] % (header.width - request.left);

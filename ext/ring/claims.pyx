@@ -71,7 +71,7 @@ cdef class Claim:
     cdef ring_control *control
     cdef ring_claim claim
     cdef uint64_t meta_reach, data_reach
-    cdef uint32_t next_request
+    cdef uint32_t worker, next_request
     cdef list signature
     cdef readonly object layout, data_window
     cdef readonly list columns, data_windows
@@ -79,7 +79,8 @@ cdef class Claim:
     cdef readonly uint64_t epoch, origin, position
     cdef readonly uint32_t ticket, slot, rows, range_rows, first, count
 
-    def __cinit__(self, ring, layouts):
+    def __cinit__(self, ring, layouts, uint32_t worker):
+        self.worker = worker
         self.ring, self.control_mapping, self.layouts = ring, ring.control, layouts
         self.control = <ring_control *><uintptr_t>ring.control.address
 
@@ -87,7 +88,8 @@ cdef class Claim:
         """Claim up to `ranges` row ranges. Returns 1, 0 if there is no work in time, or -1 to stop."""
         cdef int status
         with nogil:
-            status = ring_take(self.control, ranges, self.next_request, timeout_ns, &self.claim)
+            status = ring_take(self.control, self.worker, ranges, self.next_request, timeout_ns,
+                               &self.claim)
         if status == 1:
             self.epoch, self.origin = self.claim.task.epoch, self.claim.task.origin
             self.position, self.ticket = self.claim.task.position, self.claim.ticket
@@ -99,10 +101,10 @@ cdef class Claim:
             self.data_windows = []
         return status
 
-    def request(self, uint32_t worker):
+    def request(self):
         """The block of this worker's next request, or -1. It sets `request_can_wait`."""
         cdef ring_request found
-        if not ring_find_request(self.control, worker, &self.next_request, &found):
+        if not ring_find_request(self.control, self.worker, &self.next_request, &found):
             return -1
         self.request_can_wait = found.can_wait
         return found.block

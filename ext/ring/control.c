@@ -9,6 +9,9 @@
 
 enum { ORDERED, AWAITED, READY }; /* AWAITED is ORDERED with the trainer asleep on it. */
 
+/* Workers beyond this many share bells, and may then sleep until their timeout. */
+enum { BELLS = 1024, WORD_BITS = 64 };
+
 /* The cursor and a request's address have a ticket in their high half. */
 enum { TICKET_SHIFT = 32 };
 
@@ -36,12 +39,17 @@ typedef struct {
 struct ring_control {
     alignas(CACHE_LINE_BYTES) _Atomic uint64_t cursor;  /* ticket << 32 | row */
     alignas(CACHE_LINE_BYTES) _Atomic uint32_t ordered; /* The next order's ticket. */
-    _Atomic uint32_t bell; /* Idle workers sleep on it, and it changes when there is news. */
-    _Atomic uint32_t sleepers, stopped;
+    _Atomic uint32_t stopped;
     _Atomic uint32_t sent;                 /* The next request's ticket. */
     _Atomic uint32_t requests_wanted_from; /* Earlier requests are done or cancelled. */
     /* Earlier orders are delivered or cancelled. */
     alignas(CACHE_LINE_BYTES) _Atomic uint32_t wanted_from;
+    /* A bell is a word to sleep on, which changes when the sleeper should look up. */
+    alignas(CACHE_LINE_BYTES) _Atomic uint32_t trainers_bell;
+    _Atomic uint32_t trainer_sleeps;
+    _Atomic uint32_t untold; /* Requests have been done since that bell last rang. */
+    alignas(CACHE_LINE_BYTES) _Atomic uint64_t sleepers[BELLS / WORD_BITS]; /* A bit for each. */
+    alignas(CACHE_LINE_BYTES) _Atomic uint32_t bells[BELLS];
     alignas(CACHE_LINE_BYTES) _Atomic uint32_t queue[RING_SLOTS]; /* Each ticket's slot. */
     ring_slot slots[RING_SLOTS];
     request_cell requests[RING_REQUESTS];
@@ -49,6 +57,46 @@ struct ring_control {
 
 uint64_t ring_control_bytes(void) {
     return sizeof(ring_control);
+}
+
+/* Returns whether the worker was asleep, and is now waking. */
+static int wake_worker(ring_control *ring, uint32_t worker) {
+    _Atomic uint64_t *word = &ring->sleepers[worker % BELLS / WORD_BITS];
+    uint64_t bit = (uint64_t)1 << worker % WORD_BITS;
+    /* [bell] Pairs with ring_take: either we see the sleeper, or it sees the news. */
+    if (!(atomic_load(word) & bit) || !(atomic_fetch_and(word, ~bit) & bit)) {
+        return 0;
+    }
+    atomic_fetch_add(&ring->bells[worker % BELLS], 1);
+    return sys_wake(&ring->bells[worker % BELLS], INT_MAX) > 0;
+}
+
+/* The lowest sleeper, or -1. Preferring it keeps the same few workers warm. */
+static int first_sleeper(ring_control *ring) {
+    for (int word = 0; word < BELLS / WORD_BITS; word++) {
+        uint64_t bits = atomic_load(&ring->sleepers[word]);
+        if (bits) {
+            return word * WORD_BITS + __builtin_ctzll(bits);
+        }
+    }
+    return -1;
+}
+
+/* A sleeper that does not wake may have been paused, so the next is tried. */
+static void wake_one(ring_control *ring) {
+    int worker;
+    do {
+        worker = first_sleeper(ring);
+    } while (worker >= 0 && !wake_worker(ring, (uint32_t)worker));
+}
+
+static void wake_trainer(ring_control *ring) {
+    atomic_store(&ring->untold, 0);
+    /* [news] Pairs with ring_await: either we see the sleeper, or its futex sees the new bell. */
+    atomic_fetch_add(&ring->trainers_bell, 1);
+    if (atomic_load(&ring->trainer_sleeps)) {
+        sys_wake(&ring->trainers_bell, 1);
+    }
 }
 
 void ring_reset(ring_control *ring, uint32_t index) {
@@ -70,25 +118,30 @@ void ring_order(ring_control *ring, uint32_t index, const ring_task *task) {
     POKE(ring->queue[ticket % RING_SLOTS], index);
     /* [ordered] Pairs with try_claim: whoever sees the ticket sees its task and an empty slot. */
     atomic_store(&ring->ordered, ticket + 1);
-    /* [bell] Pairs with ring_take: either we see the sleeper, or its futex sees the new bell.
-     * We wake one worker and it wakes the next, so our cost does not grow with their number. */
-    atomic_fetch_add(&ring->bell, 1);
-    if (atomic_load(&ring->sleepers)) {
-        sys_wake(&ring->bell, 1);
-    }
+    /* We wake one worker and it wakes the next, so our cost does not grow with their number. */
+    wake_one(ring);
 }
 
-int ring_ready(ring_control *ring, uint32_t index, int64_t timeout_ns) {
-    ring_slot *slot = &ring->slots[index];
+void ring_await(ring_control *ring, uint32_t *heard, int64_t timeout_ns) {
+    /* [news] Pairs with wake_trainer. */
+    atomic_store(&ring->trainer_sleeps, 1);
+    sys_wait(&ring->trainers_bell, *heard, timeout_ns);
+    atomic_store(&ring->trainer_sleeps, 0);
+    *heard = atomic_load(&ring->trainers_bell);
+}
+
+int ring_ready(ring_control *ring, uint32_t index) {
     /* [filled] Pairs with ring_publish: whoever sees READY sees every row and the result. */
-    uint32_t state = atomic_load(&slot->state);
-    if (state == READY || timeout_ns <= 0) {
-        return state == READY;
+    return atomic_load(&ring->slots[index].state) == READY;
+}
+
+int ring_await_slot(ring_control *ring, uint32_t index, uint32_t *heard, int64_t timeout_ns) {
+    uint32_t state = ORDERED;
+    if (atomic_compare_exchange_strong(&ring->slots[index].state, &state, AWAITED) ||
+        state == AWAITED) {
+        ring_await(ring, heard, timeout_ns);
     }
-    if (atomic_compare_exchange_strong(&slot->state, &state, AWAITED)) {
-        sys_wait(&slot->state, AWAITED, timeout_ns);
-    }
-    return atomic_load(&slot->state) == READY;
+    return ring_ready(ring, index);
 }
 
 ring_span ring_result(ring_control *ring, uint32_t index) {
@@ -103,11 +156,7 @@ uint32_t ring_send(ring_control *ring, uint32_t worker, const ring_request *requ
     POKE(cell->address, (uint64_t)ticket << TICKET_SHIFT | worker);
     /* [sent] Pairs with ring_find_request: whoever sees the ticket sees its request. */
     atomic_store(&ring->sent, ticket + 1);
-    /* [bell] Pairs with ring_take. A futex cannot wake a chosen sleeper. */
-    atomic_fetch_add(&ring->bell, 1);
-    if (atomic_load(&ring->sleepers)) {
-        sys_wake(&ring->bell, INT_MAX);
-    }
+    wake_worker(ring, worker);
     return ticket;
 }
 
@@ -138,11 +187,29 @@ int ring_find_request(ring_control *ring, uint32_t worker, uint32_t *next, ring_
     return 0;
 }
 
+static int has_request(ring_control *ring, uint32_t worker, uint32_t next) {
+    for (uint32_t end = atomic_load(&ring->sent); next != end; next++) {
+        if (PEEK(ring->requests[next % RING_REQUESTS].address) ==
+            ((uint64_t)next << TICKET_SHIFT | worker)) {
+            return 1;
+        }
+    }
+    return 0;
+}
+
+/* The trainer hears of it once a worker lacks requests or rows. Until then it could do nothing
+ * more. */
 void ring_end_request(ring_control *ring, uint32_t *next) {
+    request_cell *cell = &ring->requests[*next % RING_REQUESTS];
+    uint32_t worker = (uint32_t)PEEK(cell->address);
+    *next += 1;
     /* [request] Pairs with ring_request_done. */
-    uint32_t ticket = *next;
-    *next = ticket + 1;
-    atomic_store(&ring->requests[ticket % RING_REQUESTS].done, 1);
+    atomic_store(&cell->done, 1);
+    /* [untold] Pairs with ring_take: either we see the sleeper, or it sees this. */
+    atomic_store(&ring->untold, 1);
+    if (first_sleeper(ring) >= 0 || !has_request(ring, worker, *next)) {
+        wake_trainer(ring);
+    }
 }
 
 /* Moves the cursor past every order, which claims all unclaimed rows, and finishes those rows. */
@@ -164,8 +231,9 @@ void ring_cancel(ring_control *ring) {
 void ring_stop(ring_control *ring) {
     atomic_store(&ring->stopped, 1);
     ring_cancel(ring);
-    atomic_fetch_add(&ring->bell, 1);
-    sys_wake(&ring->bell, INT_MAX);
+    for (uint32_t worker = 0; worker < BELLS; worker++) {
+        wake_worker(ring, worker);
+    }
 }
 
 /* Claims rows of the oldest order by moving the cursor past them. Returns 0 if there are none. If
@@ -189,29 +257,37 @@ static int try_claim(ring_control *ring, uint32_t ranges, ring_claim *claim) {
         next = wanted < left ? cursor + wanted : (uint64_t)(claim->ticket + 1) << TICKET_SHIFT;
     } while (!atomic_compare_exchange_weak(&ring->cursor, &cursor, next));
     claim->task = ring->slots[claim->slot].task;
-    if ((uint32_t)(next >> TICKET_SHIFT) != atomic_load(&ring->ordered) &&
-        atomic_load(&ring->sleepers)) {
-        sys_wake(&ring->bell, 1);
+    if ((uint32_t)(next >> TICKET_SHIFT) != atomic_load(&ring->ordered)) {
+        wake_one(ring);
     }
     return 1;
 }
 
-int ring_take(ring_control *ring, uint32_t ranges, uint32_t next_request, int64_t timeout_ns,
-              ring_claim *claim) {
-    uint32_t bell = atomic_load(&ring->bell);
+int ring_take(ring_control *ring, uint32_t worker, uint32_t ranges, uint32_t next_request,
+              int64_t timeout_ns, ring_claim *claim) {
+    _Atomic uint64_t *word = &ring->sleepers[worker % BELLS / WORD_BITS];
+    uint64_t bit = (uint64_t)1 << worker % WORD_BITS;
     if (atomic_load(&ring->stopped)) {
         return -1;
     }
     if (try_claim(ring, ranges, claim)) {
         return 1;
     }
-    if (timeout_ns <= 0 || next_request != atomic_load(&ring->sent)) {
+    if (timeout_ns <= 0) {
         return 0;
     }
-    /* [bell] Pairs with ring_order. */
-    atomic_fetch_add(&ring->sleepers, 1);
-    sys_wait(&ring->bell, bell, timeout_ns);
-    atomic_fetch_sub(&ring->sleepers, 1);
+    uint32_t bell = atomic_load(&ring->bells[worker % BELLS]);
+    /* [bell] Pairs with wake_worker. */
+    atomic_fetch_or(word, bit);
+    /* [untold] Pairs with ring_end_request. */
+    if (atomic_load(&ring->untold)) {
+        wake_trainer(ring);
+    }
+    if ((uint32_t)(atomic_load(&ring->cursor) >> TICKET_SHIFT) == atomic_load(&ring->ordered) &&
+        next_request == atomic_load(&ring->sent) && !atomic_load(&ring->stopped)) {
+        sys_wait(&ring->bells[worker % BELLS], bell, timeout_ns);
+    }
+    atomic_fetch_and(word, ~bit);
     return try_claim(ring, ranges, claim);
 }
 
@@ -232,7 +308,7 @@ void ring_publish(ring_control *ring, uint32_t index, ring_span result) {
     slot->result = result;
     /* [filled] Pairs with ring_ready. */
     if (atomic_exchange(&slot->state, READY) == AWAITED) {
-        sys_wake(&slot->state, 1);
+        wake_trainer(ring);
     }
 }
 

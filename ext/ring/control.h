@@ -10,7 +10,8 @@
  * trainer dies, each worker's watchdog ends it.
  *
  * A request is work on a block for one particular worker. The trainer sends it, and that worker
- * marks it done. The trainer has at most RING_REQUESTS out at a time.
+ * marks it done. No other worker is woken for it. The trainer has at most RING_REQUESTS out at a
+ * time.
  *
  * A slot has two bump-allocated regions: DATA holds arrays, META what describes them. */
 #ifndef RINGLOAD_CONTROL_H
@@ -49,7 +50,12 @@ uint64_t ring_control_bytes(void);
 /* Trainer. ring_reset empties a FREE slot's regions ahead of its next order. */
 void ring_reset(ring_control *ring, uint32_t slot);
 void ring_order(ring_control *ring, uint32_t slot, const ring_task *task);
-int ring_ready(ring_control *ring, uint32_t slot, int64_t timeout_ns);
+int ring_ready(ring_control *ring, uint32_t slot);
+/* Sleeps until requests are done that the trainer should look at. It returns at once if that has
+ * happened since it last set `heard`. The second also returns for the slot, and says if it is
+ * READY. */
+void ring_await(ring_control *ring, uint32_t *heard, int64_t timeout_ns);
+int ring_await_slot(ring_control *ring, uint32_t slot, uint32_t *heard, int64_t timeout_ns);
 ring_span ring_result(ring_control *ring, uint32_t slot);
 uint32_t ring_send(ring_control *ring, uint32_t worker, const ring_request *request);
 int ring_request_done(ring_control *ring, uint32_t ticket);
@@ -59,8 +65,8 @@ void ring_stop(ring_control *ring);
 
 /* Workers. ring_take returns 1 with a claim of at most `ranges` row ranges, 0 without a claim, and
  * -1 on stop. It does not sleep if there are requests from `next_request` on. */
-int ring_take(ring_control *ring, uint32_t ranges, uint32_t next_request, int64_t timeout_ns,
-              ring_claim *claim);
+int ring_take(ring_control *ring, uint32_t worker, uint32_t ranges, uint32_t next_request,
+              int64_t timeout_ns, ring_claim *claim);
 /* Moves *next to this worker's next request and returns 1, or past all requests and returns 0. */
 int ring_find_request(ring_control *ring, uint32_t worker, uint32_t *next, ring_request *request);
 void ring_end_request(ring_control *ring, uint32_t *next);

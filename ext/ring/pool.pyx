@@ -95,7 +95,7 @@ cdef class Pool:
     cdef ring_control *control
     cdef SlotState states[RING_SLOTS]
     cdef int queue[RING_SLOTS]
-    cdef uint32_t head
+    cdef uint32_t head, heard
     cdef list mappings
     cdef char *addresses[RING_SLOTS * RING_REGIONS]
     cdef uint64_t reaches[RING_SLOTS * RING_REGIONS]
@@ -129,7 +129,7 @@ cdef class Pool:
         cdef int slot
         for slot in range(RING_SLOTS):
             if self.states[slot] == FREE or (
-                    self.states[slot] == CANCELLED and ring_ready(self.control, slot, 0)):
+                    self.states[slot] == CANCELLED and ring_ready(self.control, slot)):
                 return slot
         return -1
 
@@ -161,17 +161,17 @@ cdef class Pool:
         return True
 
     def take(self, int64_t timeout_ns):
-        """Lease the oldest order's slot, or return None if it is not ready in time."""
+        """Lease the oldest order's slot, or return None if a request or the timeout comes first."""
         self.open()
         if not self.pending:
             return None
         cdef ring_control *control = self.control
         cdef int slot = self.queue[self.head % RING_SLOTS]
-        cdef bint ready = ring_ready(control, slot, 0)
+        cdef bint ready = ring_ready(control, slot)
         if not ready and timeout_ns > 0:
             keep_mapped = self.control_mapping
             with nogil:
-                ready = ring_ready(control, slot, timeout_ns)
+                ready = ring_await_slot(control, slot, &self.heard, timeout_ns)
             self.open()
             del keep_mapped
         if not ready:
@@ -192,6 +192,15 @@ cdef class Pool:
         self.pending -= 1
         return lease
 
+    def await_requests(self, int64_t timeout_ns):
+        """Sleep until there are finished requests to look at."""
+        self.open()
+        cdef ring_control *control = self.control
+        keep_mapped = self.control_mapping
+        with nogil:
+            ring_await(control, &self.heard, timeout_ns)
+        del keep_mapped
+
     def cancel(self):
         """Withdraw all orders without waiting for the workers that are inside them."""
         self.open()
@@ -203,7 +212,7 @@ cdef class Pool:
     def draining(self):
         """Whether a worker is still inside a withdrawn order."""
         self.open()
-        return any([self.states[slot] == CANCELLED and not ring_ready(self.control, slot, 0)
+        return any([self.states[slot] == CANCELLED and not ring_ready(self.control, slot)
                     for slot in range(self.slots)])
 
     def send_request(self, uint32_t worker, uint32_t block, bint can_wait):

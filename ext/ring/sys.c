@@ -88,8 +88,8 @@ void sys_wait(void *word, uint32_t seen, int64_t timeout_ns) {
     syscall(SYS_futex, word, FUTEX_WAIT, seen, &timeout, NULL, 0);
 }
 
-void sys_wake(void *word, int count) {
-    syscall(SYS_futex, word, FUTEX_WAKE, count, NULL, NULL, 0);
+int sys_wake(void *word, int count) {
+    return (int)syscall(SYS_futex, word, FUTEX_WAKE, count, NULL, NULL, 0);
 }
 
 /* A POSIX record lock belongs to the process. PR_SET_PDEATHSIG would follow the forking thread,

@@ -23,7 +23,7 @@ void sys_unmap(void *address, uint64_t bytes, int discard);
 
 /* Sleeps while the 32-bit word holds `seen`. May return early for any reason. */
 void sys_wait(void *word, uint32_t seen, int64_t timeout_ns);
-void sys_wake(void *word, int count);
+int sys_wake(void *word, int count); /* Returns how many it has woken. */
 
 /* The trainer holds a lifeline until it closes `fd` or dies; forked children do not inherit it.
  * A worker's watchdog thread sleeps on it and ends the process when it is let go. */

@@ -19,6 +19,7 @@ enum { OFFSETS = ROWS + 1 }; /* One for each row, after the offset that means no
 #define FOREVER_NS (2LL * DEADLINE_S * 1000000000)
 
 static ring_control *ring;
+static uint32_t heard;
 
 static struct {
     uint64_t key;              /* From the trainer to every worker. */
@@ -92,7 +93,7 @@ static void *work(void *argument) {
             blocks[request.block]++;
             ring_end_request(ring, &next);
         }
-        int status = ring_take(ring, 1 + draw(&state, 3), next, FOREVER_NS, &claim);
+        int status = ring_take(ring, worker, 1 + draw(&state, 3), next, FOREVER_NS, &claim);
         if (status < 0) {
             return NULL;
         }
@@ -114,7 +115,7 @@ static void collect(uint32_t slot, pending *order) {
     if (!order->key) {
         return;
     }
-    while (!ring_ready(ring, slot, FOREVER_NS)) {
+    while (!ring_await_slot(ring, slot, &heard, FOREVER_NS)) {
     }
     for (uint32_t row = 0; row < order->rows; row++) {
         uint64_t value = slots[slot].rows[row];
@@ -140,7 +141,7 @@ static void await_request(uint32_t block, pending *request) {
         return;
     }
     while (!ring_request_done(ring, request->ticket)) {
-        sched_yield();
+        ring_await(ring, &heard, FOREVER_NS);
     }
     assert(blocks[block] == request->key + 1 ||
            (request->cancelled && blocks[block] == request->key));

@@ -99,7 +99,7 @@ class Executor:
         if user.in_charge:
             self.spec.order.check_source()
 
-    def _start(self) -> WorkerPool:
+    def _start(self, queue: TaskQueue) -> WorkerPool:
         if self.closed:
             raise RingloadError("The loader is closed. Make a new one to iterate again.")
         self._earlier = self._totals()
@@ -113,7 +113,7 @@ class Executor:
                 )
                 self._stores = {number: MemoryBlobStore(size) for number, size in sizes if size}
             spec = replace(spec, stores=self._stores)
-            self._pool = WorkerPool(spec, workers, self.output, self.clock)
+            self._pool = WorkerPool(spec, workers, self.output, self.clock, queue)
         except (OSError, MemoryError) as error:
             remedy = shortage_behind(error) or "Lower num_workers, or raise `ulimit -u`."
             raise WorkerError(f"Cannot start {workers.count} workers: {error}. {remedy}") from error
@@ -144,7 +144,7 @@ class Executor:
             return None
         pool = self._pool
         if pool is None or not pool.running:
-            pool = self._start()
+            pool = self._start(queue)
         if queue is not pool.queue or not queue.ahead:
             try:
                 pool.follow(queue, epoch)

@@ -36,7 +36,7 @@ class Worker:
     def __init__(self, spec: PipelineSpec, ring: Ring, counters: Array, number: int) -> None:
         self._spec, self._number = spec, number
         self._rows = spec.order.connect(ring, spec.tells_source)
-        self._claim = Claim(ring, Layouts(spec.padding))
+        self._claim = Claim(ring, Layouts(spec.padding), number)
         self._counters, self._now, self.meter = counters, counters["now"].data, meter_of(counters)
         self._times, self._blocked_ns = counters["times"].data, 0
         self._finisher = Finisher(spec, self._claim, self._rows, self._now)
@@ -95,7 +95,7 @@ class Worker:
     def work(self, timeout_ns: int) -> int:
         """Serve one request or claim. Returns 1, 0 if none came in time, or -1 on a stop."""
         claim = self._claim
-        block, status = claim.request(self._number), 0
+        block, status = claim.request(), 0
         if block < 0 or claim.request_can_wait:
             enter(LoopStage.IDLE)
             status = claim.take(self._ranges, timeout_ns if block < 0 else 0)

@@ -27,8 +27,10 @@ from ringload._stats._clock import Clock
 from ringload._stats._counters import StageInfo, stages_of
 from ringload.outputs import Output
 
-_CHECK_S = 0.25
+_CHECK_S, _LEAST_CHECK_S = 0.25, 0.04  # A look at the workers takes a system call for each.
 _GRACE_S = 0.2
+# Workers wake the trainer for batches and requests, but not when they die or a slot comes free.
+_WAIT_NS, _WAIT_FOR_SLOTS_NS = 50_000_000, 1_000_000
 
 # Large batches get the least depth that keeps the workers busy. Small ones get more, up to these
 # limits, so that nobody sleeps and wakes for every batch.
@@ -78,7 +80,12 @@ class WorkerPool:
     running = False
 
     def __init__(
-        self, spec: PipelineSpec, config: WorkerConfig, output: Output, clock: Clock
+        self,
+        spec: PipelineSpec,
+        config: WorkerConfig,
+        output: Output,
+        clock: Clock,
+        queue: TaskQueue,
     ) -> None:
         self._spec, self._config, self._output, self._clock = spec, config, output, clock
         self.taken = 0
@@ -100,26 +107,34 @@ class WorkerPool:
         try:
             if self._worker:
                 self._worker.open()
+            else:  # The first workers find work while the others are being started.
+                self._adopt(queue)
+                queue.pump()
+                if queue.ahead:
+                    self.slots.order(queue.ahead[0])
             self._processes.start(spec, ring.fd, config)
             output.attach(self.slots, config.timeout)
         except BaseException:
             self.close()
             raise
 
+    def _adopt(self, queue: TaskQueue) -> None:
+        self.slots.cancel()
+        self._blocks.abandon()
+        queue.attach(self._blocks)
+        self.queue, self.taken = queue, 0
+
     def follow(self, queue: TaskQueue, epoch: int) -> None:
         """Work on this queue, and wait until it is known whether `epoch` has another task."""
         if queue is not self.queue:
-            self.slots.cancel()
-            self._blocks.abandon()
-            queue.attach(self._blocks)
-            self.queue, self.taken = queue, 0
+            self._adopt(queue)
         started = time.monotonic()
         while not queue.ahead:
             queue.pump()
             if queue.extend() or queue.failure or not queue.expects(epoch):
                 break
             if not (self._worker and self._work(self._worker)):
-                self._block()
+                self._block(False)
             self._check(queue, started)
 
     def take(self, queue: TaskQueue) -> Lease:
@@ -180,12 +195,14 @@ class WorkerPool:
                 worker.meter.stop()
                 self._clock.blocked_ns += time.monotonic_ns() - started
 
-    def _block(self, for_batch_ns: int = 0) -> Lease | None:
-        started, lease = time.monotonic_ns(), None
-        if for_batch_ns:
-            lease = self.slots.take(for_batch_ns)
+    def _block(self, for_batch: bool) -> Lease | None:
+        started, slots, lease = time.monotonic_ns(), self.slots, None
+        if for_batch and slots.pending:
+            lease = slots.take(_WAIT_NS)
+        elif for_batch or slots.draining():  # Every slot is fenced, or its work is being cancelled.
+            slots.await_requests(_WAIT_FOR_SLOTS_NS)
         else:
-            time.sleep(0.001)
+            slots.await_requests(_WAIT_NS)
         self._clock.blocked_ns += time.monotonic_ns() - started
         return lease
 
@@ -202,13 +219,14 @@ class WorkerPool:
         while True:
             self._output.poll()
             self.top_up(queue)
-            # Nothing is pending if every slot is fenced, or its work is being cancelled.
-            if lease := self._block(queue.poll_ns if self.slots.pending else 0):
+            if lease := self._block(True):
                 return lease
             self._check(queue, started)
 
     def _check(self, queue: TaskQueue, waiting_since: float | None = None) -> None:
-        self._checked = time.monotonic()
+        if (now := time.monotonic()) < self._checked + _LEAST_CHECK_S:
+            return
+        self._checked = now
         try:
             if self._watchdog:
                 self._watchdog.check(queue, waiting_since)

@@ -68,8 +68,6 @@ class TaskQueue:
     and the executor pops the first when it delivers it.
     """
 
-    poll_ns = 50_000_000
-    """How long the trainer may sleep without calling `pump`."""
     prefetches = True
     """Whether `extend` may be called after a delivery that has left `ahead` empty."""
 

@@ -43,8 +43,6 @@ class StreamedQueue(TaskQueue):
     Its tasks refer to blocks, so it starts over from the first whenever it is attached to a pool.
     """
 
-    poll_ns = 3_000_000  # A request wakes nobody when it is done.
-
     def __init__(
         self,
         schedule: Schedule,
