@@ -122,6 +122,7 @@ setup(
             extension("image", "augments"),
             extension("records", "records", "example.c", "crc32c.c"),
             extension("records", "tar"),
+            extension("records", "tar_samples", "../ring/sys.c"),
             extension("records", "lines"),
             extension("image", "effects", *EFFECT_SOURCES.split()),
         ],

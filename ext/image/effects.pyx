@@ -65,7 +65,8 @@ cdef class Warp(Effect):
                     + abs(self.job.m[at + 2]) < 2.0 ** 30):
                 raise ValueError("The transform reaches too far outside the image.")
         self.source, self.dtype = pixels, pixels.descr
-        self.shape = (height, width) + (<tuple>(<object>pixels).shape)[2:]
+        self.shape = ((height, width, pixels.shape[2]) if pixels.ndim == 3
+                      else (height, width) + (<object>pixels).shape[2:])
         self.job.width, self.job.height = pixels.shape[1], pixels.shape[0]
         self.job.channels = cnp.PyArray_SIZE(pixels) // (pixels.shape[0] * pixels.shape[1])
         self.fill = ZEROS

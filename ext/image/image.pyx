@@ -27,10 +27,15 @@ cnp.import_array()
 
 HAS_JPEG, HAS_PNG = bool(jpeg_is_usable()), bool(codec_has_png)
 JPEG_DISPLACED = bool(codec_has_jpeg) and not HAS_JPEG
-MAX_PIXELS = 178_956_970  # Where Pillow refuses, too.
-MAX_SCANS = 500
+
+cdef enum:
+    PIXELS_LIMIT = 178_956_970  # Where Pillow refuses, too.
+    SCANS_LIMIT = 500
+
+MAX_PIXELS, MAX_SCANS = PIXELS_LIMIT, SCANS_LIMIT
 
 cdef object UINT8 = np.dtype(np.uint8)
+cdef tuple RGB = (3,)  # The usual axes after height and width.
 cdef dict FILTERS = {"nearest": IMAGE_NEAREST, "bilinear": IMAGE_BILINEAR, "bicubic": IMAGE_BICUBIC}
 cdef dict MODES = {"RGB": CODEC_RGB, "BGR": CODEC_BGR, "L": CODEC_GREY, None: CODEC_STORED}
 
@@ -52,8 +57,8 @@ KERNELS = select_kernels(os.environ.get("RINGLOAD_SIMD"))
 CAN_INDEX = KERNELS != "portable" and jpeg_can_index()
 
 
-def check_pixels(int64_t width, int64_t height):
-    if width * height > MAX_PIXELS:
+cpdef check_pixels(int64_t width, int64_t height):
+    if width * height > PIXELS_LIMIT:
         raise DecodeError(f"The image has {width:,} x {height:,} pixels, and the limit is "
                           f"{MAX_PIXELS:,}. Shrink or remove the file.")
 
@@ -113,7 +118,7 @@ cpdef Image open_encoded(bytes data, mode, bint reduce, tuple stores, rescue):
         check(png_survey(start, len(data), &image.header), "")
         image.png = True
     check_pixels(image.header.width, image.header.height)
-    if image.header.scans > MAX_SCANS:
+    if image.header.scans > SCANS_LIMIT:
         raise DecodeError(f"The JPEG has {image.header.scans:,} scans, and the limit is "
                           f"{MAX_SCANS}. Save it again, or remove it.")
     if not image.header.native:
@@ -122,7 +127,7 @@ cpdef Image open_encoded(bytes data, mode, bint reduce, tuple stores, rescue):
     image.reduce, image.stores, image.rescue = reduce and not image.png, stores[:2], rescue
     image.channels = (image.header.channels if image.mode == CODEC_STORED
                       else 1 if image.mode == CODEC_GREY else 3)
-    image.tail = () if image.channels == 1 else (image.channels,)
+    image.tail = RGB if image.channels == 3 else () if image.channels == 1 else (image.channels,)
     image.plan.x, image.plan.y = whole(image.header.width), whole(image.header.height)
     return image
 
@@ -147,6 +152,10 @@ cpdef as_array(value):
     return np.asarray(from_tensor(value) if classify(type(value)) is Kind.TENSOR else value)
 
 
+cdef inline tuple shape_of(pixels):
+    return (<DeferredArray>pixels).shape if isinstance(pixels, DeferredArray) else pixels.shape
+
+
 cpdef bint seems_planar(tuple shape) except -1:
     return len(shape) == 3 and <Py_ssize_t>shape[0] in (1, 3) and min(shape[1], shape[2]) > 4
 
@@ -162,7 +171,7 @@ cpdef Image as_image(value):
     if type(value) is Image:
         return value
     pixels = value if isinstance(value, DeferredArray) else as_array(value)
-    cdef tuple shape = pixels.shape
+    cdef tuple shape = shape_of(pixels)
     if seems_planar(shape):
         raise ValueError(f"An image of shape {shape} seems to be CHW, and built-in ops take "
                          "HWC. Put them before the step that moves the channels.")
@@ -215,9 +224,10 @@ cdef class View:
 
 cdef class Image(View):
     cdef int start_from(self, pixels) except -1:
-        cdef tuple shape = pixels.shape
-        cdef cnp.dtype dtype = pixels.dtype
-        cdef tuple tail = shape[2:]
+        cdef tuple shape = shape_of(pixels)
+        cdef cnp.dtype dtype = (<DeferredArray>pixels).dtype if isinstance(
+            pixels, DeferredArray) else pixels.dtype
+        cdef tuple tail = RGB if len(shape) == 3 and shape[2] == 3 else shape[2:]
         cdef int64_t height = 0, width = 0, channels = 1, size
         if len(shape) >= 2:
             height, width = shape[0], shape[1]
@@ -294,7 +304,7 @@ cdef class Image(View):
         cdef image_filter chosen = FILTERS[filter]
         if width == self.plan.x.count and height == self.plan.y.count:
             return
-        if width < 1 or height < 1 or <int64_t>width * height > MAX_PIXELS:
+        if width < 1 or height < 1 or <int64_t>width * height > PIXELS_LIMIT:
             raise ValueError(f"Cannot resize an image of {self.width} x {self.height} pixels to "
                              f"{width} x {height}. Crop it first, or set max_size=.")
         # A mirror commutes with the filters, but not with the ties of nearest.

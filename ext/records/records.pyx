@@ -247,7 +247,7 @@ cdef class Parser:
                 for at, column in enumerate(columns):
                     row_bytes = cnp.PyArray_NBYTES(column) // len(records)
                     stream_bytes(column.data + first * row_bytes,
-                                 (<cnp.ndarray>self.staging[at]).data, rows * row_bytes)
+                                 (<cnp.ndarray>self.staging[at]).data, rows * row_bytes, False)
         finally:
             stream_fence()
 

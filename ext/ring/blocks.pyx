@@ -5,7 +5,7 @@ from cpython.memoryview cimport PyMemoryView_FromMemory
 from libc.stdint cimport int64_t, uint32_t, uint64_t, uintptr_t
 from libc.string cimport memcpy
 
-from c_ring cimport copy_row
+from c_ring cimport copy_shared
 
 import numpy as np
 
@@ -13,7 +13,7 @@ import numpy as np
 def copy_bytes(unsigned char[::1] into not None, const unsigned char[::1] source not None):
     if into.shape[0] != source.shape[0] or not source.shape[0]:
         raise ValueError("The buffers differ in size, or are empty.")
-    copy_row(<char *>&into[0], <const char *>&source[0], source.shape[0])
+    copy_shared(<char *>&into[0], <const char *>&source[0], source.shape[0], False)
 
 
 cdef struct Summary:  # The first words of `_shards/_summary.py`'s.
@@ -85,3 +85,15 @@ cdef class Records:
             traces[row, <int>RECORD] = summary.first + number * summary.step
             traces[row, <int>LABEL] = label[0] if summary.label_words else 0
         return table
+
+
+cdef class Parsed:
+    """Called with a record's key, it gives `parse(record)`."""
+
+    cdef object records, parse
+
+    def __init__(self, records, parse):
+        self.records, self.parse = records, parse
+
+    def __call__(self, key):
+        return self.parse(self.records(key))

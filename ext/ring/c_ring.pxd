@@ -80,6 +80,7 @@ cdef extern from "order.h" nogil:
 
 
 cdef extern from "copy.h" nogil:
-    void stream_bytes(char *into, const char *source, size_t nbytes)
+    void stream_bytes(char *into, const char *source, size_t nbytes, bint mostly_copies)
+    void copy_shared(char *into, const char *source, size_t nbytes, bint mostly_copies)
     void stream_fence()
     void copy_row(char *into, const char *source, size_t nbytes)

@@ -34,7 +34,15 @@ cdef struct Overflow:  # Followed by `ndim` sizes, then `nbytes` of content or o
     uint64_t before, data, nbytes
     int32_t row, leaf, content, ndim, type_number, largest_character
 
-cdef object INT64 = np.dtype(np.int64), FLOAT64 = np.dtype(np.float64)
+cdef object INT64 = np.dtype(np.int64), FLOAT64 = np.dtype(np.float64), INT64_SCALAR = np.int64
+cdef object deferred_type = None  # The latest that was met.
+
+
+cdef inline bint defers(value) except -1:
+    global deferred_type
+    if type(value) is not deferred_type and is_deferred(type(value)):
+        deferred_type = type(value)
+    return type(value) is deferred_type
 
 
 cdef inline bint fits(cnp.ndarray column, cnp.ndarray value) noexcept:
@@ -186,11 +194,35 @@ cdef class Claim:
         ring_used(self.control, self.claim.slot, RING_DATA, layout.nbytes)
         self.layout, self.signature = layout, layout.signature
 
+    cdef bint is_flat_like_layout(self, dict sample) except -1:
+        """Whether `flatten` would give the slot's signature, and the values as they are."""
+        cdef list signature = self.signature
+        cdef Py_ssize_t at = 0
+        if signature[0] is not dict or len(signature) != 2 + len(sample):
+            return False
+        cdef tuple keys = signature[1]
+        if len(keys) != len(sample):
+            return False
+        for key, value in sample.items():
+            if key != keys[at] or signature[2 + at] is not None or not (
+                    type(value) is int or type(value) is cnp.ndarray or type(value) is str
+                    or type(value) is INT64_SCALAR or defers(value)):
+                return False
+            at += 1
+        return True
+
     def write(self, uint32_t row, sample):
-        cdef list signature = [], leaves = []
-        cdef int leaf
+        cdef int leaf = 0
         if row >= self.rows:
             raise IndexError(row)
+        if self.layout is not None and type(sample) is dict and self.is_flat_like_layout(sample):
+            for value in (<dict>sample).values():
+                column = self.columns[leaf]
+                if column is None or not self.put(<cnp.ndarray>column, row, value):
+                    self.spill(row, leaf, np.asarray(value) if type(value) is INT64_SCALAR else value)
+                leaf += 1
+            return
+        cdef list signature = [], leaves = []
         flatten(sample, signature, leaves)
         if self.layout is None:
             self.adopt_layout(signature, leaves)
@@ -219,11 +251,15 @@ cdef class Claim:
                 return False
             (<int64_t *>into)[0] = PyLong_AsLongLongAndOverflow(value, &too_large)
             return not too_large
+        elif type(value) is INT64_SCALAR:
+            if column.ndim != 1 or column.descr is not INT64:
+                return False
+            cnp.PyArray_ScalarAsCtype(value, into)
         elif type(value) is float:
             if column.ndim != 1 or column.descr is not FLOAT64:
                 return False
             (<double *>into)[0] = value
-        elif is_deferred(type(value)):
+        elif defers(value):
             if not would_fit(column, value.shape, value.dtype):
                 return False
             value._render_into(<uintptr_t>into, column)
@@ -239,7 +275,7 @@ cdef class Claim:
             return self.add_overflow(row, leaf, value)
         if type(value) is cnp.ndarray and is_plain(<cnp.ndarray>value):
             source = value
-        elif is_deferred(type(value)):
+        elif defers(value):
             source = value
         else:
             source = as_column_value(value)

@@ -35,17 +35,20 @@ __attribute__((target("avx"))) static void stream_avx(char *into, const char *so
 #endif
 
 /* Bypasses the cache, which saves fetching the old bytes and keeps the worker's own data cached.
- * That is twice as fast for memory that nobody has touched lately. Follow with `stream_fence`. */
-static inline void stream_bytes(char *into, const char *source, size_t bytes) {
+ * That is twice as fast for memory that nobody has touched lately. Follow with `stream_fence`.
+ *
+ * AVX-512 copies a tenth faster. But processors without VBMI2 lower their clock for it, which only
+ * pays if the worker may be doing little but copy. */
+static inline void stream_bytes(char *into, const char *source, size_t bytes, int mostly_copies) {
 #ifdef __x86_64__
     if (bytes >= STREAM_MIN_BYTES && __builtin_cpu_supports("avx")) {
         /* Only the whole cache lines of the destination are streamed. */
         size_t head = -(uintptr_t)into & (CACHE_LINE_BYTES - 1);
         size_t body = (bytes - head) & ~(size_t)(CACHE_LINE_BYTES - 1);
+        int wide = mostly_copies ? __builtin_cpu_supports("avx512f")
+                                 : __builtin_cpu_supports("avx512vbmi2");
         memcpy(into, source, head);
-        void (*stream)(char *, const char *, size_t) =
-            __builtin_cpu_supports("avx512f") ? stream_avx512 : stream_avx;
-        stream(into + head, source + head, body);
+        (wide ? stream_avx512 : stream_avx)(into + head, source + head, body);
         into += head + body;
         source += head + body;
         bytes -= head + body;
@@ -61,14 +64,19 @@ static inline void stream_fence(void) {
 #endif
 }
 
-/* Copies a row into a batch. A large row bypasses the cache, since no worker reads it soon. */
-static inline void copy_row(char *into, const char *source, size_t bytes) {
+/* A large copy bypasses the cache, since no worker reads it soon. */
+static inline void copy_shared(char *into, const char *source, size_t bytes, int mostly_copies) {
     if (bytes < COPY_LARGE_ROW_BYTES) {
         memcpy(into, source, bytes);
         return;
     }
-    stream_bytes(into, source, bytes);
+    stream_bytes(into, source, bytes, mostly_copies);
     stream_fence();
+}
+
+/* Copies a row into a batch. */
+static inline void copy_row(char *into, const char *source, size_t bytes) {
+    copy_shared(into, source, bytes, 1);
 }
 
 #endif

@@ -1,5 +1,6 @@
 """Reading whole files in four system calls each, at a fraction of the cost of `open().read()`."""
 
+cimport numpy as cnp
 from cpython.bytes cimport PyBytes_FromStringAndSize
 from cpython.number cimport PyNumber_Index
 from libc.errno cimport errno
@@ -9,7 +10,7 @@ from c_ring cimport *
 
 import os
 
-from numpy import ndarray
+cnp.import_array()
 
 MAX_FILE_BYTES = 1 << 30
 
@@ -50,22 +51,27 @@ def read_ahead(bytes path):
     sys_read_ahead(path)
 
 
+cdef inline Py_ssize_t item(cnp.ndarray numbers, Py_ssize_t index) except -1:
+    if not -numbers.shape[0] <= index < numbers.shape[0]:
+        raise IndexError(f"index {index} is out of bounds for {numbers.shape[0]:,} files")
+    return cnp.PyArray_GETITEM(numbers, cnp.PyArray_GETPTR1(numbers, index % numbers.shape[0]))
+
+
 cdef class PathTable:
     """Called with an index, it gives a path. Each name ends in a NUL, just before its stop."""
 
     cdef bytes root, names
-    cdef object start_of, stop_of
+    cdef cnp.ndarray starts, stops
 
-    def __init__(self, bytes root not None, bytes names not None, starts, stops):
-        self.root, self.names, self.start_of, self.stop_of = root, names, starts.item, stops.item
+    def __init__(self, bytes root not None, bytes names not None, starts not None, stops not None):
+        self.root, self.names, self.starts, self.stops = root, names, starts, stops
 
     def __call__(self, index):
         return self.path(index)
 
-    cdef bytes path(self, index):
-        cdef Py_ssize_t start = self.start_of(index), stop = self.stop_of(index)
-        cdef bytes name = self.names[start : stop - 1]
-        return name if name.startswith(b"/") else self.root + name
+    cdef bytes path(self, Py_ssize_t index):
+        cdef bytes name = self.names[item(self.starts, index) : item(self.stops, index) - 1]
+        return name if (<char *>name)[0] == c"/" else self.root + name
 
 
 cdef class FileSamples:
@@ -91,5 +97,5 @@ cdef class FileSamples:
             raise FileNotFoundError(error.errno, reason, error.filename) from None
         if self.label_of is not None:
             label = self.label_of(index)
-            sample["label"] = label.copy() if isinstance(label, ndarray) else label
+            sample["label"] = label.copy() if isinstance(label, cnp.ndarray) else label
         return sample

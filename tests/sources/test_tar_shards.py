@@ -8,6 +8,7 @@ import io
 import itertools
 import lzma
 import pickle
+import random
 import re
 import subprocess
 import sys
@@ -218,3 +219,29 @@ def test_a_subclass_decides_what_is_iterated(tmp_path):
 
     (tmp_path / "x.tar").write_bytes(tar([(f"{n}.cls", b"%d" % n) for n in range(5)]))
     assert next(iter(rl.Loader(Even(tmp_path), batch_size=9))).tolist() == [0, 2, 4]
+
+
+def test_plain_and_compressed_archives_shuffle_alike(tmp_path):
+    """Only a plain file is read by the short cut. The order depends on every record's size."""
+    rng = random.Random(0)
+    for number in range(12):
+        path = tmp_path / f"{number}.tar"
+        style = rng.choice([tarfile.PAX_FORMAT, tarfile.GNU_FORMAT])
+        with tarfile.open(path, "w", format=style) as archive:
+            for sample in range(150):
+                key = rng.choice(["", "", "", "é/", "a.b/" * 40]) + str(sample)
+                names = [f"{key}.bin", f"{key}.x.RAW", f"._{sample}", f"{key}.link"]
+                for name in names[: rng.choice([1, 2, 2, 2, 2, 3, 4])]:
+                    content = rng.randbytes(rng.choice([0, 1, 512, 3000, 20_000, 70_000]))
+                    member = tarfile.TarInfo(name)
+                    member.size, member.mtime = len(content), rng.choice([0, 0.5])
+                    if name.endswith("link"):
+                        member.type, member.linkname, member.size = tarfile.LNKTYPE, names[0], 0
+                    archive.addfile(member, io.BytesIO(content))
+        packed = path.with_suffix(".tgz")
+        packed.write_bytes(gzip.compress(path.read_bytes(), 0))
+        options = {"shuffle": True, "shuffle_bytes": 1 << 20, "collate_fn": list, "num_workers": 0}
+        with rl.Loader(rl.TarShards(path), **options) as plain:
+            batches = [*plain]
+        with rl.Loader(rl.TarShards(packed), **options) as compressed:
+            assert batches == [*compressed] and len(batches) == 150

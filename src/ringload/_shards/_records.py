@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from ringload._core._indexed import Reader
 from ringload._core._sharded import Parser
-from ringload._native.blocks import Records
+from ringload._native.blocks import Parsed, Records
 from ringload._native.leaves import Array
 
 
@@ -36,4 +36,4 @@ def record_reader(parser: Parser, record: Records) -> Reader:
         assert parse_rows
         parse_rows([*map(record, keys.tolist())], columns)
 
-    return Reader(lambda key: parse(record(key)), read_rows=read_rows if parse_rows else None)
+    return Reader(Parsed(record, parse), read_rows=read_rows if parse_rows else None)

@@ -45,6 +45,10 @@ class ShardBytes:
         """Of the next byte, in the inflated content."""
         return self._fetched - len(self._rest)
 
+    def plain_file(self) -> tuple[int, int] | None:
+        """The descriptor and the size, if it is a local file that is not compressed."""
+        return (self._plain.fileno(), self._size) if self._plain and self._size else None
+
     def seek(self, offset: int) -> None:
         """Go forward. What is compressed is inflated up to there."""
         if self._plain and self._fetched < offset <= self._size:

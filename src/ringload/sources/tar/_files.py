@@ -4,6 +4,8 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 from ringload._core._errors import printable
+from ringload._core._sharded import Block
+from ringload._native.tar_samples import Walker, split_path
 from ringload.sources.io import _remote
 from ringload.sources.io._bytes import ShardBytes
 from ringload.sources.tar import _format
@@ -23,6 +25,7 @@ class SampleFiles:
     def __init__(self, content: ShardBytes, place: list[int] | None) -> None:
         """It goes on from what `place()` has returned, if that is given."""
         self._content, self._members = content, _format.Members(content, *place or ())
+        self._walker = Walker(*plain) if (plain := content.plain_file()) else None
         self._irregular: IrregularMembers | None = None
         self._left_out: dict[str, tuple[int, str]] = {}
         """For each reason, how many files and the first of them."""
@@ -30,22 +33,28 @@ class SampleFiles:
     def __iter__(self) -> Iterator[tuple[str, str, int, bytes | None]]:
         """Each file's key, extension and size, and its content unless that comes next."""
         for path, size, number in self._members:
-            folder, slash, name = path.rpartition("/")
-            stem, dot, extension = name.partition(".")
-            top = path.partition("/")[0]
-            if not stem or (top.startswith("__") and top.endswith("__")):  # Hidden, or metadata.
+            key, extension = split_path(path)
+            if key is None:
                 _format.skip(self._content, size)
-            elif not dot:
+            elif extension is None:
                 self._leave_out(_NO_EXTENSION, path)
                 _format.skip(self._content, size)
             elif number is None:
-                yield folder + slash + stem, extension, size, None
+                yield key, extension, size, None
             elif (irregular := self._irregular_members(path)).repeats(number, path):
                 continue
             elif (held := irregular.read(number, path)) is None:
                 self._leave_out(_NO_CONTENT, path)
             else:
-                yield folder + slash + stem, extension, len(held), held
+                yield key, extension, len(held), held
+
+    def take_usual(self, block: Block) -> bool:
+        """The short cut, from the latest file on. If it gets anywhere, go on from there."""
+        start = self._members.start
+        if self._walker is None or (end := self._walker.read_usual(start, block)) == start:
+            return False
+        self._members.jump(end)
+        return True
 
     def place(self) -> list[int]:
         """Where the latest file starts."""

@@ -43,6 +43,12 @@ class Members:
 
     def __init__(self, content: ShardBytes, start: int = 0, irregulars: int = 0) -> None:
         self._content, self.start, self.irregulars = content, start, irregulars
+        self._has_jumped = False
+
+    def jump(self, start: int) -> None:
+        """In place of reading the latest file's content, go on with later headers."""
+        self._content.seek(start)
+        self._has_jumped = True
 
     def __iter__(self) -> Iterator[tuple[str, int, int | None]]:
         content, ended = self._content, False
@@ -93,6 +99,8 @@ class Members:
                 )
             else:  # POSIX says to take an unknown kind for a regular file.
                 yield name.decode("utf-8", "surrogateescape"), size, None
+            if self._has_jumped:
+                self._has_jumped, size = False, 0
             _exactly(content, -size % BLOCK)
             if not extended:
                 self.start = content.offset

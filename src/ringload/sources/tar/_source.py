@@ -3,7 +3,6 @@
 import contextlib
 import io
 import json
-import marshal
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -11,13 +10,13 @@ import numpy as np
 
 from ringload._core._errors import printable
 from ringload._core._sharded import Block, Mark, Parser
+from ringload._native.tar_samples import SampleParser, table_of
 from ringload.sources._shard_files import Filler, ShardFiles
 from ringload.sources.io._bytes import MAX_RECORD_BYTES, ShardBytes
 from ringload.sources.io._compression import Damage
 from ringload.sources.tar import _format
 from ringload.sources.tar._files import SampleFiles
 
-_MARSHAL_VERSION = 2  # A record's size shapes the order, so it must not depend on the Python.
 _NOT_ADJACENT = (
     "If the files of a sample are in the archive but not next to each other, unpack it into a "
     "FOLDER and run `tar --sort=name -cf NEW.tar -C FOLDER .`."
@@ -67,13 +66,11 @@ class TarShards(ShardFiles):
         return _format.is_header(head)
 
     def _fill(self, content: ShardBytes, block: Block, shard: int | None, mark: Mark) -> Filler:
-        """A record is its members' contents, their table, and the table's length."""
-        key, start = None, 0
+        key, start = "", 0
         table: dict[str, tuple[int, int]] = {}
 
         def finish() -> None:
-            packed = marshal.dumps((key, table), _MARSHAL_VERSION)
-            block._append(packed + len(packed).to_bytes(4, "little"))
+            block._append(table_of(key, table))
             block._bounds += start, block._used
 
         with contextlib.closing(SampleFiles(content, mark)) as files:
@@ -84,6 +81,9 @@ class TarShards(ShardFiles):
                     if block.is_full:
                         yield files.place()
                     key, table, start = sample, {}, block._used
+                    if files.take_usual(block):
+                        key = ""
+                        continue
                 field = extension.lower()
                 if field == "__key__":
                     raise Damage(f"{key}.{extension} would replace the sample's key")
@@ -104,31 +104,15 @@ class TarShards(ShardFiles):
             block.warn(warning)
 
     def open_parser(self) -> Parser:
-        return Parser(self._sample)
+        return Parser(SampleParser(self._fields, _DECODERS, self._lacks, _is_invalid))
 
-    def _sample(self, record: memoryview) -> dict[str, Any]:
-        key, table = marshal.loads(record[-4 - int.from_bytes(record[-4:], "little") : -4])
+    def _lacks(self, key: str, name: str, present: list[str]) -> Exception:
+        message = (
+            f"{key} has no {' or '.join(self._fields[name])} for the field {name!r}, only "
+            f"{', '.join(present)}. {_NOT_ADJACENT} Otherwise, add the extension to fields=."
+        )
+        return LookupError(printable(message))
 
-        def member(extension: str) -> Any:
-            start, size = table[extension]
-            content = bytes(record[start : start + size])
-            try:
-                return _DECODERS.get(extension.rpartition(".")[2], bytes)(content)
-            except MemoryError:
-                raise
-            except Exception as error:
-                message = f"Cannot decode {key}.{extension}: {error}. Replace it."
-                raise ValueError(printable(message)) from None
 
-        if not self._fields:
-            return {"__key__": key, **{extension: member(extension) for extension in table}}
-        sample = {"__key__": key}
-        for name, extensions in self._fields.items():
-            if (found := next((e for e in extensions if e in table), None)) is None:
-                message = (
-                    f"{key} has no {' or '.join(extensions)} for the field {name!r}, only "
-                    f"{', '.join(table)}. {_NOT_ADJACENT} Otherwise, add the extension to fields=."
-                )
-                raise LookupError(printable(message))
-            sample[name] = member(found)
-        return sample
+def _is_invalid(member: str, error: Exception) -> Exception:
+    return ValueError(printable(f"Cannot decode {member}: {error}. Replace it."))

@@ -1,0 +1,19 @@
+from collections.abc import Callable
+from typing import Any
+
+def table_of(key: str, places: dict[str, tuple[int, int]]) -> bytes: ...
+def split_path(path: str) -> tuple[str | None, str | None]: ...
+
+class Walker:
+    def __init__(self, fd: int, size: int) -> None: ...
+    def read_usual(self, at: int, block: Any) -> int: ...
+
+class SampleParser:
+    def __init__(
+        self,
+        fields: dict[str, list[str]],
+        decoders: dict[str, Callable[[bytes], Any]],
+        lacks: Callable[[str, str, list[str]], Exception],
+        is_invalid: Callable[[str, Exception], Exception],
+    ) -> None: ...
+    def __call__(self, record: memoryview) -> dict[str, Any]: ...
