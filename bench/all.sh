@@ -17,6 +17,7 @@ measure() {
 
 measure rates "$bench/run.py" --json "$out/rates.json"
 measure overheads "$bench/overheads.py"
+measure start-up "$bench/start_up.py"
 measure list-file "$bench/list_file.py"
 measure claims "$bench/claims.py"
 measure extensions "$bench/extensions.py"

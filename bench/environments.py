@@ -52,6 +52,7 @@ CONTENDERS = {
     ),
     "tfdata-usual": Contender("tfdata_usual", ("tensorflow-cpu", "numpy"), environment="tfdata"),
     "inflate": Contender("inflate", note="ISA-L alone on every core; it parses nothing"),
+    "bare-copy": Contender("bare_copy", note="NumPy into shared memory on every core"),
     "webdataset": Contender("webdataset", ("webdataset", "braceexpand", "pyyaml"), overlay=True),
     "ringload-folder": Contender("ringload", note="the same images as files"),
     "ringload-alone": Contender("ringload", note="one worker"),

@@ -118,7 +118,7 @@ def trainer_cpu() -> Iterator[Reading]:
                 del _held, batches
             for caches, costs in costs_ns.items():
                 name = f"trainer's CPU per batch, {size}, {output}, {caches}"
-                yield Reading(name, mean(costs) / 1e3, 50, "µs")
+                yield Reading(name, mean(costs) / 1e3, 120 if caches == "cold" else 50, "µs")
 
 
 def idle_cpu() -> Iterator[Reading]:

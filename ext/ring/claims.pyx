@@ -381,3 +381,25 @@ def stack_rows(list rows, cnp.ndarray out):
         else:
             out[number] = row
     return out
+
+
+def longest_row(list rows):
+    """The greatest length, if all are packed vectors of one type of number. Otherwise -1."""
+    cdef Py_ssize_t longest = -1
+    for row in rows:
+        if not (type(row) is cnp.ndarray and cnp.PyArray_NDIM(row) == 1 and is_plain(row)
+                and cnp.PyArray_IS_C_CONTIGUOUS(row)
+                and cnp.PyArray_TYPE(row) == cnp.PyArray_TYPE(rows[0])):
+            return -1
+        longest = max(longest, cnp.PyArray_SIZE(row))
+    return longest
+
+
+def copy_row_starts(list rows, cnp.ndarray out):
+    """Copy such vectors to the starts of the rows of `out`."""
+    cdef cnp.ndarray row
+    if not (out.ndim == 2 and 0 <= longest_row(rows) <= out.shape[1] and len(rows) == len(out)
+            and cnp.PyArray_ISCARRAY(out) and cnp.PyArray_EquivArrTypes(out, rows[0])):
+        raise ValueError("The rows do not fit.")
+    for number, row in enumerate(rows):
+        memcpy(out.data + <Py_ssize_t>number * out.strides[0], row.data, cnp.PyArray_NBYTES(row))

@@ -11,7 +11,7 @@ import numpy as np
 
 from ringload._collate._layout import leaf_paths
 from ringload._collate._padding import Pad, Padding, Path, field_name
-from ringload._native.claims import SIGNATURE, Claim
+from ringload._native.claims import SIGNATURE, Claim, copy_row_starts, longest_row
 from ringload._native.leaves import Array
 from ringload._native.samples import set_field, unflatten
 
@@ -49,6 +49,12 @@ def collate(claim: Claim, overflow: Overflow, padding: Padding, rows: list[int])
         values = [spilled[row] if row in spilled else column[row, ...] for row in rows]
         if padding.lists(path):
             fields.append([_unboxed(value) for value in values])
+        elif rule and spilled and (longest := longest_row(values)) >= 0:
+            padded = claim.allocate((len(rows), *rule._shape([(longest,)])), values[0].dtype)
+            padded[...] = rule._filler(padded.dtype, field_name(path))
+            copy_row_starts(values, padded)
+            fields.append(padded)
+            _add_sizes(extras, rule, values)
         elif not _are_arrays(values, path):
             fields.append(values)
         else:

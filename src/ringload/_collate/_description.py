@@ -61,6 +61,8 @@ class SkeletonReader(pickle.Unpickler):
 class Description(NamedTuple):
     fields: list[Field]
     skeleton: bytes | list[Any]
+    has_only_numbers: bool = False
+    """All fields have NumPy's own types of numbers."""
     repairs: Repairs | None = None
     """What `on_error` did to the batch, if anything."""
     texts_offset: int | None = None
@@ -139,8 +141,12 @@ class _VerbatimWriter(_Writer):
         return reduce_tensor(value) if is_tensor else NotImplemented
 
 
+def _are_numbers(fields: list[Field]) -> bool:
+    return all(is_number_type(field.dtype) for field in fields)
+
+
 def describe_fields(signature: list[Any], fields: list[Field]) -> bytes:
-    return pickle.dumps(Description(fields, signature))
+    return pickle.dumps(Description(fields, signature, _are_numbers(fields)))
 
 
 def describe_batch(batch: Any, claim: Claim, repairs: Repairs | None, verbatim: bool) -> bytes:
@@ -153,7 +159,10 @@ def describe_batch(batch: Any, claim: Claim, repairs: Repairs | None, verbatim: 
     if writer.texts:
         pack(inside := claim.allocate((packed_bytes(writer.texts),), np.dtype("u1")), writer.texts)
         offset = claim.offset_of(inside)
-    return pickle.dumps(Description(writer.fields, skeleton.getvalue(), repairs, offset))
+    fields = writer.fields
+    return pickle.dumps(
+        Description(fields, skeleton.getvalue(), _are_numbers(fields), repairs, offset)
+    )
 
 
 def describe_failure(failure: Failure) -> bytes:

@@ -159,19 +159,11 @@ class Executor:
         """The first task is popped, unless this raises."""
         task, output = queue.ahead[0], self.output
         try:
-            with output.delivering():
-                if not pool.taken:
-                    self._staged = self._stage(task, pool.take(queue), pool.slots.held)
-                made, self._staged = self._staged, None
-                assert made
-                if type(made.batch) is not Failure:
-                    made.batch = output.deliver(made.batch)
-                    if self._device_steps:
-                        made.batch = self._run_device_ops(made.batch)
-                pool.taken = 0
-                queue.ahead.popleft()
-                if output.ahead and (lease := pool.take_early()):
-                    self._staged = self._stage(queue.ahead[0], lease, 0)
+            if output.delivering is None:
+                made = self._hand_over(queue, pool)
+            else:
+                with output.delivering():
+                    made = self._hand_over(queue, pool)
             if queue.ahead or queue.prefetches:
                 pool.top_up(queue)
         except BaseException:
@@ -179,6 +171,22 @@ class Executor:
                 queue.ahead.appendleft(task)
             pool.reset()
             raise
+        return made
+
+    def _hand_over(self, queue: TaskQueue, pool: WorkerPool) -> Delivery:
+        output = self.output
+        if not pool.taken:
+            self._staged = self._stage(queue.ahead[0], pool.take(queue), pool.slots.held)
+        made, self._staged = self._staged, None
+        assert made
+        if type(made.batch) is not Failure:
+            made.batch = output.deliver(made.batch)
+            if self._device_steps:
+                made.batch = self._run_device_ops(made.batch)
+        pool.taken = 0
+        queue.ahead.popleft()
+        if output.ahead and (lease := pool.take_early()):
+            self._staged = self._stage(queue.ahead[0], lease, 0)
         return made
 
     def _run_device_ops(self, batch: Any) -> Any:

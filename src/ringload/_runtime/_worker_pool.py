@@ -27,7 +27,8 @@ from ringload._stats._clock import Clock
 from ringload._stats._counters import StageInfo, stages_of
 from ringload.outputs import Output
 
-_CHECK_S, _LEAST_CHECK_S = 0.25, 0.04  # A look at the workers takes a system call for each.
+# How often the workers are looked at while batches are ready, and at most while none is.
+_CHECK_S, _LEAST_CHECK_S = 1, 0.04
 _GRACE_S = 0.2
 # Workers wake the trainer for batches and requests, but not when they die or a slot comes free.
 _WAIT_NS, _WAIT_FOR_SLOTS_NS = 50_000_000, 1_000_000

@@ -151,7 +151,10 @@ class IndexedSchedule(Schedule):
         last = self.task_at(Position(epoch, origin, starts[-1]))
         if last is None or last.rows != rows:
             return [first]
-        return [Task(epoch, origin, start, rows, ranges, None, start + step) for start in starts]
+        new = tuple.__new__  # Task's own constructor would be a Python call for each.
+        return [
+            new(Task, (epoch, origin, at, rows, ranges, None, at + step, None)) for at in starts
+        ]
 
     def may_lose_steps(self) -> bool:
         return False  # Substitutes come from all the data, so a lack of them is no accident.

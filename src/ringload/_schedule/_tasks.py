@@ -50,7 +50,7 @@ class Task(NamedTuple):
 
     @property
     def after(self) -> Position:
-        return Position(self.epoch, self.origin, self.end)
+        return tuple.__new__(Position, (self.epoch, self.origin, self.end))  # One call less.
 
 
 def range_rows(rows: int, whole: bool) -> int:

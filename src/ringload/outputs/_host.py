@@ -12,8 +12,6 @@ from ringload._native.pool import Lease, Pool
 # Smaller fields are copied out of the slot, so that keeping labels does not hold it.
 SMALL_FIELD_BYTES = 64 << 10
 
-_NOTHING_TO_DO = contextlib.nullcontext()
-
 
 class Output:
     """Makes batches of leases, in two steps. All methods run in the trainer.
@@ -22,6 +20,8 @@ class Output:
     """
 
     ahead = False
+    delivering: Callable[[], contextlib.AbstractContextManager[None]] | None = None
+    """If set, it encloses all that `next()` does with a batch. It may first wait for the device."""
 
     def __init__(self, convert: Callable[[Array], Any]) -> None:
         self.convert = convert
@@ -36,17 +36,18 @@ class Output:
     def record_stream(self, stream: Any) -> None:
         """The user says that this stream reads batches. Only pinned memory needs to know."""
 
-    def delivering(self) -> contextlib.AbstractContextManager[None]:
-        """Encloses all that `next()` does with a batch. It may first wait for the device."""
-        return _NOTHING_TO_DO
-
     def poll(self) -> None:
         """Free the slots that a device has finished reading. It never waits."""
 
     def stage(self, lease: Lease, description: Description, copy: bool) -> Any:
         """With `copy`, the batch must not keep its slot."""
         arrays = lease.arrays(description.fields, lease.nbytes + 1 if copy else SMALL_FIELD_BYTES)
-        return description.assemble([*map(self.convert, arrays)])
+        convert = self.convert
+        if description.has_only_numbers and type(convert) is ToTorch:
+            arrays = [*map(convert.from_numpy, arrays)]
+        elif not (description.has_only_numbers and convert is to_numpy):
+            arrays = [*map(convert, arrays)]
+        return description.assemble(arrays)
 
     def deliver(self, staged: Any) -> Any:
         return staged
@@ -70,7 +71,7 @@ def to_numpy(array: Array) -> Array:
 
 class ToTorch:
     def __init__(self) -> None:
-        require("torch", 'output="torch"')
+        self.from_numpy = require("torch", 'output="torch"').from_numpy
 
     def __reduce__(self) -> tuple[Any, ...]:
         return ToTorch, ()
