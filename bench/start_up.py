@@ -46,30 +46,30 @@ def sample_cpu_us(root: Path, workers: int) -> float:
 
 
 def short_epoch_ms(root: Path, native: bool) -> float:
-    """From importing the loader's class to the last batch. torch and the data set come before."""
+    """From making the loader until its workers have ended."""
     import torch.utils.data
     from torchvision import datasets, transforms
+
+    from ringload.torch import DataLoader
 
     augment = [transforms.RandomResizedCrop(CROP), transforms.RandomHorizontalFlip()]
     steps = transforms.Compose([*augment, transforms.ToTensor(), transforms.Normalize(MEAN, STD)])
     photos = torch.utils.data.Subset(datasets.ImageFolder(root, steps), range(SHORT_EPOCH))
     options: dict[str, Any] = {"batch_size": BATCH, "shuffle": True, "num_workers": 2}
+    options["multiprocessing_context"] = "fork"
     start = time.perf_counter()
-    if native:
-        from ringload.torch import DataLoader
-
-        loader = DataLoader(photos, native=True, **options)
-    else:
-        loader = torch.utils.data.DataLoader(photos, **options)
+    loader = (
+        DataLoader(photos, native=True, **options)
+        if native
+        else torch.utils.data.DataLoader(photos, **options)
+    )
     if sum(len(labels) for _, labels in loader) != SHORT_EPOCH:
         raise RuntimeError("Photos are missing from the epoch.")
     return 1e3 * (time.perf_counter() - start)
 
 
 def in_fresh_process(function: Callable[..., float], *arguments: Any) -> float:
-    with ProcessPoolExecutor(
-        1, multiprocessing.get_context("spawn"), multiprocessing.set_start_method, ("fork", True)
-    ) as pool:
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
         return pool.submit(function, *arguments).result()
 
 

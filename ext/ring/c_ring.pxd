@@ -9,6 +9,7 @@ cdef extern from "sys.h" nogil:
     int sys_memory_commit(int fd, uint64_t offset, uint64_t nbytes)
     int sys_memory_discard(int fd, uint64_t offset, uint64_t nbytes)
     void *sys_map(int fd, uint64_t offset, uint64_t nbytes)
+    void sys_populate(void *address, uint64_t nbytes)
     void sys_unmap(void *address, uint64_t nbytes, int discard)
     int sys_lifeline_hold(int fd)
     int sys_lifeline_watch(int fd)

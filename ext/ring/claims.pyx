@@ -27,6 +27,9 @@ cnp.import_array()
 FAILURE = -1
 SIGNATURE = -2
 
+cdef enum:
+    POPULATED_BYTES = 256 << 10
+
 cdef enum Content:
     ARRAY, TEXT, BYTES, PICKLE
 
@@ -193,6 +196,16 @@ cdef class Claim:
         self.columns = layout.columns(self.data_to(layout.nbytes))
         ring_used(self.control, self.claim.slot, RING_DATA, layout.nbytes)
         self.layout, self.signature = layout, layout.signature
+        for column in self.columns:
+            if column is not None:
+                self.populate(<cnp.ndarray>column)
+
+    cdef populate(self, cnp.ndarray column):
+        """The claimed rows, if they are large."""
+        cdef uint64_t row_bytes = cnp.PyArray_NBYTES(column) // max(self.rows, 1)
+        if self.count * row_bytes >= POPULATED_BYTES:
+            start = <uintptr_t>column.data + self.first * row_bytes - self.data_window.address
+            self.data_window.populate(start, self.count * row_bytes)
 
     cdef bint is_flat_like_layout(self, dict sample) except -1:
         """Whether `flatten` would give the slot's signature, and the values as they are."""

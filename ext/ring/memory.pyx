@@ -43,6 +43,7 @@ cdef class Mapping:
     cdef readonly uintptr_t address
     cdef readonly uint64_t nbytes
     cdef int discarding_pid
+    cdef bytearray populated  # For each granule.
 
     def __cinit__(self, int fd, uint64_t offset, uint64_t nbytes):
         self.address = <uintptr_t>sys_map(fd, offset, nbytes)
@@ -52,6 +53,19 @@ cdef class Mapping:
 
     def discard_when_unmapped(self):
         self.discarding_pid = sys_pid()
+
+    def populate(self, uint64_t start, uint64_t nbytes):
+        """Map the pages of a part that has memory and is about to be written, unless that is done.
+
+        A fault for each takes longer than writing it, and every worker has to map every page.
+        """
+        cdef uint64_t first = start // GRANULE, stop = granules(start + nbytes) // GRANULE
+        if self.populated is None:
+            self.populated = bytearray(granules(self.nbytes) // GRANULE)
+        if 0 in self.populated[first:stop]:
+            self.populated[first:stop] = b"\1" * (stop - first)
+            with nogil:
+                sys_populate(<void *>(self.address + first * GRANULE), (stop - first) * GRANULE)
 
     def __getbuffer__(self, Py_buffer *view, int flags):
         PyBuffer_FillInfo(view, self, <void *>self.address, self.nbytes, 0, flags)

@@ -76,6 +76,13 @@ void *sys_map(int fd, uint64_t offset, uint64_t bytes) {
     return address;
 }
 
+/* A read fault maps a page's neighbours too, and in shared memory all of them writable. Linux
+ * before 5.14 refuses, and pages then come on first touch. */
+void sys_populate(void *address, uint64_t bytes) {
+    enum { POPULATE_READ = 22 };
+    madvise(address, bytes, POPULATE_READ);
+}
+
 void sys_unmap(void *address, uint64_t bytes, int discard) {
     if (discard) {
         madvise(address, bytes, MADV_REMOVE);

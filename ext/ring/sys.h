@@ -19,6 +19,7 @@ int sys_memory_commit(int fd, uint64_t offset, uint64_t bytes);
 int sys_memory_discard(int fd, uint64_t offset, uint64_t bytes);
 
 void *sys_map(int fd, uint64_t offset, uint64_t bytes);
+void sys_populate(void *address, uint64_t bytes); /* Maps its pages at once. */
 void sys_unmap(void *address, uint64_t bytes, int discard);
 
 /* Sleeps while the 32-bit word holds `seen`. May return early for any reason. */

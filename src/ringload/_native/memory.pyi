@@ -6,6 +6,7 @@ class Mapping:
     address: int
     nbytes: int
     def __buffer__(self, flags: int, /) -> memoryview: ...
+    def populate(self, start: int, nbytes: int) -> None: ...
 
 class Ring:
     fd: int

@@ -68,7 +68,7 @@ def _main(
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGINT])
     signal.set_wakeup_fd(-1)
-    for inherited in signal.valid_signals():
+    for inherited in range(1, signal.NSIG):
         if callable(signal.getsignal(inherited)):  # Such as a trainer's "checkpoint and exit".
             ends = inherited in (signal.SIGTERM, signal.SIGALRM)
             signal.signal(inherited, signal.SIG_DFL if ends else lambda *_: None)
