@@ -1,8 +1,10 @@
 """Builds the extensions. Codec libraries are used where their headers are installed."""
 
 import copy
+import itertools
 import multiprocessing
 import os
+import platform
 import tempfile
 from pathlib import Path
 
@@ -37,6 +39,9 @@ CODECS = {
         "#include <libdeflate.h>\nint main(void) { return !libdeflate_alloc_decompressor(); }",
     ),
 }
+
+# Skylake is slow at a jump that touches a multiple of 32 bytes. For gcc, and for clang.
+JUMP_ALIGNMENT = ("-Wa,-mbranches-within-32B-boundaries", "-mbranches-within-32B-boundaries")
 
 IMAGE_SOURCES = """
     render.c store.c portable.c avx2.c avx512.c short_taps.c neon.c png.c png_rows.c png_avx2.c
@@ -77,17 +82,23 @@ class BuildWithCodecs(build_ext):
                     ext.libraries.append(library)
                 else:
                     self.warn(f"found no usable lib{library}, so Pillow will decode in its place")
+        ext.extra_compile_args += self.jump_alignment
         # Extensions share sources, and in parallel would overwrite each other's object files.
         command = copy.copy(self)
         command.build_temp = os.path.join(self.build_temp, ext.name)
         build_ext.build_extension(command, ext)
 
-    def links(self, library: str, program: str) -> bool:
+    def build_extensions(self) -> None:
+        usable = (flag for flag in JUMP_ALIGNMENT if self.links("m", "int main(void) {}", flag))
+        self.jump_alignment = [*itertools.islice(usable, platform.machine() == "x86_64")]
+        super().build_extensions()
+
+    def links(self, library: str, program: str, *flags: str) -> bool:
         with tempfile.TemporaryDirectory() as folder:
             source = Path(folder, "probe.c")
             source.write_text(program)
             try:
-                objects = self.compiler.compile([str(source)], output_dir=folder)
+                objects = self.compiler.compile([str(source)], folder, extra_postargs=[*flags])
                 self.compiler.link_executable(objects, "probe", folder, libraries=[library])
             except CCompilerError:
                 return False

@@ -26,13 +26,12 @@ _Static_assert(sizeof(scan_symbol) == 8 && sizeof(scan_skip) == 4 && sizeof(scan
 /* Runs until a step stops. That leaves its lane's number in eax. */
 #define LOOP(EACH, ENTER, REFILL, STEP, LEAVE)                                                     \
     EACH(ENTER) ".p2align 5\n"                                                                     \
-    "0:" EACH(REFILL) EACH(STEP) EACH(STEP) EACH(STEP) EACH(STEP) "jmp 0b\n"                       \
+    "0:" EACH(REFILL) EACH(STEP) EACH(STEP) EACH(STEP) "jmp 0b\n"                                  \
     EACH(STOP) "2:" EACH(LEAVE)
 
 #define STOP(lane, ...) "1" #lane ": mov $" #lane ", %%eax\n jmp 2f\n"
 
-/* Skylake is slow at a jump that touches a multiple of 32 bytes. */
-#define STOP_IF_ZERO(lane, bits) ".p2align 5,,8\n test " bits ", " bits "\n jz 1" #lane "f\n"
+#define STOP_IF_ZERO(lane, bits) "test " bits ", " bits "\n jz 1" #lane "f\n"
 
 #define CURSOR(lane, field) "%c[" field "]+" #lane "*%c[cursor_bytes](%[base])"
 #define SYMBOL(field) "%c[" field "](%[base],%%rax,8)"

@@ -24,7 +24,7 @@ enum {
  * code ends the block, except for SIXTEEN_ZEROS. */
 enum { ZEROS_SHIFT = 4, SIZE_MASK = 15, MAX_ZEROS = 15, SIXTEEN_ZEROS = 0xf0, MAX_SIZE = 11 };
 
-enum { QUICK_BITS = 14 }; /* Four symbols of this length fit in a window. */
+enum { QUICK_BITS = 18 }; /* Three symbols of this length fit in a window. */
 
 /* A code together with its extra bits. To get the coefficient, read all `bits` as a number and add
  * `offset`, which cancels the code and applies the sign. The sign is known in advance because the
