@@ -197,6 +197,12 @@ def test_thread_pools_in_workers_have_one_thread():
         assert next(iter(loader)).tolist() == [1, 1]
 
 
+def test_a_worker_has_no_thread_but_its_own_and_the_watchdog():
+    np.ones((300, 300)) @ np.ones((300, 300))
+    with rl.Loader(Calls(1, lambda _: len(os.listdir("/proc/self/task"))), num_workers=1) as loader:
+        assert next(iter(loader)).tolist() == [2]
+
+
 @pytest.mark.parametrize(
     ("cgroup", "files", "ranks", "expected"),
     [

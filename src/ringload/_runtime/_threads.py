@@ -1,5 +1,7 @@
 """Keeping a worker to one core."""
 
+import contextlib
+import ctypes
 import os
 import sys
 
@@ -31,4 +33,11 @@ def use_one_thread() -> None:
         torch.set_num_threads(1)
     if cv2 := sys.modules.get("cv2"):
         cv2.setNumThreads(0)  # With 1, OpenCV would wait for threads that the fork left behind.
-    threadpoolctl.threadpool_limits(1)
+    pools = threadpoolctl.ThreadpoolController()
+    pools.limit(limits=1)
+    # Setting its limit makes OpenBLAS start a thread for each core, and each spins for 0.1 s. This
+    # is how it ends them before a fork.
+    for library in pools.select(internal_api="openblas").info():
+        if library.get("threading_layer") == "pthreads":
+            with contextlib.suppress(AttributeError, OSError):
+                ctypes.CDLL(library["filepath"]).blas_thread_shutdown_()
