@@ -5,6 +5,7 @@ of its care, and makes the same records.
 """
 
 from cpython.bytes cimport PyBytes_FromStringAndSize
+from cpython.memoryview cimport PyMemoryView_GET_BUFFER
 from libc.stdint cimport int64_t, uint32_t
 from libc.string cimport memcpy
 
@@ -38,6 +39,16 @@ cpdef tuple split_path(str path):
     if dot == name or name == len(path) or (top.startswith("__") and top.endswith("__")):
         return None, None
     return (path, None) if dot < 0 else (path[:dot], path[dot + 1 :])
+
+
+cdef char *taken(block, int64_t nbytes) except NULL:
+    """The next bytes of a block, at least one. Only growing it runs Python."""
+    cdef int64_t start = block._used
+    if start + nbytes > len(block._memory):
+        block.space(nbytes)
+    cdef Py_buffer *memory = PyMemoryView_GET_BUFFER(<memoryview?>block._memory)
+    block._used = start + nbytes
+    return <char *>memory.buf + start
 
 
 cdef class Walker:
@@ -100,17 +111,16 @@ cdef class Walker:
     cdef bint append(self, block, int64_t at, int64_t nbytes) except -1:
         if not nbytes:
             return True
-        cdef unsigned char[::1] space = block.space(nbytes)
+        cdef char *into = taken(block, nbytes)
         cdef bint done
         with nogil:
-            done = self.read(<char *>&space[0], at, nbytes)
-        block._used += nbytes
+            done = self.read(into, at, nbytes)
         return done
 
     def read_usual(self, int64_t at, block):
         """Add whole samples to a block, from the headers at `at` until it is full, or until one is
         unusual or may be the last. Returns where the headers of the next begin."""
-        cdef int64_t following, start, offset, size, total
+        cdef int64_t following = at, start, offset, size, total
         cdef tuple member = self.member_at(at)
         while member is not None and block._used < block._target:
             key, start, places, total = member[0], block._used, {}, 0
@@ -126,7 +136,8 @@ cdef class Walker:
             if member is None:
                 block._used = start
                 break
-            block._append(table_of(key, places))
+            table = table_of(key, places)
+            memcpy(taken(block, len(table)), <char *>table, len(table))
             block._bounds += start, block._used
             at = following
         return at
