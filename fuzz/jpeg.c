@@ -33,11 +33,18 @@ int __wrap_scan_region(const jpeg_scan *scan, scan_reader *reader, int spacing,
     return __real_scan_region(scan, reader, spacing, points, request, result);
 }
 
+static uint8_t sample_at(const image_view *view, int x, int y, int channel) {
+    const uint8_t *row = view->pixels + (y - view->top) * view->stride;
+    x -= view->left;
+    return row[view->plane ? channel * view->plane + x : x * view->channels + channel];
+}
+
 /* Decodes a random crop with the index, and aborts if libjpeg-turbo gives other pixels. */
 static void compare(const uint8_t *file, size_t bytes, const codec_header *header,
                     const blob_store *index) {
     codec_request request = {.reduction = 1, .mode = below(3), .stores = index};
     request.level = below(2) && __builtin_cpu_supports("avx512bw") ? IMAGE_WIDE : IMAGE_VECTOR;
+    request.takes_planes = below(2);
     request.left = below(header->width);
     request.right = request.left + 1 + below(header->width - request.left);
     request.top = below(header->height);
@@ -52,15 +59,13 @@ static void compare(const uint8_t *file, size_t bytes, const codec_header *heade
             abort();
         }
         for (int y = request.top; y < request.bottom; y++) {
-            const uint8_t *rows[2];
-            for (int i = 0; i < 2; i++) {
-                const image_view *view = &results[i].view;
-                rows[i] = view->pixels + (y - view->top) * view->stride +
-                          (request.left - view->left) * view->channels;
-            }
-            if (memcmp(rows[0], rows[1],
-                       (request.right - request.left) * results[0].view.channels)) {
-                abort();
+            for (int x = request.left; x < request.right; x++) {
+                for (int c = 0; c < results[1].view.channels; c++) {
+                    if (sample_at(&results[0].view, x, y, c) !=
+                        sample_at(&results[1].view, x, y, c)) {
+                        abort();
+                    }
+                }
             }
         }
     }

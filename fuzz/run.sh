@@ -8,20 +8,20 @@ cd "$(dirname "$0")/.."
 name=${1:?Usage: fuzz/run.sh NAME SECONDS} seconds=${2:?Usage: fuzz/run.sh NAME SECONDS}
 python=${PYTHON:-.venv/bin/python} out=$PWD/build/fuzz/$name tools=$PWD/build/fuzz/tools
 
-# What a harness is compiled with. For one in Python, that is an extension to instrument.
+# What a harness is compiled with. For one in Python, there are also extensions to instrument.
 case $name in
     png) native="-DRINGLOAD_PNG ext/image/png*.c -ldeflate -lpng" ;;
     jpeg) native="-DRINGLOAD_JPEG ext/image/jpeg/*.c ext/ring/blob_store.c ext/ring/sys.c
         -Wl,--wrap=scan_region -ljpeg" ;;
     example) native="ext/records/example.c" ;;
-    tfrecord) native="ext/records/example.c ext/records/crc32c.c" extension=records ;;
-    tar) native= extension=tar ;;
+    tfrecord) native="ext/records/example.c ext/records/crc32c.c" extensions=records ;;
+    tar) native=ext/ring/sys.c extensions="tar tar_samples" ;;
     lists) native= ;;
     *) echo "There is no harness '$name'. Add it to $0." >&2 && exit 2 ;;
 esac
 
 mkdir -p "$out/corpus" "$out/seeds"
-if [ -n "$native${extension:-}" ] && ! printf '#include <png.h>\nint LLVMFuzzerTestOneInput(void) { return 0; }' |
+if [ -n "$native" ] && ! printf '#include <png.h>\nint LLVMFuzzerTestOneInput(void) { return 0; }' |
     clang -fsanitize=fuzzer,address -x c - -o "$out/probe" 2>/dev/null; then
     sh tools/install-headers.sh
     [ "$(id -u)" = 0 ] || sudo=sudo
@@ -45,18 +45,20 @@ fi
 [ -d "$tools/atheris" ] || "$python" -m pip install --quiet --target "$tools" atheris Cython protobuf
 rm -rf "$out/ringload" && cp -r src/ringload "$out"
 export PYTHONPATH=$out:$tools
-if [ -n "${extension:-}" ]; then
-    compile+=(-fsanitize=fuzzer-no-link -fPIC) module=$out/ringload/_native/$extension
-    source=$(echo ext/*/"$extension.pyx")
-    if [ ! -f "$out/module.o" ] || [ -n "$(find "${source%/*}" -newer "$out/module.o")" ]; then
+if [ -n "${extensions:-}" ]; then
+    compile+=(-fsanitize=fuzzer-no-link -fPIC)
+    launch+=(LD_PRELOAD="$tools/asan_with_fuzzer.so" ASAN_OPTIONS=detect_leaks=0:malloc_context_size=3)
+fi
+for extension in ${extensions:-}; do
+    source=$(echo ext/*/"$extension.pyx") module=$out/ringload/_native/$extension made=$out/$extension
+    if [ ! -f "$made.o" ] || [ -n "$(find "${source%/*}" -newer "$made.o")" ]; then
         includes=$("$python" -c 'import numpy, sysconfig
 print("-I", numpy.get_include(), "-I", sysconfig.get_path("include"))')
         "$python" -m cython -3 -I ext/ring --module-name "ringload._native.$extension" "$source" \
-            -o "$out/module.c"
-        "${compile[@]}" -O0 -w $includes -c "$out/module.c" -o "$out/module.o"
+            -o "$made.c"
+        "${compile[@]}" -O0 -w $includes -c "$made.c" -o "$made.o"
     fi
     rm -f "$module".*.so
-    "${compile[@]}" -shared "$out/module.o" $native -o "$module.so"
-    launch+=(LD_PRELOAD="$tools/asan_with_fuzzer.so" ASAN_OPTIONS=detect_leaks=0:malloc_context_size=3)
-fi
+    "${compile[@]}" -shared "$made.o" $native -o "$module.so"
+done
 exec "${launch[@]}" "$python" "fuzz/$name.py" "${options[@]}"

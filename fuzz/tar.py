@@ -1,10 +1,12 @@
 """An archive that `tarfile` also reads must have the same members, and errors must be ours.
+Compressed, which rules out the native short cut, it must give the same samples.
 
 The first byte says what follows: an archive whose checksums are to be repaired, a file to take as
 it is, or a short spelling of members, in which a mutation does not shift every later header.
 """
 
 import contextlib
+import gzip
 import io
 import re
 import struct
@@ -84,17 +86,26 @@ def theirs(content):
     return None if disputed else files
 
 
-def check(data, path):
-    content = (repaired, bytes, spelt)[sum(data[:1]) % 3](data[1:])
+def samples(path, content):
+    """None if it is refused."""
     path.write_bytes(content)
     try:
-        for _ in rl.TarShards(path):
-            pass
+        return repr(list(rl.TarShards(path)))
     except rl.FormatError:
-        return
+        return None
     except ValueError as error:
         if not str(error).startswith("Cannot decode"):
             raise
+        return str(error)
+
+
+def check(data, path):
+    content = (repaired, bytes, spelt)[sum(data[:1]) % 3](data[1:])
+    compressed = samples(path, gzip.compress(content, 0))
+    plain = samples(path, content)
+    assert plain == compressed or not _format.is_header(content[:512]), (plain, compressed)
+    if plain is None:
+        return
     if (found := ours(path)) is not None and (expected := theirs(content)) is not None:
         assert found == [file for file in expected if not file[0].endswith("/")], (found, expected)
 
