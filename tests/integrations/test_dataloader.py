@@ -259,7 +259,7 @@ def test_a_killed_worker_changes_nothing(kind):
         first = next(batches)
         if kill:
             workers()[0].kill()
-            time.sleep(0.3)  # Or the other might finish before anyone looks.
+            time.sleep(1.1)  # Or the other might finish before anyone looks.
         return [first, *batches]
 
     with pytest.warns(RuntimeWarning, match="take over"):
