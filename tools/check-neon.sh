@@ -24,7 +24,7 @@ find ext -type d -exec mkdir -p "$out/{}" \;
 find ext -name '*.c' | xargs -P "$(nproc)" -I{} $cc "${flags[@]}" -c {} -o "$out/{}.o"
 
 $cc "${flags[@]}" -Iext/image -Iext/records -o "$out/kernels" tests/native/kernels.c \
-    "$out"/ext/image/{render,store,portable,avx2,avx512,neon}.c.o \
+    "$out"/ext/image/{render,store,portable,avx2,avx512,neon,warp}.c.o \
     "$out"/ext/{ring/sys,records/crc32c}.c.o -lm -Wl,--wrap=malloc,--wrap=calloc,--wrap=free
 # The oldest kind of core, so that an instruction from a later extension fails.
 qemu-aarch64 -cpu cortex-a53 -L /usr/aarch64-linux-gnu "$out/kernels" "$@"

@@ -33,7 +33,7 @@ gcc -O1 -g -Wall -fsanitize=thread -pthread -Iext/ring -o "$out/ring_race" \
 
 if grep -qw avx2 /proc/cpuinfo; then
     gcc -O2 -ffp-contract=off -Iext/{ring,image,records} -o "$out/kernels" tests/native/kernels.c \
-        ext/image/{render,store,portable,avx2,avx512,short_taps}.c \
+        ext/image/{render,store,portable,avx2,avx512,short_taps,warp,warp_avx2,warp_avx512}.c \
         ext/{ring/sys,records/crc32c}.c -lm \
         -Wl,--wrap=malloc,--wrap=calloc,--wrap=free
     "$out/kernels"

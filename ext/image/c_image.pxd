@@ -86,7 +86,8 @@ cdef extern from "effects.h" nogil:
     ctypedef struct warp_job:
         const uint8_t *pixels
         const uint8_t *fill
-        int width, height, channels, item_bytes, out_width, out_height, bilinear, has_avx2
+        int width, height, channels, item_bytes, out_width, out_height, bilinear
+        image_level level
         image_type type
         warp_border border
         double m[6]

@@ -12,7 +12,8 @@ typedef enum { BORDER_CONSTANT, BORDER_EDGE, BORDER_REFLECT, BORDER_SYMMETRIC } 
  * where the input covers [0, width) x [0, height). */
 typedef struct {
     const uint8_t *pixels, *fill;
-    int width, height, channels, item_bytes, out_width, out_height, bilinear, has_avx2;
+    int width, height, channels, item_bytes, out_width, out_height, bilinear;
+    image_level level;
     image_type type;
     warp_border border;
     double m[6];

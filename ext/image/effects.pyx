@@ -26,12 +26,12 @@ cdef dict MIXABLE = {"uint8": IMAGE_U8, "float16": IMAGE_F16, "bfloat16": IMAGE_
                      "float32": IMAGE_F32, "float64": IMAGE_OTHER}
 
 
-cdef bint has_avx2 = False
+cdef image_level level = IMAGE_PORTABLE
 
 
-def use_avx2(bint wanted):
-    global has_avx2
-    has_avx2 = wanted
+def use_level(image_level wanted):
+    global level
+    level = wanted
 
 
 cdef class Effect(DeferredArray):
@@ -76,7 +76,7 @@ cdef class Warp(Effect):
             self.fill[...] = fill
         self.job.pixels, self.job.fill = <uint8_t *>pixels.data, <uint8_t *>self.fill.data
         self.job.item_bytes, self.job.border = cnp.PyArray_ITEMSIZE(pixels), BORDERS[border]
-        self.job.out_width, self.job.out_height, self.job.has_avx2 = width, height, has_avx2
+        self.job.out_width, self.job.out_height, self.job.level = width, height, level
 
     cdef int write(self, uint8_t *out, object owner) except -1:
         with nogil:

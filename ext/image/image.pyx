@@ -20,7 +20,7 @@ import os
 import numpy as np
 
 from ringload._native.decode_errors import TRUNCATED, DecodeError
-from ringload._native.effects import Effect, Warp, use_avx2
+from ringload._native.effects import Effect, Warp, use_level
 from ringload._native.leaves import Kind, classify, from_tensor
 
 cnp.import_array()
@@ -49,7 +49,7 @@ def select_kernels(most):
     global level
     name = image_select_kernels(LEVELS.get(most, image_best_level())).decode()
     level = {"portable": IMAGE_PORTABLE, "avx512": IMAGE_WIDE}.get(name, IMAGE_VECTOR)
-    use_avx2(name.startswith("avx"))
+    use_level(level)
     return name
 
 

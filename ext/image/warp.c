@@ -180,8 +180,9 @@ INLINE void warp_with(const warp_job *shared, image_type type, int channels, int
         if (channels == 3 && (type == IMAGE_U8 || type == IMAGE_F32) &&
             job->border <= BORDER_EDGE && (int64_t)job->width * job->height * pixel <= INT32_MAX) {
 #ifdef __x86_64__
-            if (job->has_avx2) {
-                warp_row_avx2(shared, u, v, du, dv, out);
+            if (job->level != IMAGE_PORTABLE) {
+                (job->level == IMAGE_WIDE ? warp_row_avx512 : warp_row_avx2)(shared, u, v, du, dv,
+                                                                             out);
                 out += job->out_width * pixel;
                 continue;
             }

@@ -16,7 +16,9 @@ enum { DROPPED_BITS = FRACTION - 24 };
 #define BLEND(a, b, c, d, fx, fy)                                                                  \
     (((a) + ((b) - (a)) * (fx)) * (1 - (fy)) + ((c) + ((d) - (c)) * (fx)) * (fy))
 
-/* One output row, which starts at (u, v). It takes the jobs that bilinear3 takes. */
+/* One output row, which starts at (u, v). They take the jobs that bilinear3 takes. */
 void warp_row_avx2(const warp_job *job, int64_t u, int64_t v, int64_t du, int64_t dv, uint8_t *out);
+void warp_row_avx512(const warp_job *job, int64_t u, int64_t v, int64_t du, int64_t dv,
+                     uint8_t *out);
 
 #endif

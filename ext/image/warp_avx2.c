@@ -59,10 +59,9 @@ INLINE AVX2 __m256 two_pixels(const uint8_t *a, const uint8_t *b, image_type typ
             _mm256_cvtepu8_epi32(_mm_insert_epi32(_mm_cvtsi32_si128(bytes[0]), bytes[1], 1)));
     }
     if (careful) {
-        float channels[GROUP] = {0};
-        memcpy(channels, a, 3 * sizeof(float));
-        memcpy(channels + 4, b, 3 * sizeof(float));
-        return _mm256_loadu_ps(channels);
+        const float *first = (const float *)a;
+        const float *second = (const float *)b;
+        return _mm256_setr_ps(first[0], first[1], first[2], 0, second[0], second[1], second[2], 0);
     }
     return _mm256_loadu2_m128((const float *)b, (const float *)a);
 }

@@ -121,6 +121,13 @@ cdef Call as_call(function):
     return function if isinstance(function, Call) else PythonCall(function)
 
 
+cdef class Fetch:
+    """A native reader of rows. It is told the next one, so that memory can send it meanwhile."""
+
+    cdef void expect(self, Py_ssize_t index) noexcept:
+        pass
+
+
 cdef class Route:
     """The way of some samples: `fetch(key)`, and then `steps`, which are the ops `numbers`.
 
@@ -163,10 +170,15 @@ cdef class Steps:
         """Fill the rows from `first`, at which a row range starts. `position` is that of row 0."""
         cdef Py_ssize_t row
         cdef uint64_t sample_key
+        cdef int overflow
+        fetch = (<Route>self.routes[0]).fetch
+        cdef bint expects = len(self.routes) == 1 and isinstance(fetch, Fetch)
         self.sink, self.fail = sink, fail
         for row in range(first, first + len(keys)):
             if cancelled():
                 break
+            if expects and row + 1 < first + len(keys) and type(key := keys[row + 1 - first]) is int:
+                (<Fetch>fetch).expect(PyLong_AsLongLongAndOverflow(key, &overflow))
             sample_key = order_hash(epoch_key, position + row * stride)
             self.meter.now[<int>POSITION] = position + row * stride
             self.send(row, keys[row - first], sample_key, None if row % range_rows else reseed)

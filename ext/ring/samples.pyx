@@ -7,7 +7,7 @@ yet; it has `shape`, `dtype`, `render()` and `_render_into(address, owner)`.
 
 cimport numpy as cnp
 
-from ringload._native.rows cimport Call, Rng, as_call
+from ringload._native.rows cimport Call, Fetch, Rng, as_call
 
 import numpy as np
 
@@ -18,10 +18,15 @@ cnp.import_array()
 
 cdef extern from *:
     object PyArray_FromScalar(object, void *)
+    void __builtin_prefetch(const void *, int, int)
 
 
 cdef enum:  # The values of leaves.Kind.
     OBJECT, NUMBER, ARRAY, DEFERRED, TENSOR, SCALAR, DICT, TUPLE, LIST
+
+cdef enum:
+    LINE_BYTES = 64
+    EXPECTED_LINES = 64  # Of a row. Further on, the processor sees for itself what is being read.
 
 cdef dict kinds = {}
 
@@ -204,7 +209,7 @@ cdef class FieldStep(Call):
         return sample
 
 
-cdef class ColumnRows:
+cdef class ColumnRows(Fetch):
     """Called with an index, it gives that item of each of a dict's columns."""
 
     cdef dict columns
@@ -214,3 +219,14 @@ cdef class ColumnRows:
 
     def __call__(self, index):
         return {name: column[index] for name, column in self.columns.items()}
+
+    cdef void expect(self, Py_ssize_t index) noexcept:
+        cdef cnp.ndarray array
+        cdef char *row
+        cdef Py_ssize_t line
+        for column in self.columns.values():
+            if isinstance(column, cnp.ndarray) and 0 <= index < (<cnp.ndarray>column).shape[0]:
+                array = column
+                row = array.data + index * array.strides[0]
+                for line in range(min(1 + array.strides[0] // LINE_BYTES, EXPECTED_LINES)):
+                    __builtin_prefetch(row + line * LINE_BYTES, 0, 2)

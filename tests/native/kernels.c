@@ -11,6 +11,7 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
+#include "effects.h"
 #include "kernels.h"
 #include "records.h"
 
@@ -313,6 +314,51 @@ static void check_crc(void) {
     }
 }
 
+static double signed_unit(void) {
+    return between(-1000, 1000) / 1000.0;
+}
+
+static void check_warp(int number) {
+    int item = one_in(2) ? 1 : sizeof(float);
+    warp_job job = {.channels = 3, .item_bytes = item, .bilinear = 1};
+    job.type = item == 1 ? IMAGE_U8 : IMAGE_F32;
+    job.border = one_in(2) ? BORDER_CONSTANT : BORDER_EDGE;
+    job.width = between(1, one_in(3) ? 4 : 50);
+    job.height = between(1, 20);
+    job.out_width = between(1, 50);
+    job.out_height = between(1, 10);
+    for (int i = 0; i < 6; i++) {
+        job.m[i] = signed_unit() * (i % 3 == 2 ? 20 : 1);
+    }
+    size_t values = 3 * job.width * job.height;
+    size_t bytes = 3 * job.out_width * job.out_height * item;
+    uint8_t *pixels = take(values * item);
+    uint8_t *fill = take(3 * item);
+    uint8_t *expected = take(bytes);
+    uint8_t *out = take(bytes);
+    randomise(pixels, values * item);
+    randomise(fill, 3 * item);
+    for (size_t i = 0; i < values && item > 1; i++) {
+        ((float *)pixels)[i] = ((float *)fill)[i % 3] = (float)signed_unit();
+    }
+    job.pixels = pixels;
+    job.fill = fill;
+    snprintf(doing, sizeof doing, "warp %d", number);
+    warp(&job, expected);
+    for (job.level = IMAGE_VECTOR; job.level <= (wide_kernels() ? IMAGE_WIDE : IMAGE_VECTOR);
+         job.level++) {
+        randomise(out, bytes);
+        warp(&job, out);
+        if (memcmp(out, expected, bytes)) {
+            fail("differs from the portable one");
+        }
+    }
+    release(pixels);
+    release(fill);
+    release(expected);
+    release(out);
+}
+
 int main(int argc, char **argv) {
     unsigned long long seed = argc > 1 ? strtoull(argv[1], NULL, 0) : 1;
     int plans = argc > 2 ? atoi(argv[2]) : 6000;
@@ -324,6 +370,7 @@ int main(int argc, char **argv) {
     map_regions();
     signal(SIGSEGV, on_fault);
     for (int number = 0; number < plans; number++) {
+        check_warp(number);
         check_plan(number, IMAGE_VECTOR);
         if (wide_kernels()) {
             check_plan(number, IMAGE_WIDE);

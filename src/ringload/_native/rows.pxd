@@ -15,4 +15,8 @@ cdef class Call:
     cdef object call_on_own(self, value, Rng rng)
 
 
+cdef class Fetch:
+    cdef void expect(self, Py_ssize_t index) noexcept
+
+
 cdef Call as_call(function)
