@@ -229,3 +229,22 @@ def test_default_workers_follow_affinity_quota_and_ranks(
     monkeypatch.setattr(os, "sched_getaffinity", lambda _: set(range(32)))
     monkeypatch.setenv("LOCAL_WORLD_SIZE", ranks)
     assert rl.Loader(range(1)).num_workers == expected
+
+
+def test_a_sampler_is_prefetched_even_if_its_first_batch_was_ready_at_once(monkeypatch):
+    start, second = multiprocessing.context.ForkProcess.start, multiprocessing.Event()
+
+    def slow_start(process):
+        start(process)
+        time.sleep(0.3)
+
+    def note(sample):
+        if sample["label"] == 1:
+            second.set()
+        return sample
+
+    monkeypatch.setattr(multiprocessing.context.ForkProcess, "start", slow_start)
+    source = rl.Arrays({"label": np.arange(4)})
+    with rl.Loader(source, [note], batch_size=1, sampler=range(4), num_workers=2) as loader:
+        next(iter(loader))
+        assert second.wait(10)

@@ -144,7 +144,8 @@ class WorkerPool:
         if self._worker:
             lease = self._make(queue.ahead[0], self._worker)
         else:
-            lease = slots.take(0) or self._wait(queue)
+            # The first batch may be ready, but only `_wait` orders the ones behind it.
+            lease = (slots.take(0) if self._depth else None) or self._wait(queue)
             if lease.nbytes > self._nbytes:
                 self._nbytes = lease.nbytes
                 self._depth = self._depth_for(queue.ahead[0], lease.nbytes)
