@@ -20,12 +20,10 @@ from collections.abc import Iterator
 from pathlib import Path
 from statistics import median, quantiles
 
-from workloads import WORKLOADS
+from workloads import WORKLOADS, files_for, read_through
 
 BENCH = Path(__file__).resolve().parent
 ANSWER_LIMIT_SECONDS = 120
-# More than one core decodes, so that no turn on files is in a second epoch.
-FILES_PER_WORKER_SECOND = 1500
 LEAD_SHARE = 0.25  # Of a turn. It empties what was prefetched, which would count as free.
 
 
@@ -124,6 +122,8 @@ def ratios(request: dict[str, object], sites: list[Path], args: argparse.Namespa
     """Of the first build's rate to the second's, for each turn."""
     found = []
     for pair in range(args.pairs):
+        if WORKLOADS[str(request["workload"])].prepare:
+            read_through(Path(str(request["root"])))
         with contextlib.ExitStack() as stack:
             starts = sites[:: -1 if pair % 2 else 1]
             runners = {site: stack.enter_context(running(site, request)) for site in starts}
@@ -144,8 +144,7 @@ def main() -> int:
         for each in args.workloads:
             name, _, variant = each.partition(":")
             if name not in roots:
-                seconds = args.turns * args.seconds * (1 + LEAD_SHARE) + 2
-                count = int(FILES_PER_WORKER_SECOND * args.workers * seconds)
+                count = files_for(args.workers, args.turns * args.seconds * (1 + LEAD_SHARE))
                 prepare = WORKLOADS[name].prepare
                 roots[name] = prepare(args.data, Path(scratch), count) if prepare else Path(scratch)
             request = {

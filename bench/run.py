@@ -24,12 +24,10 @@ from rich.table import Table
 
 from environments import CONTENDERS, Environment, ensure_environment
 from machine import describe_machine
-from workloads import FASTEST_PEER, WORKLOADS, Workload
+from workloads import FASTEST_PEER, WORKLOADS, Workload, files_for, read_through
 
 PEERS = [name for name in CONTENDERS if name != "ringload"]
 START_UP_LIMIT_SECONDS = 120
-# More than one core decodes, so that no measurement on files reaches the end of an epoch.
-FILES_PER_WORKER_SECOND = 2000
 
 
 class MeasurementError(Exception):
@@ -135,7 +133,7 @@ def run_workload(name: str, args: argparse.Namespace, scratch: Path) -> dict[str
     workload = WORKLOADS[name]
     root = scratch
     if workload.prepare:
-        count = int(FILES_PER_WORKER_SECOND * args.workers * (args.seconds + 2))
+        count = files_for(args.workers, args.seconds)
         root = workload.prepare(args.data, scratch, count)
     request = {
         "workload": name,
@@ -151,6 +149,8 @@ def run_workload(name: str, args: argparse.Namespace, scratch: Path) -> dict[str
         # Reversing every other round keeps a steady drift from favouring one position.
         for contender in list(rates)[:: -1 if number % 2 else 1]:
             label = f"{name}, round {number + 1}, {contender}"
+            if workload.prepare:
+                read_through(scratch / "imagenet" if contender == "ringload-folder" else root)
             try:
                 result = measure(
                     ensure_environment(contender, args.cache.resolve()),

@@ -35,13 +35,13 @@ def first_batch_ms(root: Path, workers: int, batch_size: int) -> float:
 
 
 def sample_cpu_us(root: Path, workers: int) -> float:
-    """Of the trainer and all workers, in the third epoch."""
+    """Of the trainer and all workers, once even 128 of them have grown their heaps."""
     with train_loader(root, workers) as loader:
-        for _ in range(2):
+        for _ in range(6):
             sum(1 for _ in loader)
         pids = [os.getpid(), *worker_pids()]
         before = cpu_seconds(pids)
-        samples = sum(len(batch["label"]) for batch in loader)
+        samples = sum(len(batch["label"]) for _ in range(3) for batch in loader)
         return 1e6 * (cpu_seconds(pids) - before) / samples
 
 

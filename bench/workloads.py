@@ -31,13 +31,21 @@ SERIES = (
     | {"label": ((62,), "float32")}
 )
 FASTEST_PEER = "fastest peer"
+# More than one core decodes, so that no measurement of a first epoch reaches the second.
+FILES_PER_WORKER_SECOND = 2000
+
+
+def read_through(root: Path) -> None:
+    """Bring a folder, or a list and its neighbours, into the page cache. Virtual machines drop what
+    has lain idle for a minute or two."""
+    for path in (root if root.is_dir() else root.parent).rglob("*.*"):
+        path.read_bytes()
 
 
 def _flush(folder: Path) -> None:
     """Otherwise the first contender would run beside the kernel's writes, and pay for recording
     each file's first access."""
-    for path in folder.rglob("*.*"):
-        path.read_bytes()
+    read_through(folder)
     os.sync()
 
 
@@ -313,3 +321,9 @@ WORKLOADS = {
         4,
     ),
 }
+
+
+def files_for(workers: int, seconds: float) -> int:
+    """For measurements that long. Workloads share their files, so the longest warm-up counts."""
+    warm_up = max(workload.warm_up_seconds for workload in WORKLOADS.values())
+    return int(FILES_PER_WORKER_SECOND * workers * (warm_up + seconds))

@@ -48,7 +48,9 @@ def _converted(job: Job) -> tuple[Path, int]:
     """Return FFCV's file and its length. It lies beside the folder, for the rest of the run."""
     images = _Images(Path(job.root))
     path = Path(job.root).with_suffix(".beton")
-    if not path.exists():
+    if path.exists():
+        path.read_bytes()  # Into the page cache, like the others' files.
+    else:
         fields = {
             "image": RGBImageField(write_mode="jpg", max_resolution=500, jpeg_quality=90),
             "label": IntField(),
