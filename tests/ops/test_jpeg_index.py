@@ -96,6 +96,12 @@ def test_scans_in_which_a_guess_never_falls_into_step():
     assert (counts["built"], counts["hits"]) == (len(files), 2 * len(files))
 
 
+def twice(files, index):
+    steps = [ops.Decode(index=index), ops.CenterCrop(60)]
+    with rl.Loader(files, steps, batch_size=50, on_error="skip", num_workers=0) as loader:
+        return [list(loader), list(loader)], loader.stats().to_dict()["index"]
+
+
 @pytest.mark.parametrize("kernels", ["avx2", "avx512"], indirect=True)
 def test_damaged_files_decode_as_without_the_index(kernels):
     rng, files = random.Random(1), []
@@ -104,14 +110,18 @@ def test_damaged_files_decode_as_without_the_index(kernels):
         for _ in range(rng.randint(1, 3)):
             file[rng.randrange(20, len(file) - 2)] = rng.choice([0, 255, rng.randrange(256)])
         files.append(bytes(file))
-
-    def run(index):
-        steps = [ops.Decode(index=index), ops.CenterCrop(60)]
-        with rl.Loader(files, steps, batch_size=50, on_error="skip", num_workers=0) as loader:
-            return [list(loader), list(loader)], loader.stats().to_dict()["index"]
-
-    (indexed, counts), (plain, none) = run(True), run(False)
+    (indexed, counts), (plain, none) = twice(files, True), twice(files, False)
     assert same(indexed, plain) and counts["hits"] and counts["unused"] and not any(none.values())
+
+
+def test_a_short_code_for_a_coefficient_that_is_too_large_is_left_to_libjpeg():
+    files = []
+    for seed in range(30):
+        file = jpeg(photo(120, 90, seed), quality=40 + 2 * seed, optimize=True, comment=b"-" * 5000)
+        symbols = file.index(b"\xff\xc4", file.index(b"\xff\xc4") + 2) + 21  # Of luma's AC codes.
+        files += [file[:at] + b"\x0c" + file[at + 1 :] for at in range(symbols, symbols + 10)]
+    (indexed, counts), (plain, _) = twice(files, True), twice(files, False)
+    assert same(indexed, plain) and counts["unused"] and not counts["hits"]
 
 
 @pytest.fixture

@@ -33,11 +33,13 @@ static inline scan_symbol symbol_of(int is_dc, int symbol, uint32_t code, int le
 }
 
 scan_symbol scan_long_symbol(const scan_long_codes *codes, uint64_t window) {
+    uint64_t start = window >> (WINDOW_BITS - MAX_CODE_BITS);
     int length = LOOKUP_BITS;
     for (int shorter = LOOKUP_BITS; shorter <= MAX_CODE_BITS; shorter++) {
-        length += window >> (WINDOW_BITS - MAX_CODE_BITS) >= codes->limits[shorter];
+        length += start >= codes->limits[shorter];
     }
-    if (length > MAX_CODE_BITS) {
+    /* A short code comes here only if its symbol is invalid. */
+    if (length > MAX_CODE_BITS || start < codes->limits[LOOKUP_BITS - 1]) {
         return INVALID;
     }
     uint32_t code = (uint32_t)(window >> (WINDOW_BITS - length));
