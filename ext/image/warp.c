@@ -6,10 +6,11 @@
 #include <math.h>
 #include <string.h>
 
+#include "sys.h"
 #include "warp.h"
 
 /* The output is usually a slot that no cache holds, so it is asked for this far ahead. */
-enum { AHEAD_BYTES = 2048, LINE_BYTES = 64 };
+enum { AHEAD_BYTES = 2048 };
 
 typedef float quad __attribute__((vector_size(16)));
 typedef int32_t quad_int __attribute__((vector_size(16)));
@@ -180,7 +181,7 @@ INLINE void warp_with(const warp_job *shared, image_type type, int channels, int
     for (int row = 0; row < job->out_height; row++) {
         int64_t u = fixed(m[0] * 0.5 + m[1] * (row + 0.5) + m[2]);
         int64_t v = fixed(m[3] * 0.5 + m[4] * (row + 0.5) + m[5]);
-        for (int64_t at = 0; at < job->out_width * pixel; at += LINE_BYTES) {
+        for (int64_t at = 0; at < job->out_width * pixel; at += CACHE_LINE_BYTES) {
             __builtin_prefetch((const void *)((uintptr_t)out + AHEAD_BYTES + at), 1);
         }
         if (channels == 3 && (type == IMAGE_U8 || type == IMAGE_F32) &&

@@ -5,6 +5,8 @@
 #include <stddef.h>
 #include <stdint.h>
 
+#include "sys.h"
+
 /* Call once first. Returns the name of the method that it chose. */
 const char *crc32c_select(int hardware);
 uint32_t crc32c_masked(const uint8_t *data, size_t bytes);
@@ -52,12 +54,12 @@ int64_t feature_values(span feature, feature_kind kind, void *out, int64_t room)
 /* Prefetches the start of a record in `parts` calls, of which this is number `part`. Asking for all
  * of it at once would stall the processor. */
 static inline void prefetch(span record, size_t part, size_t parts) {
-    enum { MAX_BYTES = 16384, LINE_BYTES = 64 };
+    enum { MAX_BYTES = 16384 };
     size_t bytes = (size_t)(record.end - record.at);
-    size_t lines = (bytes < MAX_BYTES ? bytes : MAX_BYTES) / LINE_BYTES;
+    size_t lines = (bytes < MAX_BYTES ? bytes : MAX_BYTES) / CACHE_LINE_BYTES;
     size_t each = lines / parts + 1;
     for (size_t line = part * each; line < (part + 1) * each && line <= lines; line++) {
-        __builtin_prefetch(record.at + LINE_BYTES * line);
+        __builtin_prefetch(record.at + CACHE_LINE_BYTES * line);
     }
 }
 

@@ -3,7 +3,7 @@
 from cpython.buffer cimport PyBUF_READ
 from cpython.memoryview cimport PyMemoryView_FromMemory
 from libc.stdint cimport int64_t, uint32_t, uint64_t, uintptr_t
-from libc.string cimport memcpy
+from libc.string cimport memcpy, memset
 
 from c_ring cimport copy_shared
 
@@ -25,6 +25,10 @@ cdef enum:  # The columns of a trace, as in `_shards/_records.py`.
 cdef enum:
     BLOCK_SHIFT = 32
     BLOCK_MASK = 0xffff
+    KNOWN_BLOCKS = 1024
+
+cdef extern from *:
+    void __builtin_prefetch(const void *, int, int)
 
 
 cdef class Records:
@@ -84,6 +88,50 @@ cdef class Records:
             traces[row, <int>SHARD] = summary.shard
             traces[row, <int>RECORD] = summary.first + number * summary.step
             traces[row, <int>LABEL] = label[0] if summary.label_words else 0
+        return table
+
+
+cdef class RecordList:
+    """The records of some keys, as a sequence."""
+
+    cdef Records records
+    cdef const int64_t[:] keys
+
+    def __init__(self, Records records not None, const int64_t[:] keys not None):
+        self.records, self.keys = records, keys
+
+    def __len__(self):
+        return len(self.keys)
+
+    def __getitem__(self, Py_ssize_t row):
+        return self.records(self.keys[row])
+
+    def spans(self):
+        """The address and the size of each."""
+        table = np.empty((len(self.keys), 2), np.int64)
+        cdef int64_t[:, ::1] spans = table
+        cdef Summary *known[KNOWN_BLOCKS]
+        cdef Summary *summary
+        cdef char *content
+        cdef int64_t *bounds
+        cdef uint64_t key
+        cdef int64_t block
+        cdef Py_ssize_t row
+        memset(known, 0, sizeof(known))
+        for row in range(len(self.keys)):
+            key = self.keys[row]
+            block = key >> BLOCK_SHIFT & BLOCK_MASK
+            summary = known[block % KNOWN_BLOCKS]
+            if summary == NULL or summary.block != block or <uint32_t>key >= summary.records:
+                summary = known[block % KNOWN_BLOCKS] = self.records.block_of(key)
+            content = <char *>summary + self.records.head
+            bounds = <int64_t *>(content + summary.content_bytes) + 2 * <uint32_t>key
+            __builtin_prefetch(bounds, 0, 2)
+            spans[row, 0], spans[row, 1] = <uintptr_t>content, <uintptr_t>bounds
+        for row in range(len(self.keys)):  # By now the bounds have arrived.
+            bounds = <int64_t *><uintptr_t>spans[row, 1]
+            spans[row, 0] += bounds[0]
+            spans[row, 1] = bounds[1] - bounds[0]
         return table
 
 

@@ -2,6 +2,9 @@ from libc.stdint cimport int64_t, uint32_t, uint64_t
 
 
 cdef extern from "sys.h" nogil:
+    enum:
+        CACHE_LINE_BYTES
+
     int sys_memory_named(const char *name)
     int sys_memory_create(uint64_t nbytes)
     uint64_t sys_memory_limit()

@@ -5,7 +5,8 @@ A value is a head, followed by its bytes or its items. Unlike a pickle, text is 
 
 from cpython.bytes cimport PyBytes_FromStringAndSize
 from cpython.long cimport PyLong_AsLongLongAndOverflow
-from libc.stdint cimport int64_t, uint8_t, uint32_t
+from cpython.unicode cimport PyUnicode_DecodeUTF8
+from libc.stdint cimport int32_t, int64_t, uint8_t, uint32_t
 from libc.string cimport memcpy
 
 from c_text cimport *
@@ -132,3 +133,17 @@ def unpack(record):
     cdef const unsigned char[::1] view = record
     cdef const char *at = <const char *>&view[0]
     return pickle.loads(record) if view[0] == PICKLE_START else read(&at)
+
+
+def split_texts(list holder, Py_ssize_t count, bint is_text):
+    """`holder[0]` has `count` sizes as int32, with -1 for None, and then the bytes or the UTF-8."""
+    cdef const int32_t *sizes = <const int32_t *><const char *><bytes?>holder[0]
+    cdef const char *at = <const char *>(sizes + count)
+    cdef Py_ssize_t row
+    values = [None] * count
+    for row in range(count):
+        if sizes[row] >= 0:
+            values[row] = (PyUnicode_DecodeUTF8(at, sizes[row], NULL) if is_text
+                           else PyBytes_FromStringAndSize(at, sizes[row]))
+            at += sizes[row]
+    return values

@@ -7,6 +7,7 @@ yet; it has `shape`, `dtype`, `render()` and `_render_into(address, owner)`.
 
 cimport numpy as cnp
 
+from c_ring cimport CACHE_LINE_BYTES
 from ringload._native.rows cimport Call, Fetch, Rng, as_call
 
 import numpy as np
@@ -25,7 +26,6 @@ cdef enum:  # The values of leaves.Kind.
     OBJECT, NUMBER, ARRAY, DEFERRED, TENSOR, SCALAR, DICT, TUPLE, LIST
 
 cdef enum:
-    LINE_BYTES = 64
     EXPECTED_LINES = 64  # Of a row. Further on, the processor sees for itself what is being read.
 
 cdef dict kinds = {}
@@ -228,5 +228,5 @@ cdef class ColumnRows(Fetch):
             if isinstance(column, cnp.ndarray) and 0 <= index < (<cnp.ndarray>column).shape[0]:
                 array = column
                 row = array.data + index * array.strides[0]
-                for line in range(min(1 + array.strides[0] // LINE_BYTES, EXPECTED_LINES)):
-                    __builtin_prefetch(row + line * LINE_BYTES, 0, 2)
+                for line in range(min(1 + array.strides[0] // CACHE_LINE_BYTES, EXPECTED_LINES)):
+                    __builtin_prefetch(row + line * CACHE_LINE_BYTES, 0, 2)

@@ -17,6 +17,8 @@ if TYPE_CHECKING:
     from ringload.sources._sharded_iterable import ShardedIterable
     from ringload.sources.lines._sources import JsonLines, TextLines
     from ringload.sources.listfile._source import ListFile
+    from ringload.sources.tables._arrow import Arrow
+    from ringload.sources.tables.parquet._source import Parquet
     from ringload.sources.tar._source import TarShards
     from ringload.sources.tfrecord._features import Feature
     from ringload.sources.tfrecord._source import TFRecords
@@ -25,10 +27,12 @@ else:
         __name__,
         Loader="._loader",
         Arrays=".sources._arrays",
+        Arrow=".sources.tables._arrow",
         Feature=".sources.tfrecord._features",
         ImageFolder=".sources._folder",
         JsonLines=".sources.lines._sources",
         ListFile=".sources.listfile._source",
+        Parquet=".sources.tables.parquet._source",
         ShardedIterable=".sources._sharded_iterable",
         TextLines=".sources.lines._sources",
         TFRecords=".sources.tfrecord._source",
@@ -37,6 +41,7 @@ else:
 
 __all__ = [
     "Arrays",
+    "Arrow",
     "Feature",
     "FormatError",
     "ImageFolder",
@@ -46,6 +51,7 @@ __all__ = [
     "Loader",
     "Mix",
     "Pad",
+    "Parquet",
     "Pipeline",
     "RingloadError",
     "SampleError",

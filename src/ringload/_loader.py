@@ -9,6 +9,7 @@ from ringload._core._config import Config, WorkerConfig
 from ringload._core._errors import SampleError
 from ringload._core._op import flat_ops
 from ringload._runtime._coordinator import Coordinator
+from ringload.sources.tables._adopt import with_tables_adopted
 
 if TYPE_CHECKING:
     from ringload._stats._report import Stats
@@ -23,7 +24,8 @@ class Loader:
 
     Args:
         source: Anything with `__len__` and `__getitem__`; or a stream, which is shards such as
-            `JsonLines`, an iterable or a generator function; or a `Mix` of any of these.
+            `JsonLines`, an iterable or a generator function; or a DataFrame or an Arrow table; or a
+            `Mix` of any of these.
         ops: Functions from a sample to a sample, built in or not, applied in order.
         shuffle: Give each epoch its own order, which depends on `seed` and the epoch alone.
         shuffle_bytes: A stream is shuffled within windows of this many bytes of records.
@@ -88,10 +90,11 @@ class Loader:
         on_error: str = "raise",
         error_budget: float = 0.5,
     ) -> None:
+        steps = flat_ops("ops", ops)
         config = Config(
-            source=source,
+            source=with_tables_adopted(source, steps),
             workers=WorkerConfig.of(num_workers, start_method, timeout),
-            ops=flat_ops("ops", ops),
+            ops=steps,
             batch_size=batch_size,
             shuffle=shuffle,
             shuffle_bytes=shuffle_bytes,

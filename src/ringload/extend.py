@@ -4,6 +4,7 @@ You need none of it for a plain dataset or function. It is for speed: rows that 
 shards that are read side by side, and results that are computed straight into the batch.
 """
 
+from ringload._core._columns import Ragged
 from ringload._core._errors import Origin
 from ringload._core._field_op import FieldOp
 from ringload._core._indexed import IndexedSource, Reader
@@ -21,6 +22,7 @@ __all__ = [
     "Op",
     "Origin",
     "Parser",
+    "Ragged",
     "Reader",
     "Rng",
     "ShardedSource",

@@ -18,6 +18,9 @@ from ringload._native.samples import set_field, unflatten
 Overflow = dict[int, dict[int, Any]]
 """The values that did not fit their columns, by leaf and then by row."""
 
+Extras = dict[Any, Array]
+"""The fields that padding adds."""
+
 
 class Misfit(Exception):
     """One row cannot join its batch. `template` has a `{}` for the sample."""
@@ -39,7 +42,7 @@ def collate(claim: Claim, overflow: Overflow, padding: Padding, rows: list[int])
     padding.check(paths)
 
     fields: list[Any] = []
-    extras: dict[Any, Array] = {}
+    extras: Extras = {}
     for leaf, (path, column) in enumerate(zip(paths, columns, strict=True)):
         spilled, rule = overflow.get(leaf, {}), padding.rule(path)
         whole = not spilled and len(rows) == claim.rows
@@ -47,22 +50,39 @@ def collate(claim: Claim, overflow: Overflow, padding: Padding, rows: list[int])
             fields.append(column)
             continue
         values = [spilled[row] if row in spilled else column[row, ...] for row in rows]
-        if padding.lists(path):
-            fields.append([_unboxed(value) for value in values])
-        elif rule and spilled and (longest := longest_row(values)) >= 0:
-            padded = claim.allocate((len(rows), *rule._shape([(longest,)])), values[0].dtype)
-            padded[...] = rule._filler(padded.dtype, field_name(path))
-            copy_row_starts(values, padded)
-            fields.append(padded)
-            _add_sizes(extras, rule, values)
-        elif not _are_arrays(values, path):
-            fields.append(values)
-        else:
-            fields.append(_stack(claim, values, path, rule, column if whole else None))
-            if rule and values[0].ndim:
-                _add_sizes(extras, rule, values)
+        fields.append(field_of(claim, values, path, padding, extras, column if whole else None))
+    return with_extras(unflatten(signature, fields), extras, paths)
 
-    batch = unflatten(signature, fields)
+
+def field_of(
+    claim: Claim,
+    values: list[Any],
+    path: Path,
+    padding: Padding,
+    extras: Extras,
+    column: Array | None = None,
+) -> Any:
+    """One field of a batch, from the rows' values. They may all lie in `column` already."""
+    rule = padding.rule(path)
+    if padding.lists(path):
+        return [_unboxed(value) for value in values]
+    if rule and column is None and (longest := longest_row(values)) >= 0:
+        padded = claim.allocate((len(values), *rule._shape([(longest,)])), values[0].dtype)
+        padded[...] = rule._filler(padded.dtype, field_name(path))
+        copy_row_starts(values, padded)
+        _add_sizes(extras, rule, values)
+        return padded
+    if padding.is_numeric(path):
+        _refuse_nulls(values, path)
+    if not _are_arrays(values, path):
+        return values
+    stacked = _stack(claim, values, path, rule, column)
+    if rule and values[0].ndim:
+        _add_sizes(extras, rule, values)
+    return stacked
+
+
+def with_extras(batch: Any, extras: Extras, paths: list[Path]) -> Any:
     for name, sizes in extras.items():
         if (name,) in paths or (str(name),) in paths:
             raise ValueError(f"The sample already has a field {name!r}. Give Pad another name.")
@@ -72,7 +92,10 @@ def collate(claim: Claim, overflow: Overflow, padding: Padding, rows: list[int])
 
 
 def _unboxed(value: Any) -> Any:
-    return value.item() if isinstance(value, np.ndarray) and not value.ndim else value
+    if not isinstance(value, np.ndarray) or value.ndim:
+        return value
+    # With nanoseconds, the item of a time would be a bare integer.
+    return value[()] if value.dtype.kind in "mM" and type(value.item()) is int else value.item()
 
 
 def _odd_one(traits: Sequence[Hashable]) -> tuple[int, Any] | None:
@@ -108,6 +131,23 @@ def _align(
         for leaf, path in enumerate(paths)
     }
     return signatures[0], paths, aligned
+
+
+def _holds_null(value: Any) -> bool:
+    return value is None or (type(value) is list and any(map(_holds_null, value)))
+
+
+def _refuse_nulls(values: list[Any], path: Path) -> None:
+    """Also if all are null, since the batch would then have a list where others have an array."""
+    for row, value in enumerate(values):
+        if _holds_null(value):
+            name = field_name(path)
+            raise Misfit(
+                row,
+                f"Field {name} of {{}} has a null, which an array cannot hold. Give the source a "
+                f"value for it, as in fill={{{name}: 0}}, or fill=0 for all numbers. Or drop such "
+                f"rows with a Filter, or ask for a list with pad_value={{{name}: None}}.",
+            )
 
 
 def _are_arrays(values: list[Any], path: Path) -> bool:
@@ -178,12 +218,15 @@ def _stack(
     return out
 
 
-def _add_sizes(extras: dict[Any, Array], rule: Pad, values: list[Array]) -> None:
+def _add_sizes(extras: Extras, rule: Pad, values: list[Array]) -> None:
     for name, axes in ((rule.lengths, 0), (rule.shapes, slice(None))):
         if name is not None:
-            sizes = np.array([value.shape for value in values], np.int64)[:, axes]
-            if not np.array_equal(extras.setdefault(name, sizes), sizes):
-                raise ValueError(
-                    f"Fields of different sizes would share {name!r}. "
-                    "Give each field its own Pad in a dict."
-                )
+            add_extra(extras, name, np.array([value.shape for value in values], np.int64)[:, axes])
+
+
+def add_extra(extras: Extras, name: str | int, sizes: Array) -> None:
+    if not np.array_equal(extras.setdefault(name, sizes), sizes):
+        raise ValueError(
+            f"Fields of different sizes would share {name!r}. "
+            "Give each field its own Pad in a dict."
+        )

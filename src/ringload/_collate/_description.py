@@ -16,6 +16,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ringload._collate._repairs import Repairs
+from ringload._core._columns import Allocate
 from ringload._core._errors import Failure
 from ringload._native.claims import Claim
 from ringload._native.leaves import (
@@ -30,8 +31,6 @@ from ringload._native.leaves import (
 )
 from ringload._native.packing import pack, packed_bytes, unpack
 from ringload._native.samples import unflatten
-
-Allocate = Callable[[tuple[int, ...], np.dtype[Any]], Array]
 
 _LONG_TEXTS_BYTES = 16 << 10
 

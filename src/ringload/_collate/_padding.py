@@ -65,8 +65,14 @@ class Pad:
 class Padding:
     """Looks up the rule for a field. A name also covers the fields nested below it."""
 
-    def __init__(self, pad_value: Any, ragged: Sequence[str] = ()) -> None:
-        """The `ragged` fields come as lists, unless `pad_value` covers them."""
+    def __init__(
+        self, pad_value: Any, ragged: Sequence[str] = (), numeric: Sequence[str] = ()
+    ) -> None:
+        """The `ragged` fields come as lists, unless `pad_value` covers them.
+
+        The `numeric` ones must not become lists because their rows happen to be None.
+        """
+        self._numeric = frozenset(numeric)
         named = pad_value if isinstance(pad_value, Mapping) else {}
         self._named = {
             str(name): None if rule is None else _as_pad(rule) for name, rule in named.items()
@@ -79,6 +85,8 @@ class Padding:
         self.always_acts = any(rule and rule != Pad(rule.value) for rule in rules)
 
     def _name(self, path: Path) -> str | None:
+        if not self._named:
+            return None
         names = (dotted(path[:end]) for end in range(len(path), 0, -1))
         return next((name for name in names if name in self._named), None)
 
@@ -86,11 +94,16 @@ class Padding:
         name = self._name(path)
         return name is not None and self._named[name] is None
 
+    def is_numeric(self, path: Path) -> bool:
+        return dotted(path) in self._numeric
+
     def rule(self, path: Path) -> Pad | None:
         name = self._name(path)
         return self._all if name is None else self._named[name]
 
     def check(self, paths: Sequence[Path]) -> None:
+        if not self._declared:
+            return
         known = {dotted(path[:end]) for path in paths for end in range(1, len(path) + 1)}
         for name in self._declared - known:
             fields = ", ".join(map(field_name, paths))

@@ -1,4 +1,4 @@
-"""Blob stores, the files in which ops keep what they have computed: in memory, or on disk."""
+"""Blob stores, the files in which ops and sources keep what they have computed."""
 
 import contextlib
 import os

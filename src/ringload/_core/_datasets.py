@@ -7,13 +7,9 @@ from typing import Any
 
 from ringload._core._errors import Origin
 from ringload._core._indexed import IndexedSource, Reader
+from ringload._native.blobs import BlobStore
 
-# For the packages whose tables are indexed by column.
-_AS_COLUMNS = {
-    "pandas": "{name: table[name] for name in table.columns}",
-    "polars": "table.to_dict()",
-    "pyarrow": "table.to_pydict()",
-}
+_TABLE_PACKAGES = ("pandas", "polars", "pyarrow")
 
 
 def _class_defining(source: Any, *methods: str) -> type:
@@ -77,9 +73,20 @@ class _Wrapper(IndexedSource):
         self._parts, self._locate = [as_indexed(part) for part in parts], locate
         self.pure = all(part.pure for part in self._parts)
         self._is_pytorch_style = any(part._is_pytorch_style for part in self._parts)
+        self._ragged = tuple(field for part in self._parts for field in part._ragged)
+        self._numeric = tuple(field for part in self._parts for field in part._numeric)
+
+    def _how_it_is_read(self) -> str | None:
+        return next(filter(None, (part._how_it_is_read() for part in self._parts)), None)
+
+    def _blob_store_bytes(self) -> int:
+        return max((part._blob_store_bytes() for part in self._parts), default=0)
 
     def open_reader(self) -> Reader:
-        readers, locate = [part.open_reader() for part in self._parts], self._locate
+        return self._open_with(None)
+
+    def _open_with(self, store: BlobStore | None) -> Reader:
+        readers, locate = [part._open_with(store) for part in self._parts], self._locate
 
         def read(index: int) -> Any:
             part, row = locate(index)
@@ -106,17 +113,22 @@ def wrapped_datasets(source: Any) -> list[Any]:
     return list(source.datasets) if data and isinstance(source, data.ConcatDataset) else []
 
 
+def _indexing_package(source: Any) -> str:
+    return _class_defining(source, "__getitem__").__module__.partition(".")[0]
+
+
+def is_table(source: Any) -> bool:
+    """A DataFrame or an Arrow table, which is indexed by column."""
+    return _indexing_package(source) in _TABLE_PACKAGES and hasattr(type(source), "columns")
+
+
 def refuse_columns(source: Any, sampled: bool) -> None:
     """Raise for what has `__getitem__` and `__len__`, but is not indexed by rows."""
-    package = _class_defining(source, "__getitem__").__module__.partition(".")[0]
-    name = type(source).__name__
+    package, name = _indexing_package(source), type(source).__name__
     for part in wrapped_datasets(source) if package == "torch" else ():
         refuse_columns(part, sampled=True)
-    if package in _AS_COLUMNS and hasattr(type(source), "columns"):
-        raise TypeError(
-            f"A {name} is indexed by column, so it is not a source. "
-            f"Pass ringload.Arrays({_AS_COLUMNS[package]})."
-        )
+    if is_table(source):
+        raise TypeError(f"A {name} is indexed by column. Pass ringload.Arrow(table).")
     if sampled:  # The sampler may know the keys.
         return
     if package == "pandas" and not source.index.isin(range(len(source))).all():

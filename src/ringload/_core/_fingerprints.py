@@ -130,7 +130,7 @@ def content_of(source: Any) -> str:
 def files_of(source: Any) -> list[str | None]:
     """The digests of a few samples' files, with None for those that cannot be read."""
     if isinstance(source, IndexedSource):
-        return [file_digest(path) for path in source._some_files()]
+        return source._some_digests()
     return [digest for part in wrapped_datasets(source)[:_ROWS] for digest in files_of(part)]
 
 

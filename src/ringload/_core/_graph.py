@@ -11,6 +11,7 @@ from typing import Any
 
 from ringload._core._combined import Mix, unwrapped
 from ringload._core._datasets import as_indexed
+from ringload._core._indexed import IndexedSource
 from ringload._core._op import AnyOp, Op, changes_count, name_of
 from ringload._core._pattern import Pattern
 from ringload._core._sharded import ShardedSource
@@ -39,8 +40,12 @@ class Leaf(Producer):
     """All ops that its samples go through."""
 
     @property
+    def as_read(self) -> IndexedSource | ShardedSource:
+        return as_indexed(self.source) if self.stream is None else self.stream
+
+    @property
     def is_pure(self) -> bool:
-        return (as_indexed(self.source) if self.stream is None else self.stream).pure
+        return self.as_read.pure
 
     @property
     def is_iterable(self) -> bool:
@@ -156,6 +161,13 @@ class Graph:
             "share": share,
             "place": place,
         }
+
+    def store_bytes(self) -> dict[int, int]:
+        """The blob stores that are wanted, by an op's number or the complement of a leaf's."""
+        ops = {n: op._blob_store_bytes() for n, op in enumerate(self.ops) if isinstance(op, Op)}
+        indexed = (leaf for leaf in self.leaves if leaf.stream is None)
+        sources = {~leaf.number: as_indexed(leaf.source)._blob_store_bytes() for leaf in indexed}
+        return {number: size for number, size in (ops | sources).items() if size}
 
     def check_ops(self) -> None:
         """Raise if an op cannot follow those before it."""

@@ -4,7 +4,10 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import KW_ONLY, dataclass
 from typing import Any
 
+from ringload._core._columns import Allocate
 from ringload._core._errors import Origin
+from ringload._core._sharded import ShardedSource
+from ringload._native.blobs import BlobStore
 from ringload._native.leaves import Array
 from ringload._native.samples import realize
 
@@ -21,6 +24,11 @@ class Reader:
             are numbers of the same shapes and types, and none is random. It is used if the loader
             has no ops, sampler or `collate_fn`. After a `ValueError` or `OSError` the rows are read
             one by one, to find the bad sample.
+        read_batch: `read_batch(indices, allocate)` returns all samples of a batch as a dict of
+            columns, for fields that `read_rows` cannot take. A column is an array, best from
+            `allocate(shape, dtype)`, or a `Ragged`, or a list; or a dict of further columns. It is
+            used if the loader has no ops or `collate_fn`, and the loader then pads. If it returns
+            None, or raises as above, the rows are read one by one.
         read_ahead: Hears of an index that will be read soon, while storage is slow. It must not
             wait.
         shared: The arrays that `read` gives are views of the source's own memory. The loader then
@@ -30,6 +38,7 @@ class Reader:
     read: Callable[[int], Any]
     _: KW_ONLY
     read_rows: Callable[[Array, Sequence[Array]], object] | None = None
+    read_batch: Callable[[Array, Allocate], dict[Any, Any] | None] | None = None
     read_ahead: Callable[[int], object] | None = None
     shared: bool = False
 
@@ -49,6 +58,10 @@ class IndexedSource:
     """As in PyTorch, a `collate_fn` gets its own arrays."""
     _state_remedy = ""
     """What may help if a saved state is for other data."""
+    _ragged: tuple[str, ...] = ()
+    """Fields that come as lists of arrays unless they are padded."""
+    _numeric: tuple[str, ...] = ()
+    """Fields in which a None is an error, unless the user asks for lists."""
 
     def __len__(self) -> int:
         raise NotImplementedError(f"{type(self).__name__} must define __len__.")
@@ -73,10 +86,29 @@ class IndexedSource:
         """
         return None
 
+    def as_stream(self) -> ShardedSource | None:
+        """The same samples in shards, if reading them in any order is slow.
+
+        The loader then reads those, unless a sampler or a torch wrapper asks for certain rows.
+        """
+        return None
+
+    def _how_it_is_read(self) -> str | None:
+        """A sentence for `stats()`."""
+        return None
+
+    def _blob_store_bytes(self) -> int:
+        """Called once in the trainer. Returns the bytes of blob store that it wants, or 0."""
+        return 0
+
+    def _open_with(self, store: BlobStore | None) -> Reader:
+        """`open_reader`, as a loader calls it."""
+        return self.open_reader()
+
     def _state_identity(self) -> Iterator[bytes]:
         """For `fingerprint_of`. Released states depend on it; a new source needs none."""
         return iter(())
 
-    def _some_files(self) -> list[str]:
-        """A few samples' files, whose content a state then checks loosely."""
+    def _some_digests(self) -> list[str | None]:
+        """Of a few samples, or None for one that cannot be read. A state checks them loosely."""
         return []

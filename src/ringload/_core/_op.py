@@ -72,6 +72,10 @@ class Op:
         """Whether its result may hold arrays that it goes on using."""
         return not self.pure
 
+    def _decoded_fields(self) -> tuple[Any, ...]:
+        """The fields of a dict in which it needs encoded bytes."""
+        return ()
+
     def _check_earlier_ops(
         self, earlier: Sequence[AnyOp], own_source: bool, iterable: bool
     ) -> None:

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from ringload._core._columns import Allocate
 from ringload._core._errors import SAME_FIELDS, Origin, is_damage
 from ringload._native.blocks import copy_bytes
 from ringload._native.leaves import Array
@@ -20,6 +21,10 @@ Mark = Any
 """A place in a shard, as JSON. None is no place."""
 
 
+def _table_of(bounds: list[int]) -> Array:
+    return np.array(bounds, np.int64).reshape(-1, 2)
+
+
 class Block:
     """Shared memory that `read_shard` fills with whole records. The loader makes it."""
 
@@ -27,6 +32,8 @@ class Block:
     _used: int
     _bounds: list[int]
     """The start and the end of each record."""
+    _earlier: list[Array]
+    """The same for the records before those, in tables: a list would cost too much for each."""
     _labels: list[int]
     """Nothing, or a number for each record, which `_labelled_origin` gets."""
     _warning: str | None
@@ -64,8 +71,8 @@ class Block:
         low, high = int(spans.min()), int(spans.max())
         if low < self._used or high > len(self._memory) or (spans[:, 0] > spans[:, 1]).any():
             raise ValueError("A record lies outside the space, or ends before it starts.")
-        self._bounds += spans.ravel().tolist()
-        self._used = high
+        self._earlier += [_table_of(self._bounds), spans]
+        self._bounds, self._used = [], high
 
     def warn(self, message: str) -> None:
         """Say what has been left out. The user sees a loader's first such message, as a warning."""
@@ -75,6 +82,18 @@ class Block:
         """Empty it. Space comes from `grow(nbytes)`, which keeps the content, or from the heap."""
         self._grow, self._memory = grow, memoryview(b"")
         self._used, self._bounds, self._labels, self._warning = 0, [], [], None
+        self._earlier = []
+
+    def _count(self) -> int:
+        return len(self._bounds) // 2 + sum(map(len, self._earlier))
+
+    def _spans(self) -> Array:
+        """The start and the end of each record."""
+        latest = _table_of(self._bounds)
+        return np.concatenate([*self._earlier, latest]) if self._earlier else latest
+
+    def _keep_only(self, spans: Array) -> None:
+        self._earlier, self._bounds = [spans], []
 
     def _append(self, content: bytes | memoryview) -> None:
         """Copy bytes in, which are part of a record or several records."""
@@ -88,8 +107,7 @@ class Block:
         return memory
 
     def _records(self) -> Iterator[memoryview]:
-        spans = zip(self._bounds[::2], self._bounds[1::2], strict=True)
-        return (self._memory[start:end] for start, end in spans)
+        return (self._memory[start:end] for start, end in self._spans().tolist())
 
 
 @dataclass(frozen=True)
@@ -101,11 +119,14 @@ class Parser:
             a copy. An exception makes it a bad sample.
         parse_rows: `parse_rows(records, columns)` puts many records straight into the batch, as a
             `Reader`'s `read_rows` does.
+        parse_batch: `parse_batch(records, allocate)` gives the columns of a whole batch, as a
+            `Reader`'s `read_batch` does. `records` is a sequence that makes a view only when asked.
     """
 
     parse: Callable[[memoryview], Any]
     _: KW_ONLY
     parse_rows: Callable[[list[memoryview], Sequence[Array]], object] | None = None
+    parse_batch: Callable[[Any, Allocate], dict[Any, Any] | None] | None = None
 
 
 class ShardedSource:
@@ -138,7 +159,8 @@ class ShardedSource:
     _needs_all_workers = False
     """Each shard depends on the number of the worker that reads it."""
     _ragged: tuple[str, ...] = ()
-    """Fields that come as lists of arrays unless they are padded."""
+    _numeric: tuple[str, ...] = ()
+    """These two as in `IndexedSource`."""
     _fields_remedy = SAME_FIELDS
     _known_counts: list[int] | None = None
     _damage_in_counting: Mapping[int, Exception] = MappingProxyType({})
@@ -205,6 +227,10 @@ class ShardedSource:
                 if not self._skips(error):
                     raise
                 warnings.warn(f"The rest of shard {shard} is left out: {error}", stacklevel=2)
+
+    def _how_it_is_read(self) -> str | None:
+        """A sentence for `stats()`."""
+        return None
 
     def _skips(self, error: Exception) -> bool:
         return self.skip_damaged and is_damage(error)
@@ -273,7 +299,7 @@ class ShardedSource:
         count = 0
         try:
             for block in self._private_blocks(shard):
-                count += len(block._bounds) // 2
+                count += block._count()
         except Exception as error:
             if not self._skips(error):
                 raise

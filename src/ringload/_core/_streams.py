@@ -3,8 +3,9 @@
 import sys
 from typing import Any
 
-from ringload._core._datasets import refuse_columns
+from ringload._core._datasets import as_indexed, refuse_columns
 from ringload._core._hub_streams import HubStream
+from ringload._core._indexed import IndexedSource
 from ringload._core._iterables import IterableSource
 from ringload._core._sharded import ShardedSource
 
@@ -23,7 +24,8 @@ def as_stream(
     if not isinstance(source, str | bytes | type):
         if indexed and not (data and isinstance(source, data.IterableDataset)):
             refuse_columns(source, sampled)
-            return None
+            has_choice = isinstance(source, IndexedSource) and not sampled
+            return as_indexed(source).as_stream() if has_choice else None
         if hasattr(source, "__iter__") or callable(source):
             return IterableSource(source)
     raise TypeError(

@@ -48,9 +48,12 @@ class Coordinator:
         output = output_for(config.output, config.device, config.pin_memory)
         schedule = schedule_for(config, self._present_ranks(), self.clock, self.errors)
         self._progress, order = Progress(schedule), schedule.order
+        sources = [leaf.as_read for leaf in config.graph.leaves]
+        ragged = [field for source in sources for field in source._ragged]
+        numeric = [field for source in sources for field in source._numeric]
         spec = PipelineSpec(
             order=order,
-            padding=Padding(config.pad_value, order.ragged_fields),
+            padding=Padding(config.pad_value, ragged, numeric),
             collate_fn=config.collate_fn,
             batch_ops=config.batch_ops,
             worker_init_fn=config.worker_init_fn,

@@ -108,10 +108,8 @@ class Executor:
         spec, workers = self._recovery.prepare(self.spec, self.workers)
         try:
             if self._stores is None:
-                sizes = enumerate(
-                    op._blob_store_bytes() if isinstance(op, Op) else 0 for op in spec.ops
-                )
-                self._stores = {number: MemoryBlobStore(size) for number, size in sizes if size}
+                sizes = spec.order.graph.store_bytes().items()
+                self._stores = {number: MemoryBlobStore(size) for number, size in sizes}
             spec = replace(spec, stores=self._stores)
             self._pool = WorkerPool(spec, workers, self.output, self.clock, queue)
         except (OSError, MemoryError) as error:

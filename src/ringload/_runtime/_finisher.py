@@ -8,6 +8,7 @@ from ringload._collate._batch import Misfit, OtherFields, Overflow, collate
 from ringload._collate._description import VerbatimCollate, describe_batch, describe_failure
 from ringload._collate._error_policy import ErrorPolicy, Unrepairable
 from ringload._collate._layout import Layout
+from ringload._collate._repairs import Repairs
 from ringload._core._errors import Failure, Origin, Quarantined
 from ringload._core._op import returned
 from ringload._core._seeding import reseed
@@ -29,11 +30,16 @@ class Finisher:
         self._plain = not (spec.collate_fn or spec.batch_ops or spec.padding.always_acts)
         self._checked: Layout | None = None
 
-    def describe(self, samples: dict[int, Any], redo: Redo) -> bytes:
-        """`samples` are the rows for a `collate_fn`. `redo` makes a row again, from another key."""
+    def describe(self, samples: dict[int, Any], whole: Any, redo: Redo) -> bytes:
+        """`samples` are the rows for a `collate_fn`. `whole` is the batch, if it was read at once.
+
+        `redo` makes a row again, from another key.
+        """
         claim = self._claim
         self._enter(LoopStage.COLLATE, 1)
         try:
+            if whole is not None:
+                return self._described(whole, None)
             overflow = claim.overflow()
             if self._plain and not overflow and claim.layout is self._checked is not None:
                 return self._checked.description
@@ -60,7 +66,7 @@ class Finisher:
 
     def _finish(self, overflow: Overflow, samples: dict[int, Any], redo: Redo) -> bytes:
         spec, claim = self._spec, self._claim
-        start, stride = spec.order.positions(claim.position)
+        start, _ = spec.order.positions(claim.position)
         if spec.quarantined and (verdict := spec.quarantined.get(batch_name(claim.epoch, start))):
             raise Quarantined(verdict)
         if self._plain and not overflow:
@@ -72,14 +78,20 @@ class Finisher:
 
         substitutes = functools.partial(spec.order.substitutes, self._task())
         policy = ErrorPolicy(spec.on_error, claim.rows, substitutes, redo)
-        batch, repairs = self._collate(overflow, samples, policy), policy.result
-        if spec.batch_ops and repairs.rows:
-            reseed(mix(spec.order.draw_key(claim.epoch), start, stride))
+        batch = self._collate(overflow, samples, policy)
+        return self._described(batch, policy.result)
+
+    def _described(self, batch: Any, repairs: Repairs | None) -> bytes:
+        spec, claim = self._spec, self._claim
+        if spec.batch_ops and (repairs is None or repairs.rows):
+            reseed(mix(spec.order.draw_key(claim.epoch), *spec.order.positions(claim.position)))
             for stage, op in enumerate(spec.batch_ops, LoopStage.OPS + len(spec.ops)):
                 enter(stage)
                 batch = returned(op(batch))
         verbatim = isinstance(spec.collate_fn, VerbatimCollate)
-        return describe_batch(batch, claim, repairs if repairs.failures else None, verbatim)
+        return describe_batch(
+            batch, claim, repairs if repairs and repairs.failures else None, verbatim
+        )
 
     def _collate(self, overflow: Overflow, samples: dict[int, Any], policy: ErrorPolicy) -> Any:
         spec, claim, rows = self._spec, self._claim, policy.result.rows

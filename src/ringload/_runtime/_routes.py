@@ -8,6 +8,7 @@ from ringload._core._errors import Quarantined
 from ringload._core._graph import Leaf, Producer
 from ringload._core._indexed import Reader
 from ringload._core._op import AnyOp, Op, Step, changes_count, compile_route, is_pure
+from ringload._native.blobs import BlobStore
 from ringload._native.meter import LoopStage
 from ringload._native.rows import KEY_TAG_SHIFT, Route
 from ringload._runtime._spec import PipelineSpec
@@ -51,15 +52,20 @@ class Routes:
         return [self._ops[number] for number in producer.route]
 
     def _reader(self, producer: int) -> Reader:
-        if not isinstance(reader := self._rows.open_reader(producer), Reader):
+        if not isinstance(
+            reader := self._rows.open_reader(producer, self._store(~producer)), Reader
+        ):
             raise TypeError(f"open_reader must return a Reader, and has returned {reader!r}.")
         return reader
 
-    def _opened(self, number: int, op: AnyOp) -> AnyOp:
+    def _store(self, number: int) -> BlobStore | None:
         store = self._spec.stores.get(number)
+        return store.open() if store else None
+
+    def _opened(self, number: int, op: AnyOp) -> AnyOp:
         if not isinstance(op, Op):
             return op
-        return op._bound_to_worker(store.open() if store else None, self._rows.identity)
+        return op._bound_to_worker(self._store(number), self._rows.identity)
 
     def _route(self, producer: Producer) -> Route:
         reader, ops = self.readers[producer.number], self.ops_of(producer)

@@ -43,7 +43,7 @@ class PipelineSpec:
     quarantined: Mapping[Suspect, str] = field(default_factory=dict)
     """The samples and batches that kill a worker, and what to say in place of running them."""
     stores: Mapping[int, MemoryBlobStore] = field(default_factory=dict)
-    """By the place of the op that asked for one."""
+    """By the numbers of `Graph.store_bytes`."""
     row_by_row: bool = False
     """Rows are filled one by one, so that a crash can be traced to its own."""
 

@@ -31,6 +31,8 @@ def use_one_thread() -> None:
     os.environ["TOKENIZERS_PARALLELISM"] = "false"
     if torch := sys.modules.get("torch"):
         torch.set_num_threads(1)
+    if arrow := sys.modules.get("pyarrow"):
+        arrow.set_cpu_count(1)
     if cv2 := sys.modules.get("cv2"):
         cv2.setNumThreads(0)  # With 1, OpenCV would wait for threads that the fork left behind.
     pools = threadpoolctl.ThreadpoolController()

@@ -10,6 +10,8 @@ import numpy as np
 from ringload._collate._batch import Overflow
 from ringload._collate._description import VerbatimCollate
 from ringload._collate._layout import Layouts
+from ringload._collate._whole import WholeBatch
+from ringload._core._columns import Allocate
 from ringload._core._errors import Failure, WorkerError
 from ringload._core._op import Op
 from ringload._core._seeding import reseed
@@ -28,6 +30,12 @@ from ringload._stats._counters import READY_MARK, meter_of, note_slow
 
 # Cheap row ranges are claimed several at a time, until a claim takes about this long.
 _CLAIM_NS = 4_000_000
+_ALL_RANGES = (1 << 32) - 1
+
+
+def _are_indices(keys: Keys) -> bool:
+    """A sampler's may be anything."""
+    return not isinstance(keys, list) or all(isinstance(key, int | np.integer) for key in keys)
 
 
 class Worker:
@@ -41,6 +49,8 @@ class Worker:
         self._times, self._blocked_ns = counters["times"].data, 0
         self._finisher = Finisher(spec, self._claim, self._rows, self._now)
         self._ranges = 1
+        self._read_batch: Callable[[Array, Allocate], Any] | None = None
+        self._whole: Any = None
         self._samples: dict[int, Any] = {}
         graph = spec.order.graph
         self._fillers = [each for each in graph.producers if not each.feeds_chunks]
@@ -91,6 +101,7 @@ class Worker:
             ) or any(isinstance(op, Op) and op._lends_arrays() for op in ops)
         in_bulk = len(routes.all) == 1 and not (spec.ops or spec.collate_fn or spec.row_by_row)
         self._read_rows = self._reader.read_rows if in_bulk else None
+        self._read_batch = self._reader.read_batch if in_bulk and not spec.quarantined else None
 
     def work(self, timeout_ns: int) -> int:
         """Serve one request or claim. Returns 1, 0 if none came in time, or -1 on a stop."""
@@ -98,7 +109,8 @@ class Worker:
         block, status = claim.request(), 0
         if block < 0 or claim.request_can_wait:
             enter(LoopStage.IDLE)
-            status = claim.take(self._ranges, timeout_ns if block < 0 else 0)
+            ranges = _ALL_RANGES if self._read_batch else self._ranges
+            status = claim.take(ranges, timeout_ns if block < 0 else 0)
         if block >= 0 and not status:
             self._now[Now.POSITION] = -1
             enter(LoopStage.READ)
@@ -111,13 +123,13 @@ class Worker:
             each_ns = (monotonic_ns() - started) * claim.range_rows // claim.count + 1
             self._ranges = max(1, min(_CLAIM_NS // each_ns, 4 * self._ranges))
             if claim.finish():
-                description = (
-                    b"" if claim.cancelled() else self._finisher.describe(self._samples, self._redo)
-                )
+                description = b""
+                if not claim.cancelled():
+                    description = self._finisher.describe(self._samples, self._whole, self._redo)
                 enter(LoopStage.IDLE, 0)
                 self.meter.mark(READY_MARK - claim.slot)
                 claim.publish(description)
-            self._samples = {}
+            self._samples, self._whole = {}, None
         return status
 
     def _run_chunk(self, keys: list[int], chunk_key: int, outputs: Outputs) -> Failure | None:
@@ -148,7 +160,9 @@ class Worker:
             self._read_ahead(keys)
         if self._parts is not None:
             np.add.at(self._parts, self._rows.leaves(np.asarray(keys)), 1)
-        if self._read_rows and not isinstance(keys, list):
+        if self._read_batch and claim.count == claim.rows and _are_indices(keys):
+            self._fill_whole(self._read_batch, np.asarray(keys, np.int64))
+        elif self._read_rows and not isinstance(keys, list):
             # One row sets the layout. If it is not a column for each leaf, the rest follow it.
             self._run(keys[:1].tolist(), first)
             if len(keys) > 1:
@@ -169,14 +183,32 @@ class Worker:
             read_rows(keys, columns)
             if not self._has_checked_bulk:
                 self._check_row(keys.item(-1), [column[-1, ...] for column in columns])
-        except (ValueError, OSError):  # Row by row, the bad one gets the blame.
-            before = self._failures
-            self._run(keys.tolist(), first)
-            return count(Event.BULK_FAILED, len(keys) * (self._failures == before))
         except Exception as error:
-            failure = Failure.of(error, "the source", "reading rows in bulk", kind=WorkerError)
-            self._claim.add_overflow(first, FAILURE, failure)
+            return self._bulk_failed(error, keys, first)
         count(Event.SAMPLES, len(keys))
+
+    def _fill_whole(self, read_batch: Callable[[Array, Allocate], Any], keys: Array) -> None:
+        self._now[Now.POSITION] = -1
+        enter(self._bulk_stage, len(keys))
+        try:
+            columns = read_batch(keys, self._claim.allocate)
+            enter(LoopStage.COLLATE, 0)
+            if columns is not None:
+                batch = WholeBatch(self._claim, self._spec.padding, bool(self._spec.batch_ops))
+                self._whole = batch.of(columns)
+        except Exception as error:
+            return self._bulk_failed(error, keys, 0)
+        if self._whole is None:
+            return self._run(keys.tolist(), 0)
+        count(Event.SAMPLES, len(keys))
+
+    def _bulk_failed(self, error: Exception, keys: Array, first: int) -> None:
+        if not isinstance(error, ValueError | OSError):
+            failure = Failure.of(error, "the source", "reading rows in bulk", kind=WorkerError)
+            return self._claim.add_overflow(first, FAILURE, failure)
+        before = self._failures
+        self._run(keys.tolist(), first)  # Row by row, the bad one gets the blame.
+        count(Event.BULK_FAILED, len(keys) * (self._failures == before))
 
     def _check_row(self, key: int, row: list[Array]) -> None:
         """Once, since a source that writes to the wrong place would give wrong batches."""

@@ -9,6 +9,7 @@ from ringload._core._fingerprints import content_of, files_of, fingerprint_of
 from ringload._core._indexed import Reader
 from ringload._core._seeding import reseed
 from ringload._core._source_epochs import UsersEpochs, parts_with_epochs, tell_epoch, untold
+from ringload._native.blobs import BlobStore
 from ringload._native.claims import Claim
 from ringload._native.memory import Ring
 from ringload._native.rows import KEY_TAG_SHIFT, mix
@@ -44,8 +45,8 @@ class LeafRows(RowSource):
         self.tells_epochs = any(self._told.values())
         self.is_pytorch_style = any(each._is_pytorch_style for each in self._indexed.values())
 
-    def open_reader(self, producer: int) -> Reader:
-        return self._indexed[producer].open_reader()
+    def open_reader(self, producer: int, store: BlobStore | None) -> Reader:
+        return self._indexed[producer]._open_with(store)
 
     def set_epoch(self, claim: Claim) -> None:
         for leaf in self._indexed:

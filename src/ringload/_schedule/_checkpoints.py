@@ -172,4 +172,4 @@ def _compare(saved: Mapping[str, Any], setup: dict[str, Any], remedy: str) -> No
         # Users replace damaged files, so one that is the same will do.
         pairs = [pair for pair in zip(then, now, strict=False) if all(pair)]
         if len(pairs) > 1 and all(old != new for old, new in pairs):
-            raise other_data("this source's files have the same names, but other content")
+            raise other_data("this source is as large, but its files or rows have other content")

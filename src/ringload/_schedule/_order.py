@@ -11,6 +11,7 @@ from ringload._core._graph import Graph
 from ringload._core._indexed import Reader
 from ringload._core._seeding import SeedUse
 from ringload._core._source_epochs import UsersEpochs
+from ringload._native.blobs import BlobStore
 from ringload._native.claims import Claim
 from ringload._native.leaves import Array, pickled
 from ringload._native.memory import Ring
@@ -56,7 +57,7 @@ class RowSource:
         self._ticket = -1
         self._keys: Any = None
 
-    def open_reader(self, producer: int) -> Reader:
+    def open_reader(self, producer: int, store: BlobStore | None) -> Reader:
         """It reads the producer's keys, without their tag."""
         raise NotImplementedError
 
@@ -125,11 +126,6 @@ class Order:
     def needs_all_workers(self) -> bool:
         """Whether fewer workers would give other batches."""
         return False
-
-    @property
-    def ragged_fields(self) -> tuple[str, ...]:
-        """The fields that come as lists of arrays unless they are padded."""
-        return ()
 
     def parallel_readers(self) -> int | None:
         """How many workers can read at once, if there is a limit."""

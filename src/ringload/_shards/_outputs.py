@@ -83,7 +83,7 @@ class Outputs:
         labels = traces[rows]
         labels[:, TRACE_VARIANT] *= _VARIANT_FACTOR
         labels[:, TRACE_VARIANT] += np.arange(len(rows)) - rows.searchsorted(rows) + 1
-        self._block._bounds = np.repeat(self._ends, 2)[1:-1].tolist()
+        self._block._keep_only(np.repeat(self._ends, 2)[1:-1].reshape(-1, 2))
         # A failure's size varies from run to run, so it must not shape the order.
         summary = Summary(self._number, len(rows), seen=self._ends[-1] - self._bad_bytes)
         self._writer.close(summary, Remarks(bad=tuple(self._bad)), labels)

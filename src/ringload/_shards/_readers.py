@@ -90,7 +90,7 @@ class _ShardReader:
         self._seen = piece.place.marked
         for _ in range(piece.place.blocks):
             self._next_block(piece)
-            self._seen += len(self.block._bounds) // 2
+            self._seen += self.block._count()
             self.block._restart(self.block._grow)
 
     def fill(self, number: int) -> _Filled:
@@ -108,14 +108,14 @@ class _ShardReader:
         except Exception as caught:
             error = caught
         first = self._seen
-        self._seen = seen = first + len(block._bounds) // 2
+        self._seen = seen = first + block._count()
 
         kept = piece._replace(place=piece.place._replace(record=max(first, piece.place.record)))
         records = kept.left(seen)
         labels = np.array(block._labels, np.int64)[:, None] if block._labels else None
-        if len(records) * 2 != len(block._bounds):
-            rows = np.array(records, np.int64) - first
-            block._bounds = np.reshape(block._bounds, (-1, 2))[rows].ravel().tolist()
+        if len(records) != seen - first:
+            rows = np.arange(records.start, records.stop, records.step) - first
+            block._keep_only(block._spans()[rows])
             labels = None if labels is None else labels[rows]
         if done and seen != (counted := self._counts.get(piece.shard, seen)):
             source._forget_count(piece.shard)

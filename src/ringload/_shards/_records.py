@@ -1,11 +1,12 @@
 """Finding records in filled blocks by their keys, and saying where they came from."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+from ringload._core._columns import Allocate
 from ringload._core._indexed import Reader
 from ringload._core._sharded import Parser
-from ringload._native.blocks import Parsed, Records
+from ringload._native.blocks import Parsed, RecordList, Records
 from ringload._native.leaves import Array
 
 
@@ -36,4 +37,12 @@ def record_reader(parser: Parser, record: Records) -> Reader:
         assert parse_rows
         parse_rows([*map(record, keys.tolist())], columns)
 
-    return Reader(Parsed(record, parse), read_rows=read_rows if parse_rows else None)
+    def read_batch(keys: Array, allocate: Allocate) -> dict[Any, Any] | None:
+        assert parser.parse_batch
+        return parser.parse_batch(RecordList(record, keys), allocate)
+
+    return Reader(
+        Parsed(record, parse),
+        read_rows=read_rows if parse_rows else None,
+        read_batch=read_batch if parser.parse_batch else None,
+    )

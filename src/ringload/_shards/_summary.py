@@ -133,18 +133,16 @@ class BlockWriter:
         try:
             summary = self._completed(summary, remarks, labels)
         except MemoryError as error:  # Its records make room for the reason.
-            self._block._bounds = []
+            self._block._keep_only(self._block._spans()[:0])
             failure = remarks.failure or Failure.of(error, "the stream", "read")
             summary = self._completed(Summary(summary.block), Remarks(failure), None)
         self._block._restart(None)
         _WORDS.pack_into(self._ring.block(self._number, SUMMARY_BYTES), 0, *summary)
 
     def _completed(self, summary: Summary, remarks: Remarks, labels: Array | None) -> Summary:
-        block = self._block
-        block._used = content_bytes = (
-            block._used + -block._used % WORD_BYTES if block._bounds else 0
-        )
-        block._append(np.array(block._bounds, np.int64).tobytes())
+        block, spans = self._block, self._block._spans()
+        block._used = content_bytes = block._used + -block._used % WORD_BYTES if len(spans) else 0
+        block._append(spans.tobytes())
         if labels is not None:
             block._append(labels.tobytes())
         said = b"" if remarks == NO_REMARKS else pickle.dumps(tuple(remarks))

@@ -57,6 +57,11 @@ def gather(
         transfer_bytes=output.transfer_bytes,
         index=_counts(totals, "INDEX", "hits", "built", "full", "unused"),
         cache=_counts(totals, "CACHE", "hits", "stored", "full"),
+        sources=[
+            f"{leaf.place}: {how}" if leaf.place else how
+            for leaf in leaves
+            if (how := leaf.as_read._how_it_is_read())
+        ],
         filters=_filters(totals),
         parts=_parts(totals, leaves),
         verdict=judge(costs, workers, wait_share),
@@ -144,7 +149,7 @@ def _lost_fast_paths(totals: Totals, copies: int) -> list[str]:
     if rows := totals.events[Event.BULK_FAILED]:
         lost.append(
             f"{rows:,} good samples were read one by one, because reading them in bulk raised "
-            "ValueError or OSError. Check the source's read_rows or parse_rows."
+            "ValueError or OSError. Check the source's read_rows, read_batch or parser."
         )
     if copies:
         lost.append(

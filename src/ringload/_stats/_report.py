@@ -82,6 +82,8 @@ class Stats:
     stages: list[Row]
     slowest: list[SlowSample]
     warnings: list[str]
+    sources: list[str]
+    """How those sources are read that have a choice."""
 
     def to_dict(self) -> dict[str, Any]:
         """Everything, in types that JSON takes."""
@@ -96,7 +98,9 @@ class Stats:
             if any(counts.values()):
                 shown = (f"{n:,} {name}" for name, n in counts.items() if n or name == "hits")
                 lines.append(f"{title}: {', '.join(shown)}")
-        return lines + [printable(str(each)) for each in (*self.filters, *self.parts)]
+        return lines + [
+            printable(str(each)) for each in (*self.sources, *self.filters, *self.parts)
+        ]
 
     def _groups(self) -> list[tuple[str, list[tuple[Row, float]]]]:
         """The rows of each table, with their shares of its processes' time."""

@@ -9,7 +9,8 @@ import torch
 from torch.utils.data import Subset, default_collate
 from torch.utils.data._utils import collate as stock
 
-from ringload._collate._description import Allocate, VerbatimCollate
+from ringload._collate._description import VerbatimCollate
+from ringload._core._columns import Allocate
 from ringload._native.claims import stack_rows
 from ringload._native.leaves import is_number_type
 from ringload._native.meter import LoopStage, enter

@@ -73,6 +73,9 @@ class Decode(KernelOp):
         spawning = multiprocessing.context.get_spawning_popen() is not None
         return _blank, (type(self), spawning and _takes_truncated()), vars(self)
 
+    def _decoded_fields(self) -> tuple[Any, ...]:
+        return tuple("image" if key is None else key for key, _ in self._key_pairs())
+
     def _index_file(self) -> Path:
         folder = cache_folder() if isinstance(self.index, bool) else Path(self.index).expanduser()
         return folder / _INDEX_FILE

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from ringload._core._errors import Origin
+from ringload._core._fingerprints import file_digest
 from ringload._core._indexed import IndexedSource
 from ringload._native.leaves import Array
 from ringload.sources.io._paths import Paths
@@ -26,5 +27,5 @@ class LabelledFiles(IndexedSource):
     def _state_identity(self) -> Iterator[bytes]:
         return self.paths.identity()
 
-    def _some_files(self) -> list[str]:
-        return self.paths.some()
+    def _some_digests(self) -> list[str | None]:
+        return [*map(file_digest, self.paths.some())]

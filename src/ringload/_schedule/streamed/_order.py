@@ -11,6 +11,7 @@ import numpy as np
 from ringload._collate._repairs import Substitute
 from ringload._core._errors import Failure, Origin, WorkerError
 from ringload._core._indexed import Reader
+from ringload._native.blobs import BlobStore
 from ringload._native.blocks import Records
 from ringload._native.claims import Claim
 from ringload._native.leaves import Array
@@ -50,11 +51,6 @@ class StreamedOrder(Order):
         streams = (leaf.stream for leaf in self.graph.leaves if leaf.stream is not None)
         return any(stream._needs_all_workers for stream in streams)
 
-    @property
-    def ragged_fields(self) -> tuple[str, ...]:
-        streams = (leaf.stream for leaf in self.graph.leaves if leaf.stream is not None)
-        return tuple(dict.fromkeys(field for stream in streams for field in stream._ragged))
-
     def parallel_readers(self) -> int | None:
         return self.readers
 
@@ -93,9 +89,9 @@ class _StreamedRows(LeafRows):
         if len(order.graph.leaves) > 1:
             self.fields_remedy = LeafRows.MIXED_FIELDS
 
-    def open_reader(self, producer: int) -> Reader:
+    def open_reader(self, producer: int, store: BlobStore | None) -> Reader:
         if producer in self._indexed:
-            return super().open_reader(producer)
+            return super().open_reader(producer, store)
         readers = self._readers.get(producer)
         return record_reader(
             readers.source.open_parser() if readers else OUTPUT_PARSER, self._records

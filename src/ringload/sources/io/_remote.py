@@ -147,6 +147,20 @@ def info(url: str, options: Any) -> dict[str, Any]:
     return dict(ask(url, system, lambda: system.info(path)))
 
 
+def fetch(url: str, system: Any, path: str, size: int, start: int, end: int) -> bytes:
+    """Some bytes from `start`, of an object of `size`. They are more if a server ignores ranges."""
+
+    def request() -> bytes:
+        content: bytes = system.cat_file(path, start=start, end=end)
+        if len(content) == size:
+            return content[start:]
+        if not 0 < len(content) <= end - start:
+            raise OSError(f"got {len(content):,} bytes for a range of {end - start:,}")
+        return content
+
+    return ask(url, system, request, f" from byte {start:,}")
+
+
 def chunks(url: str, options: Any, first: int = 0) -> Iterator[bytes]:
     """The content from byte `first`, with the next range already on its way."""
     system, path = locate(url, options)
@@ -157,17 +171,9 @@ def chunks(url: str, options: Any, first: int = 0) -> Iterator[bytes]:
         yield ask(url, system, lambda: system.cat_file(path))[first:]
         return
 
-    def fetch(start: int) -> bytes:
-        end = min(size, start + (_RANGE_BYTES if start > first else _FIRST_RANGE_BYTES))
-        content: bytes = system.cat_file(path, start=start, end=end)
-        if len(content) == size:  # The server ignores ranges.
-            return content[start:]
-        if not 0 < len(content) <= end - start:
-            raise OSError(f"got {len(content):,} bytes for a range of {end - start:,}")
-        return content
-
     def request(start: int) -> Any:
-        return pool.submit(ask, url, system, lambda: fetch(start), f" from byte {start:,}")
+        end = min(size, start + (_RANGE_BYTES if start > first else _FIRST_RANGE_BYTES))
+        return pool.submit(fetch, url, system, path, size, start, end)
 
     pool, start = ThreadPoolExecutor(1), first
     try:

@@ -45,11 +45,14 @@ def sort_out(
     is_named: Callable[[str], object],
     starts_well: Callable[[str], bool | None],
     only_named: bool,
+    own_endings: Iterable[str] = (),
 ) -> Sorted:
     """A name that says so makes a shard, however damaged. Of other kinds, a few files are opened.
 
     `starts_well` gives None for an empty file. With `only_named`, that is a last resort.
+    `own_endings` are those of the format, which beside other shards mark side files.
     """
+    side_endings = _SIDE_ENDINGS.difference(own_endings)
     # TensorBoard's logs are TFRecord files too.
     files = [path for path in files if not _file_name(path).startswith("events.out.tfevents.")]
     kinds = defaultdict(list)
@@ -60,7 +63,7 @@ def sort_out(
         path
         for ending, paths in kinds.items()
         for path in paths
-        if ending not in _SIDE_ENDINGS and is_named(_file_name(path))
+        if ending not in side_endings and is_named(_file_name(path))
     }
     side: set[str] = set()
     closed = only_named and bool(shards)
@@ -68,9 +71,9 @@ def sort_out(
         if shards.issuperset(paths):
             continue
         starts = [False] if closed else [starts_well(path) for path in paths[:_FILES_OPENED]]
-        if any(starts) or (ending not in _SIDE_ENDINGS and False not in starts):
+        if any(starts) or (ending not in side_endings and False not in starts):
             shards.update(paths)
-        elif ending in _SIDE_ENDINGS:
+        elif ending in side_endings:
             side.update(paths)
     unknown = [path for path in files if path not in shards and path not in side]
     if not shards and (damaged := [path for path in unknown if not _is_leftover(path)]):

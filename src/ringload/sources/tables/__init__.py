@@ -1,0 +1,1 @@
+"""Tables: Arrow data in memory or in files, Hugging Face data sets, and Parquet."""

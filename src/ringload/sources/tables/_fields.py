@@ -1,0 +1,83 @@
+"""All fields of a table's samples."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+from ringload._core._columns import Ragged, Texts
+from ringload._native.cells import Chunks
+from ringload._native.columns import Layout
+from ringload.sources.tables._column import Column, ReadLink, columns_of
+from ringload.sources.tables._pyarrow import ArrowData, pa
+from ringload.sources.tables._schemas import Schema
+
+
+class Fields:
+    """It pickles. What is native is made from it in each process."""
+
+    def __init__(self, columns: Sequence[Column]) -> None:
+        self.columns = list(columns)
+        self.ragged = tuple(each.name for each in columns if each.is_ragged)
+        self.numeric = tuple(each.name for each in columns if each.dtype is not None)
+        is_flat = all(len(each.path) == 1 for each in columns)
+        self._flat_names = [each.path[0] for each in columns] if is_flat else None
+        self._routes: tuple[list[Any], list[Any]] = [], []  # The latest types, and their routes.
+
+    @classmethod
+    def of(cls, schema: Schema, fill: Any = None) -> "Fields":
+        """One `fill` is for all columns that can hold it. A dict has values by name."""
+        columns = [
+            column
+            for field, name in schema.choice.items()
+            for column in columns_of((field,), (name,), schema.types[name])
+        ]
+        if isinstance(fill, Mapping):
+            for name, value in fill.items():
+                _fill_in(columns, str(name), value)
+        elif isinstance(fill, list | tuple | set):
+            raise TypeError(f"fill= takes one value, or a dict of them by name, not {fill!r}.")
+        elif fill is not None:
+            columns = [column.filled(fill) or column for column in columns]
+        return cls(columns)
+
+    def layout(self, read_link: ReadLink) -> Layout:
+        return Layout([column.native(read_link) for column in self.columns], Ragged, Texts)
+
+    def chunks(self, table: ArrowData, part_of: Callable[[int], int]) -> Chunks:
+        """`part_of(row)` is the number of that row's file."""
+        columns = self.columns
+        cells, wholes = zip(*(column.arrays_in(table) for column in columns), strict=True)
+        if (types := [array.type for array in cells]) != self._routes[0]:
+            self._routes = types, [*map(Column.route, columns, types)]
+        return Chunks(
+            pa.Table.from_arrays(list(cells), [""] * len(cells)),
+            self._routes[1],
+            [number for number, column in enumerate(columns) if column.has_media],
+            lambda field, row: columns[field].odd_value(wholes[field][row], part_of(row)),
+        )
+
+    def sample(self, values: list[Any]) -> dict[Any, Any]:
+        """From a value for each column. From their columns, it is a batch."""
+        if self._flat_names:
+            return dict(zip(self._flat_names, values, strict=False))
+        sample: dict[Any, Any] = {}
+        for column, value in zip(self.columns, values, strict=True):
+            inner = sample
+            for name in column.path[:-1]:
+                inner = inner.setdefault(name, {})
+            inner[column.path[-1]] = value
+        return sample
+
+
+def _fill_in(columns: list[Column], name: str, value: Any) -> None:
+    """A name also covers the parts of a struct."""
+    found = [n for n, each in enumerate(columns) if f"{each.name}.".startswith(f"{name}.")]
+    if not found:
+        names = [column.name for column in columns[:50]]
+        raise ValueError(f"fill= names {name!r}, but the fields are {names}. Use one of these.")
+    for number in found:
+        if (filled := columns[number].filled(value)) is None:
+            raise ValueError(
+                f"The field {columns[number].name!r} is {columns[number].type}, so its nulls cannot "
+                f"become {value!r}. Give it a value of its type in fill=, or replace them in an op."
+            )
+        columns[number] = filled

@@ -1,0 +1,1 @@
+"""Parquet files, read directly cell by cell or decoded into windows."""

@@ -1,0 +1,170 @@
+"""The files of a Parquet table: what their footers say, and decoding their row groups."""
+
+import contextlib
+import json
+import os
+import warnings
+from collections import Counter
+from collections.abc import Generator, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+import numpy as np
+
+from ringload._core._errors import FormatError, Origin, is_damage
+from ringload._core._fingerprints import digest_of
+from ringload._native.cells import Chunks
+from ringload.sources.io import _remote
+from ringload.sources.io._ranges import open_ranges
+from ringload.sources.io._side_files import tally
+from ringload.sources.tables._fields import Fields
+from ringload.sources.tables._links import Links
+from ringload.sources.tables._listing import PARQUET, TableFiles
+from ringload.sources.tables._pyarrow import pa, pq
+from ringload.sources.tables._schemas import Schema
+from ringload.sources.tables.parquet._footer import Footer, Survey, read_footer, survey
+
+_FOOTERS_AT_ONCE = 16
+_BATCH_BYTES, _MAX_BATCH_ROWS = 2 << 20, 8192
+_BUFFER_BYTES = 64 << 10
+_REMOTE_BUFFERS_BYTES, _REMOTE_BUFFER_BYTES = 32 << 20, (256 << 10, 8 << 20)
+
+# Of a file. The bytes of a row are those of the columns that are read.
+_PART = np.dtype(
+    [("digest", "S16"), ("bytes", "i8"), ("modified_ns", "i8"), ("footer_bytes", "i8")]
+    + [("row_bytes", "f8")]
+)
+
+
+class ParquetFiles:
+    """Row groups are numbered through all files, without the empty ones. It pickles."""
+
+    def __init__(self, paths: Any, options: Any, schema: Schema, skip_damaged: bool) -> None:
+        self._listed, self._options = TableFiles(paths, options, PARQUET), options
+        self.paths, self.shown = self._listed.paths, self._listed.shown
+        self.links = Links(self.paths, options)
+        self.parts = np.zeros(len(self.paths), _PART)
+        self.column_bytes, self.reader_bytes = 0.0, 0
+        self.plain_bytes: Counter[str] = Counter()
+        """For each column whose cells can be fetched directly in all files."""
+        groups, left_out = [], []
+        wanted = {*schema.choice.values()} or None
+        with ThreadPoolExecutor(_FOOTERS_AT_ONCE) as pool:
+            surveys = pool.map(lambda path: self._survey(path, wanted, skip_damaged), self.paths)
+            with contextlib.closing(surveys):  # type: ignore[type-var]
+                for part, found in enumerate(surveys):
+                    if isinstance(found, str):
+                        left_out.append((self.shown(part), found))
+                    elif rows := sum(found.group_rows):
+                        schema.add(self.shown(part), self._listed.schema_of(part, found.schema))
+                        self._enter(part, found, rows, not groups)
+                        groups.append(_groups_of(part, found))
+        if left_out:
+            names = tally(name for name, _ in left_out)
+            warnings.warn(f"Parquet has left out {names}. {left_out[0][1]}", stacklevel=3)
+        if not groups:
+            raise FormatError(f"There are no rows in {self.shown(0)}. Check the path.")
+        self.group_part, self.group_number, rows, self.group_bytes = np.concatenate(groups).T.copy()
+        self.starts = np.concatenate([[0], np.cumsum(rows)])
+        """The first row of each row group, and last the number of rows."""
+
+    def _survey(self, path: str, wanted: set[str] | None, skip_damaged: bool) -> Survey | str:
+        """Or why the file is left out."""
+        try:
+            with open_ranges(path, self._options) as file:
+                if len(self.paths) > 1 and not file.seek(0, os.SEEK_END):
+                    return "It has no bytes."
+                return survey(file, path, wanted)
+        except Exception as error:
+            if skip_damaged and is_damage(error):
+                return str(error)
+            raise
+
+    def _enter(self, part: int, found: Survey, rows: int, is_first: bool) -> None:
+        sizes = found.file_bytes, found.modified_ns, found.footer_bytes, found.column_bytes / rows
+        self.parts[part] = found.digest, *sizes
+        self.column_bytes += found.column_bytes
+        self.reader_bytes = max(self.reader_bytes, found.reader_bytes)
+        names = [name for name in found.plain_bytes if is_first or name in self.plain_bytes]
+        self.plain_bytes = Counter({n: self.plain_bytes[n] + found.plain_bytes[n] for n in names})
+
+    def digest(self) -> str:
+        partitions = [*map(self._listed.partition, range(len(self.paths)))]
+        return digest_of([self.parts["digest"].tobytes(), json.dumps(partitions).encode()])
+
+    def group_at(self, index: int) -> int:
+        return int(self.starts.searchsorted(index, "right")) - 1
+
+    def origin(self, index: int) -> Origin:
+        part = self.group_part.item(self.group_at(index))
+        first = self.starts.item(self.group_part.searchsorted(part))
+        return Origin(index, self.shown(part), f"row {index - first}")
+
+    def footer(self, part: int) -> Footer:
+        """Raises FormatError if it is no longer the one that was surveyed."""
+        path = self.paths[part]
+        with open_ranges(path, self._options, int(self.parts["bytes"][part])) as file:
+            footer = read_footer(file, path)
+        if footer.digest.encode() != self.parts["digest"][part]:
+            raise FormatError(
+                f"{self.shown(part)} has changed since it was opened. If that was on purpose, make "
+                "a new source and loader."
+            )
+        return footer
+
+    def decoded(self, fields: Fields, first: int, stop: int) -> Generator[Chunks, None, None]:
+        """Rows `first` to `stop`, where a row group of the same file ends, a few at a time."""
+        groups = range(self.group_at(first), self.group_at(stop - 1) + 1)
+        part = self.group_part.item(groups[0])
+        metadata, row = self.footer(part).metadata, self.starts.item(groups[0])
+        names = [column.stored_path[0] for column in fields.columns]
+        try:
+            for batch in self._batches(part, metadata, self.group_number[groups].tolist(), fields):
+                if row + len(batch) > max(first, row):
+                    table = self._listed.table_of(part, batch[max(first - row, 0) :], names)
+                    yield fields.chunks(table, lambda _: part)
+                row += len(batch)
+            if row != stop:
+                raise ValueError("it has other rows than its footer says")
+        except (pa.ArrowException, OSError, ValueError) as error:
+            if getattr(error, "errno", None) or isinstance(error, MemoryError):
+                raise
+            raise self.damage(min(row, stop - 1), str(error).strip().rstrip(".")) from None
+
+    def _batches(
+        self, part: int, metadata: Any, groups: list[int], fields: Fields
+    ) -> Iterator[Any]:
+        """Without threads, which the other workers' cores are not there for."""
+        path, buffer_bytes = self.paths[part], _BUFFER_BYTES
+        columns = [".".join(column.stored_path) for column in fields.columns]
+        row_bytes = max(self.parts["row_bytes"].item(part), 8 * len(columns))
+        rows = int(min(max(_BATCH_BYTES // row_bytes, 1), _MAX_BATCH_ROWS))
+        if _remote.is_url(path):
+            buffer_bytes = int(
+                np.clip(_REMOTE_BUFFERS_BYTES // len(columns), *_REMOTE_BUFFER_BYTES)
+            )
+            file = open_ranges(path, self._options, int(self.parts["bytes"][part]))
+        else:
+            file = pa.OSFile(os.fsencode(path))
+        with file:
+            reader = pq.ParquetFile(
+                file,
+                metadata=metadata,
+                buffer_size=buffer_bytes,
+                pre_buffer=False,
+                page_checksum_verification=True,
+            )
+            yield from reader.iter_batches(rows, groups, [*dict.fromkeys(columns)], False)
+
+    def damage(self, index: int, reason: str) -> FormatError:
+        group = self.group_at(index)
+        return FormatError(
+            f"Cannot read row group {self.group_number[group]} of "
+            f"{self.shown(self.group_part[group])}: {reason}. Restore the file, or leave it out."
+        )
+
+
+def _groups_of(part: int, found: Survey) -> Any:
+    rows, sizes = found.group_rows, found.group_bytes
+    table = np.array([[part] * len(rows), range(len(rows)), rows, sizes], np.int64).T
+    return table[table[:, 2] > 0]
