@@ -46,7 +46,7 @@ def parse_arguments() -> argparse.Namespace:
     add("--least", type=float, default=0.97, metavar="RATIO", help="default: 0.97")
     add("--cache", type=Path, default=cache, metavar="DIR", help="default: %(default)s")
     args = parser.parse_intermixed_args()
-    args.workloads = args.workloads or list(WORKLOADS)
+    args.workloads = args.workloads or [n for n, each in WORKLOADS.items() if each.is_released]
     for name, _, variant in (each.partition(":") for each in args.workloads):
         if name not in WORKLOADS:
             parser.error(f"unknown workload {name!r}; choose from {', '.join(WORKLOADS)}")

@@ -55,6 +55,10 @@ CONTENDERS = {
     "bare-copy": Contender("bare_copy", note="NumPy into shared memory on every core"),
     "webdataset": Contender("webdataset", ("webdataset", "braceexpand", "pyyaml"), overlay=True),
     "ringload-folder": Contender("ringload", note="the same images as files"),
+    "ringload-folder-indexed": Contender("ringload", note="those, from the second epoch on"),
+    "datasets": Contender("datasets", note="from its own converted copy; a table is not shuffled"),
+    "pyarrow": Contender("pyarrow", note="it shuffles a file at a time"),
+    "pyarrow-threads": Contender("pyarrow", note="the same, with a file on each core"),
     "ringload-alone": Contender("ringload", note="one worker"),
     "dali": Contender("dali", ("nvidia-dali-cuda120", "numpy"), note="on the CPU"),
     "ffcv": Contender(

@@ -150,7 +150,9 @@ def run_workload(name: str, args: argparse.Namespace, scratch: Path) -> dict[str
         for contender in list(rates)[:: -1 if number % 2 else 1]:
             label = f"{name}, round {number + 1}, {contender}"
             if workload.prepare:
-                read_through(scratch / "imagenet" if contender == "ringload-folder" else root)
+                read_through(scratch / "imagenet" if "-folder" in contender else root)
+            if (converted := Path(f"{root}-cache")).exists() and contender == "datasets":
+                read_through(converted)
             try:
                 result = measure(
                     ensure_environment(contender, args.cache.resolve()),

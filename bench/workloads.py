@@ -39,7 +39,10 @@ def read_through(root: Path) -> None:
     """Bring a folder, or a list and its neighbours, into the page cache. Virtual machines drop what
     has lain idle for a minute or two."""
     for path in (root if root.is_dir() else root.parent).rglob("*.*"):
-        path.read_bytes()
+        if path.is_file():
+            with path.open("rb") as file:
+                while file.read(1 << 20):
+                    pass
 
 
 def _flush(folder: Path) -> None:
@@ -105,6 +108,34 @@ def image_shards(kind: str, files: int) -> Callable[[Path, Path, int], Path]:
 
         images = sorted(copied_imagenet(data, scratch, count).glob("*/*"))
         return shards.write_images(scratch / f"{kind}{files}", images, kind, files)
+
+    return prepare
+
+
+def image_parquet(data: Path, scratch: Path, count: int) -> Path:
+    """The images of `copied_imagenet`, as `datasets` writes them."""
+    import parquet_data
+
+    if not (root := scratch / "parquet").exists():
+        images = sorted(copied_imagenet(data, scratch, count).glob("*/*"))
+        _flush(parquet_data.write_images(root, images))
+    return root
+
+
+def rewritten_parquet(data: Path, scratch: Path, count: int) -> Path:
+    import parquet_data
+
+    _flush(root := parquet_data.rewrite(scratch / "snappy", image_parquet(data, scratch, count)))
+    return root
+
+
+def click_table(as_text: bool) -> Callable[[Path, Path, int], Path]:
+    def prepare(data: Path, scratch: Path, count: int) -> Path:
+        import parquet_data
+
+        folder, rows = (scratch / "text", 1 << 18) if as_text else (scratch / "table", 1 << 20)
+        _flush(parquet_data.write_clicks(folder, 8, rows, as_text))
+        return folder
 
     return prepare
 
@@ -200,12 +231,17 @@ class Workload:
     """(data folder, scratch folder, samples wanted) -> `Job.root`."""
     warm_up_seconds: float = 2
     """Streams get longer: a virtual machine takes seconds to hand out their windows' memory."""
+    is_released: bool = True
+    """Whether the last release can run it."""
 
 
 _CROPPED = ((3, CROP, CROP), (CROP, CROP, 3))
 _IMPORT = "ringload-import / dataloader"
 _INDEX_VARIANTS = ("ringload-indexed", "ringload-libjpeg")
 _IMAGE_PEERS = ("dataloader", "dataloader-simd", "tfdata", "dali", "ffcv")
+_FOLDERS = ("ringload-indexed", "ringload-folder", "ringload-folder-indexed")
+_LATER = "ringload-indexed / ringload-folder-indexed"
+_TABLE_PEERS = ("pyarrow", "pyarrow-threads", "datasets")
 _ARRAY_PEERS = ("dataloader", "dataloader-batched", "tfdata")
 
 WORKLOADS = {
@@ -319,6 +355,44 @@ WORKLOADS = {
         {"ringload-alone": 1.7},
         image_shards("tar", 1),
         4,
+    ),
+    "train-parquet": Workload(
+        128,
+        _CROPPED,
+        "uint8",
+        (*_FOLDERS, "datasets"),
+        {"ringload-folder": 0.9, _LATER: 0.9, "datasets": 3, "ringload-indexed / datasets": 5},
+        image_parquet,
+        is_released=False,
+    ),
+    "train-snappy": Workload(
+        128,
+        _CROPPED,
+        "uint8",
+        _FOLDERS,
+        {"ringload-folder": 0.75, _LATER: 0.75},
+        rewritten_parquet,
+        is_released=False,
+    ),
+    "table": Workload(
+        8192,
+        ((),),
+        "int32",
+        _TABLE_PEERS,
+        {"pyarrow": 1, "datasets": 10},
+        click_table(False),
+        4,
+        False,
+    ),
+    "table-text": Workload(
+        8192,
+        ((),),
+        "int32",
+        _TABLE_PEERS,
+        {"pyarrow": 1, "datasets": 10},
+        click_table(True),
+        4,
+        False,
     ),
 }
 

@@ -34,7 +34,7 @@ def batches_of(job: Job, source: Any, steps: Sequence[Any] = (), **options: Any)
     workers = 1 if job.variant == "alone" else job.workers
     options = {"shuffle": True, "drop_last": True, "num_workers": workers, **options}
     loader = rl.Loader(source, steps, batch_size=job.batch_size, output="torch", **options)
-    if job.variant in ("indexed", "cached"):
+    if job.variant.endswith(("indexed", "cached")):
         collections.deque(loader, maxlen=0)
     while True:
         for batch in loader:
@@ -134,3 +134,23 @@ def train_tfrecord(job: Job) -> Iterator[Any]:
 
 
 train_one_gzip = train_tar
+
+
+def train_parquet(job: Job) -> Iterator[Any]:
+    if job.variant.startswith("folder"):
+        return _from_files(job)
+    return batches_of(job, rl.Parquet(job.root), [*_augment(job), ops.ToCHW()])
+
+
+train_snappy = train_parquet
+
+
+def table(job: Job) -> Iterator[Any]:
+    options = {"batch_size": job.batch_size, "drop_last": True, "num_workers": job.workers}
+    loader = rl.Loader(rl.Parquet(job.root, fill=0), shuffle=True, **options)
+    while True:
+        for batch in loader:
+            yield batch["I3"], batch["label"]
+
+
+table_text = table

@@ -16,8 +16,32 @@ def copy_bytes(unsigned char[::1] into not None, const unsigned char[::1] source
     copy_shared(<char *>&into[0], <const char *>&source[0], source.shape[0], False)
 
 
+def keys_at(const int64_t[:] places not None, const int64_t[::1] ends not None,
+            const int64_t[::1] bases not None):
+    """Each place, plus the base of the first block that ends behind it."""
+    keys = np.empty(len(places), np.int64)
+    cdef int64_t[::1] out = keys
+    cdef const int64_t *table = &ends[0]
+    cdef Py_ssize_t row, block, left, half
+    cdef int64_t place
+    for row in range(len(places)):
+        place, block, left = places[row], 0, len(ends)
+        while left > 1:  # Unlike NumPy's search, it has no branch to mispredict.
+            half = left >> 1
+            block += half * (table[block + half - 1] <= place)
+            left -= half
+        out[row] = place + bases[block]
+    return keys
+
+
 cdef struct Summary:  # The first words of `_shards/_summary.py`'s.
     int64_t block, records, shard, first, step, repeat, leaf, content_bytes, label_words
+
+cdef struct KnownBlock:
+    uint64_t name
+    const char *content
+    const int64_t *bounds
+    int64_t records, start, size, step
 
 cdef enum:  # The columns of a trace, as in `_shards/_records.py`.
     LEAF, SHARD, RECORD, LABEL, VARIANT, TRACE_WORDS
@@ -106,33 +130,45 @@ cdef class RecordList:
     def __getitem__(self, Py_ssize_t row):
         return self.records(self.keys[row])
 
-    def spans(self):
-        """The address and the size of each."""
+    def spans(self, bint are_even=False):
+        """The address and the size of each.
+
+        If a block's records are sure to be of one size and evenly spaced, their bounds need not be
+        fetched from memory.
+        """
         table = np.empty((len(self.keys), 2), np.int64)
         cdef int64_t[:, ::1] spans = table
-        cdef Summary *known[KNOWN_BLOCKS]
-        cdef Summary *summary
-        cdef char *content
-        cdef int64_t *bounds
+        cdef KnownBlock[KNOWN_BLOCKS] known
+        cdef KnownBlock *block
+        cdef const int64_t *bounds
         cdef uint64_t key
-        cdef int64_t block
         cdef Py_ssize_t row
         memset(known, 0, sizeof(known))
         for row in range(len(self.keys)):
             key = self.keys[row]
-            block = key >> BLOCK_SHIFT & BLOCK_MASK
-            summary = known[block % KNOWN_BLOCKS]
-            if summary == NULL or summary.block != block or <uint32_t>key >= summary.records:
-                summary = known[block % KNOWN_BLOCKS] = self.records.block_of(key)
-            content = <char *>summary + self.records.head
-            bounds = <int64_t *>(content + summary.content_bytes) + 2 * <uint32_t>key
-            __builtin_prefetch(bounds, 0, 2)
-            spans[row, 0], spans[row, 1] = <uintptr_t>content, <uintptr_t>bounds
-        for row in range(len(self.keys)):  # By now the bounds have arrived.
+            block = known + (key >> BLOCK_SHIFT) % KNOWN_BLOCKS
+            if block.name != key >> BLOCK_SHIFT or <uint32_t>key >= block.records:
+                self.look_up(key, block)
+            if are_even:
+                spans[row, 0] = <uintptr_t>block.content + block.start + <uint32_t>key * block.step
+                spans[row, 1] = block.size
+            else:
+                bounds = block.bounds + 2 * <uint32_t>key
+                __builtin_prefetch(bounds, 0, 2)
+                spans[row, 0], spans[row, 1] = <uintptr_t>block.content, <uintptr_t>bounds
+        for row in range(0 if are_even else len(self.keys)):  # By now the bounds have arrived.
             bounds = <int64_t *><uintptr_t>spans[row, 1]
             spans[row, 0] += bounds[0]
             spans[row, 1] = bounds[1] - bounds[0]
         return table
+
+    cdef int look_up(self, uint64_t key, KnownBlock *block) except -1:
+        cdef Summary *summary = self.records.block_of(key)
+        block.name, block.records = key >> BLOCK_SHIFT, summary.records
+        block.content = <char *>summary + self.records.head
+        block.bounds = <int64_t *>(block.content + summary.content_bytes)
+        block.start, block.size = block.bounds[0], block.bounds[1] - block.bounds[0]
+        block.step = block.bounds[2] - block.start if summary.records > 1 else 0
 
 
 cdef class Parsed:

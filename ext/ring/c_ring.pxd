@@ -80,6 +80,7 @@ cdef extern from "order.h" nogil:
     const uint64_t ORDER_GOLDEN
     uint64_t order_scramble(uint64_t x)
     uint64_t order_hash(uint64_t key, uint64_t value)
+    void order_permute_all(uint64_t key, uint64_t size, uint64_t *positions, uint64_t count)
     uint64_t order_permute(uint64_t key, uint64_t size, uint64_t position)
 
 

@@ -37,6 +37,11 @@ def source_rows(key, uint64_t size, uint64_t pass_number, uint64_t start, uint64
     cdef bint shuffle = key is not None
     cdef uint64_t seed = key if shuffle else 0, place
     cdef Py_ssize_t index
+    if shuffle and length > 0 and start + (length - 1) * stride < size:
+        for index in range(length):
+            out[index] = start + index * stride
+        order_permute_all(order_hash(seed, pass_number), size, <uint64_t *>&out[0], length)
+        return rows
     for index in range(length):
         place = start + index * stride
         out[index] = place % size

@@ -46,10 +46,6 @@ cdef class Cells:
         """These rows come next."""
 
 
-cdef inline bint bit(const void *bits, int64_t at) noexcept:
-    return (<const uint8_t *>bits)[at >> 3] >> (at & 7) & 1
-
-
 cdef inline int64_t number(const char *numbers, int64_t at, int64_t size) noexcept:
     """A negative size stands for an unsigned type."""
     if size == 4:
@@ -167,6 +163,16 @@ cdef class Chunks(Cells):
                 chunk.release(&chunk)
         self.nodes, self.starts = np.array(described, np.int64), np.array(starts, np.int64)
         self.chunks = len(starts)
+
+    cdef int run_from(self, int field, int64_t row, Run *run) except -1:
+        """False unless all of the field's cells lie one after another."""
+        cdef Py_ssize_t first = self.first_steps[field]
+        cdef const Move *move = <Move *>cnp.PyArray_DATA(self.steps) + first
+        cdef const Node *node = <Node *>cnp.PyArray_DATA(self.nodes) + 1 + first
+        if self.chunks != 1 or first == <Py_ssize_t>self.first_steps[field + 1] or move.step != VALUES:
+            return False
+        run[0] = Run(node.values + (node.offset + row) * move.size, node.valid, node.offset + row)
+        return True
 
     cdef int locate(self, int64_t row, Place *place) except -1:
         if not 0 <= row < self.rows:

@@ -11,7 +11,7 @@ for each column. It lives only in a loader's shared memory:
 cimport numpy as cnp
 from cpython.bytes cimport PyBytes_FromStringAndSize
 from cpython.unicode cimport PyUnicode_DecodeUTF8
-from libc.stdint cimport int32_t, int64_t, uint8_t, uint32_t
+from libc.stdint cimport int32_t, int64_t, uint8_t, uint32_t, uint64_t
 from libc.string cimport memcpy, memset
 
 from c_ring cimport CACHE_LINE_BYTES
@@ -90,6 +90,51 @@ cdef inline void copy(char *into, const char *source, size_t nbytes) noexcept:
         memcpy(into, source, nbytes)
 
 
+ctypedef fused word:
+    uint32_t
+    uint64_t
+
+
+cdef inline bint words_from_records(word *column, const Place *places, Py_ssize_t count,
+                                    Py_ssize_t field, Py_ssize_t slot, const char *fill) noexcept:
+    cdef word value, filler = 0, mask, nulls = 0
+    cdef Py_ssize_t row
+    if fill:
+        memcpy(&filler, fill, sizeof(word))
+    for row in range(count):
+        memcpy(&value, <const char *>places[row].base + slot, sizeof(word))
+        mask = 0 - <word>(<const uint8_t *>places[row].base)[field]  # All ones if it is MISSING.
+        column[row], nulls = value & ~mask | filler & mask, nulls | mask
+    return fill or not nulls
+
+
+cdef bint from_records(char *column, const Place *places, Py_ssize_t count, Py_ssize_t field,
+                       Py_ssize_t slot, Py_ssize_t width, const char *fill) noexcept:
+    """The short cut for the usual numbers. False for others, and if a null has no fill."""
+    cdef Py_ssize_t line
+    for line in range(count * width // CACHE_LINE_BYTES):  # The next tile's place.
+        __builtin_prefetch(column + count * width + line * CACHE_LINE_BYTES, 1, 3)
+    if width == 4:
+        return words_from_records(<uint32_t *>column, places, count, field, slot, fill)
+    return width == 8 and words_from_records(<uint64_t *>column, places, count, field, slot, fill)
+
+
+cdef void into_records(char **records, Py_ssize_t count, Run run, Py_ssize_t field, Py_ssize_t slot,
+                       Py_ssize_t width) noexcept:
+    """Their states are PRESENT so far."""
+    cdef Py_ssize_t row
+    for row in range(count * width // CACHE_LINE_BYTES):  # There are more columns than prefetchers.
+        __builtin_prefetch(run.values + count * width + row * CACHE_LINE_BYTES, 0, 3)
+    if width == 4:
+        for row in range(count):
+            memcpy(records[row] + slot, run.values + 4 * row, 4)
+    else:
+        for row in range(count):
+            copy(records[row] + slot, run.values + width * row, width)
+    for row in range(count if run.valid else 0):
+        records[row][field] = MISSING * (not bit(run.valid, run.first + row))
+
+
 cdef inline Py_ssize_t end_at(const char *slot) noexcept:
     cdef uint32_t end
     memcpy(&end, slot, END_BYTES)
@@ -102,6 +147,8 @@ cdef class Layout(Cells):
     cdef list fields, slots, slots_before
     cdef Py_ssize_t head
     cdef object ragged, texts
+    cdef readonly bint is_even
+    """All records have the same size."""
 
     def __init__(self, list fields, ragged, texts):
         """`ragged(values, ends)` and `texts(content, count, is_text)` make columns of a batch."""
@@ -113,6 +160,7 @@ cdef class Layout(Cells):
             self.slots_before.append(before)
             before = before if field.is_scalar else self.head
             self.head += field.width if field.is_scalar else END_BYTES
+        self.is_even = before < 0
 
     cdef int find(self, int field, const Place *places, Py_ssize_t count, Cell *found) except -1:
         cdef Py_ssize_t row, start, slot = self.slots[field], before = self.slots_before[field]
@@ -131,10 +179,12 @@ cdef class Layout(Cells):
         return pickle.loads(cell.at[:cell.nbytes])
 
     cdef void expect(self, const Place *places, Py_ssize_t count) noexcept:
-        cdef Py_ssize_t row, line
+        cdef Py_ssize_t row, line, last
         for row in range(count):
-            for line in range(min(places[row].index, EXPECTED_BYTES) // CACHE_LINE_BYTES + 2):
+            last = min(places[row].index, EXPECTED_BYTES) - 1
+            for line in range(last // CACHE_LINE_BYTES + 1):
                 __builtin_prefetch(<const char *>places[row].base + line * CACHE_LINE_BYTES, 0, 2)
+            __builtin_prefetch(<const char *>places[row].base + last, 0, 2)
 
     cdef object value(self, Cells cells, int number, Place place):
         cdef Field field = <Field>self.fields[number]
@@ -190,9 +240,15 @@ cdef class Layout(Cells):
         for tile in range((count + TILE - 1) // TILE):
             first = tile * TILE
             rows = min(TILE, count - first)
+            # In one burst, since the processor then walks several page tables at once.
             cells.expect(places + first + rows, min(TILE, count - first - rows))
             for number in range(len(columns)):
                 field, column = <Field>self.fields[number], <cnp.ndarray>columns[number]
+                if cells is self and field.is_scalar and from_records(
+                        column.data + first * field.width, places + first, rows, number,
+                        self.slots[number], field.width, <const char *>field.fill
+                        if field.fill is not None else NULL):
+                    continue
                 if field.kind == FIXED:
                     cells.find(number, places + first, rows, found)
                     store(field, found, first, rows, column.data, <list>others[number])
@@ -241,6 +297,7 @@ cdef class Layout(Cells):
         """In the form that `packing.split_texts` takes."""
         cdef Py_ssize_t row, at, total = 0
         cdef uint8_t bits = 0
+        cdef const uint8_t *text
         for row in range(count):
             if not field.settle(found + row) and (found[row].state == ODD or field.kind == OBJECT):
                 return None
@@ -254,8 +311,9 @@ cdef class Layout(Cells):
             copy(into, found[row].at, found[row].nbytes)
             into += found[row].nbytes
         if field.kind == TEXT:  # Bad text must fail here, where its row can be named.
+            text = <const uint8_t *>(sizes + count)
             for at in range(total):
-                bits |= (<uint8_t *>(sizes + count))[at]
+                bits |= text[at]
             for row in range(count if bits & NOT_ASCII else 0):
                 PyUnicode_DecodeUTF8(found[row].at, found[row].nbytes, NULL)
         return self.texts(content, count, field.kind == TEXT)
@@ -339,16 +397,26 @@ cdef class Packer:
         cdef Cell[TILE] found
         cdef char *records[TILE]
         cdef uint32_t[TILE] ends
-        cdef Py_ssize_t row, rows, slot, width, first = start
+        cdef Py_ssize_t row, rows, slot, width, lines, first = start
+        cdef const char *ahead
         cdef int number
+        cdef Run run
         while first < stop:
             rows = min(TILE, stop - first)
             for row in range(rows):
                 records[row] = <char *>&into[0] + bounds[first + row] - bounds[start]
                 ends[row] = self.layout.head
+                memset(records[row], PRESENT, len(self.layout.fields))
+            ahead = <char *>&into[0] + bounds[first + rows] - bounds[start]
+            lines = TILE * self.layout.head // CACHE_LINE_BYTES // len(self.layout.fields) + 1
             for number in range(len(self.layout.fields)):
+                for row in range(lines):  # The next tile's memory.
+                    __builtin_prefetch(ahead + (number * lines + row) * CACHE_LINE_BYTES, 1, 3)
                 slot, width = self.layout.slots[number], (<Field>self.layout.fields[number]).width
                 if (<Field>self.layout.fields[number]).is_scalar:
+                    if self.chunks.run_from(number, first, &run):
+                        into_records(records, rows, run, number, slot, width)
+                        continue
                     self.chunks.find(number, <Place *>self.places.data + first, rows, found)
                     for row in range(rows):
                         records[row][number] = found[row].state

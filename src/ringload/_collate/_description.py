@@ -7,6 +7,7 @@ lists of texts lie in the slot too, since a pickle would encode them.
 """
 
 import contextlib
+import functools
 import io
 import pickle
 import sys
@@ -144,8 +145,24 @@ def _are_numbers(fields: list[Field]) -> bool:
     return all(is_number_type(field.dtype) for field in fields)
 
 
+def _are_plain(batch: dict[Any, Any]) -> bool:
+    return all(
+        type(key) is str
+        and type(value) is np.ndarray
+        and value.dtype.isbuiltin == 1
+        and is_number_type(value.dtype)
+        for key, value in batch.items()
+    )
+
+
 def describe_fields(signature: list[Any], fields: list[Field]) -> bytes:
     return pickle.dumps(Description(fields, signature, _are_numbers(fields)))
+
+
+@functools.lru_cache(4)
+def _describe_dict(names: tuple[str, ...], fields: tuple[Field, ...]) -> bytes:
+    """For a wide table, pickling would take as long as gathering a thousand rows."""
+    return describe_fields([dict, names, *[None] * len(names)], list(fields))
 
 
 def describe_batch(batch: Any, claim: Claim, repairs: Repairs | None, verbatim: bool) -> bytes:
@@ -153,6 +170,10 @@ def describe_batch(batch: Any, claim: Claim, repairs: Repairs | None, verbatim: 
     skeleton = io.BytesIO()
     writer = (_VerbatimWriter if verbatim else _Writer)(skeleton, pickle.HIGHEST_PROTOCOL)
     writer.claim, writer.fields, writer.texts = claim, [], []
+    if not (verbatim or repairs) and type(batch) is dict and _are_plain(batch):
+        for array in batch.values():
+            writer.place(array)
+        return _describe_dict(tuple(batch), tuple(writer.fields))
     writer.dump(batch)
     offset = None
     if writer.texts:

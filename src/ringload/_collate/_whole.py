@@ -12,6 +12,8 @@ from ringload._native.claims import Claim
 from ringload._native.leaves import as_column_value
 from ringload._native.samples import flatten
 
+_USUAL = frozenset(map(np.dtype, "?bBhilfd"))
+
 
 class _NeedsRows(Exception):
     """A list holds containers, whose own fields are collated."""
@@ -36,14 +38,14 @@ class WholeBatch:
     def _node(self, node: Any, path: Path) -> Any:
         if type(node) is dict:
             return {key: self._node(value, (*path, key)) for key, value in node.items()}
-        is_column = isinstance(node, list | Ragged | Texts) or getattr(node, "ndim", 0)
+        is_column = getattr(node, "ndim", 0) or isinstance(node, list | Ragged | Texts)
         if not is_column or len(node) != self._claim.rows:
             raise TypeError(
                 f"Field {field_name(path)} must be an array, a list or a Ragged with "
                 f"{self._claim.rows:,} rows."
             )
         self._paths.append(path)
-        if isinstance(node, np.ndarray) and as_column_value(node) is node:
+        if type(node) is np.ndarray and (node.dtype in _USUAL or as_column_value(node) is node):
             rule = self._padding.rule(path) if node.ndim > 1 else None
             if not self._padding.lists(path) and (rule is None or rule == Pad(rule.value)):
                 return node

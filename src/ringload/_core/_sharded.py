@@ -65,7 +65,8 @@ class Block:
 
     def commit(self, starts: Sequence[int] | Array, ends: Sequence[int] | Array) -> None:
         """Say where records lie in the latest `space`. What follows the last end is given back."""
-        spans = np.stack([starts, ends], axis=1).astype(np.int64) + self._used
+        spans = np.stack([starts, ends], axis=1).astype(np.int64, copy=False)
+        spans += self._used
         if not len(spans):
             return
         low, high = int(spans.min()), int(spans.max())

@@ -28,6 +28,7 @@ class Field:
     ) -> None: ...
 
 class Layout:
+    is_even: bool
     def __init__(
         self,
         fields: list[Field],

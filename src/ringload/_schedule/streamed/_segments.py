@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ringload._native.blocks import keys_at
 from ringload._native.leaves import Array
 from ringload._native.rows import KEY_TAG_SHIFT, source_rows
 from ringload._shards._summary import BLOCK, FIRST, KEY_BITS, RECORDS, REPEAT, SHARD, STEP
@@ -27,23 +28,23 @@ class WindowPart(NamedTuple):
     start: int
     length: int
 
-    def _find(self, first: int, stop: int) -> tuple[Array, Array]:
-        """For each row, the summary of its block and its number in that."""
-        ends = self.blocks[:, RECORDS].cumsum()
+    def _plus_base(self, first: int, stop: int, bases: Array) -> Array:
+        """For each row, its number in its block, plus that block's base."""
+        counts = self.blocks[:, RECORDS]
+        ends = counts.cumsum()
         places = source_rows(self.key, ends[-1], 0, self.start + first, 1, stop - first, False)
-        found = ends.searchsorted(places, "right")
-        summaries = self.blocks[found]
-        return summaries, places - ends[found] + summaries[:, RECORDS]
+        return keys_at(places, ends, bases - ends + counts)
 
     def keys(self, first: int, stop: int) -> Array:
-        summaries, numbers = self._find(first, stop)
-        keys: Array = self.leaf << KEY_TAG_SHIFT | summaries[:, BLOCK] << KEY_BITS | numbers
-        return keys
+        bases = self.leaf << KEY_TAG_SHIFT | self.blocks[:, BLOCK] << KEY_BITS
+        return self._plus_base(first, stop, bases)
 
     def indices(self, starts_of: ShardStarts) -> Array | None:
         if (starts := starts_of(self.leaf)) is None:
             return None
-        summaries, numbers = self._find(0, self.length)
+        keys = self._plus_base(0, self.length, np.arange(len(self.blocks)) << KEY_BITS)
+        found, numbers = np.divmod(keys, 1 << KEY_BITS)
+        summaries = self.blocks[found]
         rows = starts[summaries[:, SHARD]] + summaries[:, FIRST] + numbers * summaries[:, STEP]
         return np.where(summaries[:, REPEAT], -1, rows)
 

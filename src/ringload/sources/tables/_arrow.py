@@ -148,6 +148,6 @@ def _from_pandas(frame: Any, choice: dict[str, str] | None) -> ArrowData:
         return pa.Table.from_pandas(frame, preserve_index=False, nthreads=1)
     except (pa.ArrowException, ValueError, OverflowError) as error:
         raise ValueError(
-            f"This DataFrame is no Arrow table: {'. '.join(map(str, error.args))}. Give that column "
+            f"This DataFrame is no Arrow table: {'. '.join(map(str, error.args))}. Give the column "
             "one type, leave it out with columns=, or pass the columns to ringload.Arrays."
         ) from None

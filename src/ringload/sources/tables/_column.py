@@ -96,7 +96,7 @@ class Column:
         return value
 
     def odd_value(self, cell: ArrowData, part: int) -> Any:
-        """What only Python can express, as it goes to `finish`. `part` is the number of its file."""
+        """What only Python can express, as it goes to `finish`. `part` numbers its file."""
         if not cell.is_valid:
             return None
         if self.dtype is None:

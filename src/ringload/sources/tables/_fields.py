@@ -1,14 +1,22 @@
 """All fields of a table's samples."""
 
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from ringload._core._columns import Ragged, Texts
 from ringload._native.cells import Chunks
 from ringload._native.columns import Layout
-from ringload.sources.tables._column import Column, ReadLink, columns_of
+from ringload.sources.tables._column import Column, ReadLink, Route, columns_of
 from ringload.sources.tables._pyarrow import ArrowData, pa
 from ringload.sources.tables._schemas import Schema
+
+
+class _Known(NamedTuple):
+    """How the latest table was read. `positions` has its columns, if they needed no preparing."""
+
+    schema: Any
+    routes: list[Route]
+    positions: list[int]
 
 
 class Fields:
@@ -20,7 +28,7 @@ class Fields:
         self.numeric = tuple(each.name for each in columns if each.dtype is not None)
         is_flat = all(len(each.path) == 1 for each in columns)
         self._flat_names = [each.path[0] for each in columns] if is_flat else None
-        self._routes: tuple[list[Any], list[Any]] = [], []  # The latest types, and their routes.
+        self._known: _Known | None = None
 
     @classmethod
     def of(cls, schema: Schema, fill: Any = None) -> "Fields":
@@ -44,16 +52,26 @@ class Fields:
 
     def chunks(self, table: ArrowData, part_of: Callable[[int], int]) -> Chunks:
         """`part_of(row)` is the number of that row's file."""
-        columns = self.columns
-        cells, wholes = zip(*(column.arrays_in(table) for column in columns), strict=True)
-        if (types := [array.type for array in cells]) != self._routes[0]:
-            self._routes = types, [*map(Column.route, columns, types)]
+        columns, known = self.columns, self._known
+        if known and known.positions and table.schema.equals(known.schema):
+            found = table.select(known.positions)
+            whole_of = found.column
+        else:
+            cells, wholes = zip(*(column.arrays_in(table) for column in columns), strict=True)
+            found, whole_of = pa.Table.from_arrays([*cells], [""] * len(cells)), wholes.__getitem__
+            if not (known and table.schema.equals(known.schema)):
+                known = self._known = self._known_of(table.schema, found.schema.types)
         return Chunks(
-            pa.Table.from_arrays(list(cells), [""] * len(cells)),
-            self._routes[1],
+            found,
+            known.routes,
             [number for number, column in enumerate(columns) if column.has_media],
-            lambda field, row: columns[field].odd_value(wholes[field][row], part_of(row)),
+            lambda field, row: columns[field].odd_value(whole_of(field)[row], part_of(row)),
         )
+
+    def _known_of(self, schema: Any, types: list[Any]) -> _Known:
+        positions = [schema.get_field_index(column.stored_path[0]) for column in self.columns]
+        are_as_stored = [schema.field(at).type for at in positions] == types
+        return _Known(schema, [*map(Column.route, self.columns, types)], positions * are_as_stored)
 
     def sample(self, values: list[Any]) -> dict[Any, Any]:
         """From a value for each column. From their columns, it is a batch."""
@@ -77,7 +95,7 @@ def _fill_in(columns: list[Column], name: str, value: Any) -> None:
     for number in found:
         if (filled := columns[number].filled(value)) is None:
             raise ValueError(
-                f"The field {columns[number].name!r} is {columns[number].type}, so its nulls cannot "
-                f"become {value!r}. Give it a value of its type in fill=, or replace them in an op."
+                f"The field {columns[number].name!r} is {columns[number].type}, so its nulls "
+                f"cannot become {value!r}. Give a value of its type, or replace them in an op."
             )
         columns[number] = filled

@@ -1,5 +1,6 @@
 """Which files make up a table, and the columns that their Hive partitions add."""
 
+import itertools
 import os
 import re
 import urllib.parse
@@ -36,7 +37,7 @@ class TableFiles:
         self.paths = [path for listing in found for path in self._parts_in(listing)]
         if not self.paths:
             raise FormatError("The list of files is empty. Name at least one.")
-        self._partitions = _partitions(self.paths, [listing.name for listing in found])
+        self._partitions = _partitions(self.paths, found)
 
     def _starts_well(self, path: str) -> bool | None:
         with open_ranges(path, self._options) as file:
@@ -62,7 +63,8 @@ class TableFiles:
                 "To read such a file, pass its path too.",
                 stacklevel=2,
             )
-        below = [path[len(os.path.dirname(os.path.commonprefix(parts))) :] for path in parts]
+        shared = _shared_folders(parts)
+        below = ["/".join(path.split("/")[shared:]) for path in parts]
         if len(splits := {name for path in below for name in _split_of(path)[-1:]}) > 1:
             warnings.warn(
                 f"The files at {shown} seem to be of several splits ({', '.join(sorted(splits))}), "
@@ -97,15 +99,18 @@ def _type_of(value: int | str | None) -> Any:
     return pa.null() if value is None else pa.string() if isinstance(value, str) else pa.int64()
 
 
-def _partitions(paths: list[str], names: list[str]) -> dict[str, list[Any]]:
+def _shared_folders(paths: list[str]) -> int:
+    levels = zip(*(path.split("/")[:-1] for path in paths), strict=False)
+    return len([*itertools.takewhile(lambda names: len({*names}) == 1, levels)])
+
+
+def _partitions(paths: list[str], found: list[Listing]) -> dict[str, list[Any]]:
     """Each file's value for each folder `name=value` below the one that the user has named."""
-    fixed = [
-        re.split(r"[*?[]", name)[0] if re.search(r"[*?[]", name) else f"{name}/" for name in names
-    ]
-    root = os.path.commonprefix([*fixed, *paths]).rpartition("/")[0]
+    fixed = [re.split(r"[*?[]", f"{each.name}/")[0] for each in found if each.kind != "file"]
+    shared = _shared_folders([*fixed, *paths])
     columns: dict[str, list[Any]] = {}
     for part, path in enumerate(paths):
-        for folder in _remote.shown(path)[len(_remote.shown(root)) :].split("/")[:-1]:
+        for folder in _remote.shown(path).split("/")[shared:-1]:
             name, has_value, value = map(urllib.parse.unquote, folder.partition("="))
             if name and has_value:
                 if name not in columns:

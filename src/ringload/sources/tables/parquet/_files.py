@@ -25,14 +25,16 @@ from ringload.sources.tables._schemas import Schema
 from ringload.sources.tables.parquet._footer import Footer, Survey, read_footer, survey
 
 _FOOTERS_AT_ONCE = 16
-_BATCH_BYTES, _MAX_BATCH_ROWS = 2 << 20, 8192
+_BATCH_BYTES, _MAX_BATCH_ROWS = 4 << 20, 16_384
 _BUFFER_BYTES = 64 << 10
 _REMOTE_BUFFERS_BYTES, _REMOTE_BUFFER_BYTES = 32 << 20, (256 << 10, 8 << 20)
 
 # Of a file. The bytes of a row are those of the columns that are read.
 _PART = np.dtype(
-    [("digest", "S16"), ("bytes", "i8"), ("modified_ns", "i8"), ("footer_bytes", "i8")]
-    + [("row_bytes", "f8")]
+    {
+        "names": ["digest", "bytes", "modified_ns", "footer_bytes", "row_bytes"],
+        "formats": ["S16", "i8", "i8", "i8", "f8"],
+    }
 )
 
 
@@ -121,7 +123,8 @@ class ParquetFiles:
         try:
             for batch in self._batches(part, metadata, self.group_number[groups].tolist(), fields):
                 if row + len(batch) > max(first, row):
-                    table = self._listed.table_of(part, batch[max(first - row, 0) :], names)
+                    table = pa.Table.from_batches([batch[first - row :] if first > row else batch])
+                    table = self._listed.table_of(part, table, names)
                     yield fields.chunks(table, lambda _: part)
                 row += len(batch)
             if row != stop:

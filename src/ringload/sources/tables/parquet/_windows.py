@@ -75,7 +75,7 @@ class ParquetWindows(ShardedSource):
         layout, sample = self._fields.layout(self._files.links), self._fields.sample
 
         def parse_batch(records: RecordList, allocate: Allocate) -> dict[Any, Any]:
-            return sample(layout.columns_in(records.spans(), allocate))
+            return sample(layout.columns_in(records.spans(layout.is_even), allocate))
 
         return Parser(lambda record: sample(layout.row_in(record)), parse_batch=parse_batch)
 
