@@ -160,6 +160,45 @@ def text_lines(folder, numbers, padding):
     return rl.TextLines(folder)
 
 
+def table_parts(folder, numbers, padding, suffix):
+    pa = pytest.importorskip("pyarrow")
+    schema = pa.schema({"label": pa.int64(), "name": pa.string(), "filler": pa.binary()})
+    for path, part in shards(folder, numbers, suffix):
+        names = [f"sample {n};" for n in part]
+        yield path, pa.table([list(part), names, [bytes(padding)] * len(part)], schema)
+
+
+def parquet(folder, numbers, padding):
+    options = {"compression": "none", "write_statistics": ["label"], "write_page_checksum": True}
+    for path, table in table_parts(folder, numbers, padding, ".parquet"):
+        pytest.importorskip("pyarrow.parquet").write_table(table, path, 16, **options)
+    return rl.Parquet(folder)
+
+
+def damage_page(folder, number):
+    return rf"row group 0 of {overwrite(folder, b'sample %d;' % number)[0]}: .*checksum"
+
+
+def direct_parquet(folder, numbers, padding):
+    """Every other cell has only the path of its file."""
+    pa, pq = map(pytest.importorskip, ["pyarrow", "pyarrow.parquet"])
+    (folder / "files").mkdir()
+    files(folder / "files", [number for number in numbers if number % 2])
+    kind = pa.struct({"bytes": pa.binary(), "path": pa.string()})
+    for path, part in shards(folder, numbers, ".parquet"):
+        cells = [(None, f"files/{n:05}.jpg") if n % 2 else (b"%d" % n, None) for n in part]
+        table = pa.table({"image": pa.array(cells, kind), "label": pa.array(part, pa.int64())})
+        pq.write_table(table, path, 16, compression="none", use_dictionary=False)
+    return rl.Parquet(folder)
+
+
+def arrow_files(folder, numbers, padding):
+    for path, table in table_parts(folder, numbers, padding, ".arrow"):
+        with pytest.importorskip("pyarrow").ipc.new_file(path, table.schema) as file:
+            file.write_table(table, 7)
+    return rl.Arrow(folder)
+
+
 def halves(folder, numbers, padding, writers):
     """Every other number goes to the same part, and the weights are the parts' sizes."""
     parts = [(write, numbers[n::2], folder / f"{n}") for n, write in enumerate(writers)]
@@ -284,6 +323,9 @@ ROWS = [
     Row("TarShards", tar_shards, Kind.SHARDS, damage=damage_member),
     Row("JsonLines", json_lines, Kind.SHARDS),
     Row("TextLines", text_lines, Kind.SHARDS, number=itemgetter("text")),
+    Row("Parquet", parquet, Kind.SHARDS, damage=damage_page),
+    Row("Parquet direct", direct_parquet, number=itemgetter("image"), damage=remove_file),
+    Row("Arrow", arrow_files),
     Row("Pipeline filtered rows", partial(filtered, write=arrays), Kind.COMBINED),
     Row("Pipeline filtered lines", partial(filtered, write=json_lines), Kind.COMBINED),
     Row("Pipeline flat-mapped", flat_mapped, Kind.COMBINED),

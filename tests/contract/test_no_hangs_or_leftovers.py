@@ -42,7 +42,7 @@ def test_a_stuck_op_times_out_with_its_sample_and_stack(row, write):
             list(loader)
         if " in stuck\n" in str(caught.value):
             break
-    sample = r"(record 0|line 1) \(.+\)"
+    sample = r"(record 0|sample 0|line 1) \(.+\)"
     if row.kind is not Kind.SHARDS:
         sample = rf"(sample {first}|line 1)\b"
     assert caught.match(rf"(?s)in \S*stuck of {sample}.* in stuck\n")

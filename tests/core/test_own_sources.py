@@ -311,15 +311,14 @@ def follow(error, **names):
 
 
 @pytest.mark.parametrize("kind", ["pandas", "Table", "RecordBatch"])
-def test_a_table_is_refused_with_a_remedy_that_works(kind):
+def test_a_table_inside_a_subset_is_refused_with_a_remedy_that_works(kind):
     table = pd.DataFrame({"x": [0.5, 1.5, 2.5], "label": [4, 5, 6]}, index=[9, 8, 7])
     if kind != "pandas":
         table = getattr(pytest.importorskip("pyarrow"), kind).from_pandas(table)
-    with pytest.raises(TypeError, match="indexed by column"):
-        rl.Loader(data.Subset(table, [0]))
     with pytest.raises(TypeError, match="indexed by column") as error:
-        rl.Loader(table)
-    assert labels(rl.Loader(follow(error, table=table), num_workers=0)) == [4, 5, 6]
+        rl.Loader(data.Subset(table, [0]))
+    subset = data.Subset(follow(error, table=table), [2, 0])
+    assert labels(rl.Loader(subset, num_workers=0)) == [6, 4]
 
 
 def test_other_things_that_are_not_indexed_by_rows_are_refused():

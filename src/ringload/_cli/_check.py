@@ -16,13 +16,10 @@ def check(path: str, workers: int | None, options: dict[str, Any]) -> int:
     The exit status is 1 if there are any.
     """
     source, has_images = open_path(path, options)
-    good = bad = 0
     steps = [ops.Decode("RGB", index=False)] if has_images else []
-    found = Sweep(source, steps, workers).outcomes()
-    with contextlib.closing(found):
-        for error in found:
-            good, bad = good + (error is None), bad + (error is not None)
-            if error:
-                print(one_line(error), flush=True)
-    print(f"{type(source).__name__}: {good:,} good, {bad:,} bad", file=sys.stderr)
-    return int(bad > 0)
+    sweep = Sweep(source, steps, workers)
+    with contextlib.closing(sweep.errors()) as errors:
+        for error in errors:
+            print(one_line(error), flush=True)
+    print(f"{type(source).__name__}: {sweep.good:,} good, {sweep.bad:,} bad", file=sys.stderr)
+    return int(sweep.bad > 0)

@@ -24,9 +24,8 @@ def index(path: str, workers: int | None, folder: str | None, options: dict[str,
         raise RingloadError(f"There are no images in {path}.")
     decode = ops.Decode("RGB", index=folder or cache_folder())
     sweep, file = Sweep(source, [decode, ops.CenterCrop(1)], workers), decode._index_file()
-    good = bad = 0
-    for error in sweep.outcomes():
-        good, bad = good + (error is None), bad + (error is not None)
+    bad = sum(1 for _ in sweep.errors())
+    good = sweep.good
     if sweep.unindexed:
         raise RingloadError(
             f"Cannot write the index of {sweep.unindexed:,} images to {file}. Its disk is full, "

@@ -20,11 +20,13 @@ from ringload._runtime._coordinator import Coordinator
 from ringload._schedule.sampled._user_sampler import watch_epochs
 from ringload._stats._report import Stats
 from ringload.integrations._collation import Collation, InProcessBatch, fetches_batches
+from ringload.integrations._hub_tables import hub_natively
+from ringload.integrations._native import Native
 from ringload.integrations._replicas import Fetched, InProcessSampler, Replica, Replicas
 from ringload.integrations._reraising import as_raised
-from ringload.integrations._torchvision import natively
-from ringload.ops import Map
+from ringload.integrations._torchvision import folder_natively
 from ringload.outputs import missing_gpu, relaxed_capture
+from ringload.sources.tables._hub import is_dataset
 
 _STATE_VERSION = 1
 _NO_GPU = "pin_memory=True has no effect without a CUDA GPU."
@@ -71,7 +73,8 @@ def _unchanged(batch: Any) -> Any:
 class DataLoader(data.DataLoader[_Sample_co], Generic[_Sample_co]):  # type: ignore[misc]
     """`torch.utils.data.DataLoader`, with `stats()`, resume, and recovery from dead workers.
 
-    With `native=True`, a torchvision `ImageFolder` and its transforms run on ringload's ops.
+    With `native=True`, a torchvision `ImageFolder` and its transforms run on ringload's ops, and a
+    Hugging Face `Dataset` is read in place.
     """
 
     def __init__(
@@ -117,20 +120,24 @@ class DataLoader(data.DataLoader[_Sample_co], Generic[_Sample_co]):  # type: ign
 
     def _current(self) -> Coordinator:
         """The coordinator, made again if attributes that it depends on have been changed."""
-        source, steps = self.dataset, None
+        native = Native(self.dataset, None)
         if self.native:
-            source, steps = natively(self.dataset, self.collate_fn, quiet=self._built is not None)
+            convert = hub_natively if is_dataset(self.dataset) else folder_natively
+            native = convert(self.dataset, self.collate_fn)
+        if native.warning and self._built is None:
+            warnings.warn(native.warning, stacklevel=3)
         names = "num_workers collate_fn worker_init_fn timeout pin_memory prefetch_factor"
-        setup = steps, [getattr(self, name) for name in names.split()]
+        setup = native.steps, native.collates, [getattr(self, name) for name in names.split()]
         gone = self._built is None or self._built.coordinator.executor.closed
         if gone or (self._built and self._built.setup != setup and not self._resuming):
             if self._built:
                 self._built.coordinator.executor.close()
-            self._built, self._seeded = _Built(setup, self._build(source, steps)), False
+            self._built, self._seeded = _Built(setup, self._build(native)), False
         assert self._built
         return self._built.coordinator
 
-    def _build(self, source: Any, steps: list[Any] | None) -> Coordinator:
+    def _build(self, native: Native) -> Coordinator:
+        source = native.source
         workers, batched = self.num_workers, self.batch_sampler is not None
         self._replica = Replica(
             self.dataset,
@@ -145,8 +152,7 @@ class DataLoader(data.DataLoader[_Sample_co], Generic[_Sample_co]):  # type: ign
         fetch = source.__getitems__ if batched and fetches_batches(source) else None
         collate: Any = Collation(self.collate_fn, batched, fetch)
         self._in_process = None if workers else InProcessBatch(None if iterable else collate)
-        # Only PyTorch's own collation is sure to give its types for what the user's code returns.
-        if steps and self.collate_fn is data.default_collate and not isinstance(steps[-1], Map):
+        if native.collates:
             collate = self._in_process = None
         elif iterable and self._in_process:
             source, indices = [0], InProcessSampler(self._replica, self._in_process)
@@ -171,7 +177,7 @@ class DataLoader(data.DataLoader[_Sample_co], Generic[_Sample_co]):  # type: ign
             workers=replace(
                 WorkerConfig.of(workers, start_method, self.timeout or None), depth=depth
             ),
-            ops=flat_ops("ops", steps or ()),
+            ops=flat_ops("ops", native.steps or ()),
             batch_sampler=indices,
             collate_fn=self._in_process or collate,
             output="torch",
@@ -300,7 +306,7 @@ class _Iterator:
         owner = self._owner
         if owner._pins_itself or (owner._pins and _pins_in_its_own_way(batch)):
             return _pinned_by_torch(batch)
-        return list(batch) if self._as_list else batch
+        return list(batch) if self._as_list and isinstance(batch, tuple) else batch
 
     def _advance(self) -> Any:
         if state := self._aside:

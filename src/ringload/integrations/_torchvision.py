@@ -18,6 +18,7 @@ from ringload._core._fingerprints import content_of
 from ringload._core._indexed import IndexedSource, Reader
 from ringload._core._op import Step, name_of
 from ringload._native.files import read_ahead, read_file
+from ringload.integrations._native import Native
 
 # The attributes that each transform shares with the op of its name.
 _ON_PIXELS = {
@@ -152,10 +153,9 @@ def _convert(transform: Any) -> tuple[list[Any], list[Any]]:
     return steps, unknown + waiting
 
 
-def _report(unknown: list[Any], stacklevel: int) -> None:
-    if unknown:
-        names = ", ".join(map(name_of, unknown))
-        warnings.warn(f"These transforms run unchanged, in Python: {names}.", stacklevel=stacklevel)
+def _left_unchanged(unknown: list[Any]) -> str:
+    names = ", ".join(map(name_of, unknown))
+    return f"These transforms run unchanged, in Python: {names}." if unknown else ""
 
 
 def from_torchvision(transform: Any) -> list[Any]:
@@ -164,7 +164,8 @@ def from_torchvision(transform: Any) -> list[Any]:
     Transforms that have no op run unchanged, and a warning names them.
     """
     steps, unknown = _convert(transform)
-    _report(unknown, 3)
+    if unknown:
+        warnings.warn(_left_unchanged(unknown), stacklevel=2)
     return steps
 
 
@@ -212,8 +213,7 @@ def _as_tensor(pixels: Any) -> Any:
     return torch.from_numpy(pixels) if isinstance(pixels, np.ndarray) else pixels
 
 
-def natively(dataset: Any, collate_fn: Any, quiet: bool) -> tuple[Any, list[Any] | None]:
-    """A source and ops that give a dataset's samples; or the dataset itself and None."""
+def folder_natively(dataset: Any, collate_fn: Any) -> Native:
     from torchvision.datasets import folder as stock
 
     folder = dataset
@@ -224,16 +224,17 @@ def natively(dataset: Any, collate_fn: Any, quiet: bool) -> tuple[Any, list[Any]
     steps, unknown = _convert(folder.transform) if plain else ([], [])
     gives_pil = not any(isinstance(step, ops.ToCHW | _OnImage) for step in steps)
     if not plain or gives_pil or folder.loader not in (stock.default_loader, stock.pil_loader):
-        if not quiet:
-            warnings.warn(
-                "native=True needs a torchvision ImageFolder, or a Subset of one, with the default "
-                f"loader and a transform to tensors. This {type(folder).__name__} runs unchanged.",
-                stacklevel=4,
-            )
-        return dataset, None
-    _report([] if quiet else unknown, 5)
+        warning = (
+            "native=True needs a torchvision ImageFolder, or a Subset of one, with the default "
+            "loader and a transform to tensors; or a Hugging Face Dataset. "
+            f"This {type(folder).__name__} runs unchanged."
+        )
+        return Native(dataset, None, warning=warning)
     if folder.target_transform:
         steps.append(ops.Map(folder.target_transform, key=1))
     if collate_fn is not default_collate:
         steps.append(ops.Map(_as_tensor, key=0))
-    return _Files(folder, _Rows(subsets)), [ops.Decode(), *steps]
+    # Only PyTorch's own collation is sure to give its types for what the user's code returns.
+    collates = not isinstance(steps[-1], ops.Map)
+    source = _Files(folder, _Rows(subsets))
+    return Native(source, [ops.Decode(), *steps], collates, _left_unchanged(unknown))

@@ -9,22 +9,28 @@ from typing import Any
 
 from ringload._core._errors import FormatError
 from ringload.sources._folder import EXTENSIONS, ImageFolder
-from ringload.sources.io._locations import local_path
+from ringload.sources.io import _remote
+from ringload.sources.io._locations import listings, local_path
 from ringload.sources.listfile._source import ListFile
+from ringload.sources.tables._arrow import Arrow
+from ringload.sources.tables._commands import open_table
+from ringload.sources.tables._listing import ARROW, PARQUET
+from ringload.sources.tables.parquet._source import Parquet
 from ringload.sources.tar._source import TarShards
 from ringload.sources.tfrecord._features import Feature
 from ringload.sources.tfrecord._source import TFRecords
 
 _LIST_ENDINGS = (".txt", ".csv", ".tsv", ".lst")
-_SHARD_MARKS = (".tar", ".tgz", ".tfrec", ".record", "part-", "-of-")
+_RECORD_MARKS = (".tar", ".tgz", ".tfrec", ".record")
+_SHARD_MARKS = (*_RECORD_MARKS, ".parquet", ".arrow", "part-", "-of-")
 _IMAGE_STARTS = (b"\xff\xd8\xff", b"\x89PNG")
 
 
 def open_path(path: str, options: dict[str, Any]) -> tuple[Any, bool]:
     """The source, and whether its samples have encoded bytes under "image".
 
-    Shards with images keep only the image, and a label if there is an obvious one. `options` are
-    for an image folder or a list, and so settle that it is one.
+    Shards with images keep only the image, and a label if there is an obvious one. A table keeps
+    all columns. `options` are for an image folder or a list, and so settle that it is one.
     """
     if path.startswith("file://") and os.path.isdir(local := local_path(path, "")):
         path = local
@@ -59,7 +65,22 @@ def _kind_of(entry: os.DirEntry[str]) -> str:
     return "shard" if any(mark in entry.name.lower() for mark in _SHARD_MARKS) else "other"
 
 
+def _table_class(path: str) -> type[Arrow] | type[Parquet] | None:
+    """Beside tar or TFRecord shards, a table only describes them."""
+    files = (file for listing in listings(path, None) for file in listing.files)
+    names = [os.path.basename(_remote.shown(file)).lower() for file in files]
+    endings = {name.rpartition(".")[2] for name in names}
+    others = (name for name in names if not name.endswith(PARQUET.endings + ARROW.endings))
+    if any(mark in name for name in others for mark in _RECORD_MARKS):
+        return None
+    return (
+        Parquet if endings & {*PARQUET.endings} else Arrow if endings & {*ARROW.endings} else None
+    )
+
+
 def _shards(path: str) -> tuple[Any, bool]:
+    if cls := _table_class(path):
+        return open_table(cls, path, _image_field)
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")  # They may be no tar shards.

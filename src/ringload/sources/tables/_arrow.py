@@ -78,7 +78,8 @@ class Arrow(IndexedSource):
             self._rows = _hub.rows_of(data, Fields.of(schema, self._fill))
         self.classes = schema.classes
         if isinstance(self._rows, MappedRows):
-            self._ragged, self._numeric = self._rows.fields.ragged, self._rows.fields.numeric
+            self._fields = self._rows.fields
+            self._ragged, self._numeric = self._fields.ragged, self._fields.numeric
 
     def _current(self) -> MappedRows | _hub.HubRows:
         """A data set's format can be changed in place."""

@@ -46,6 +46,10 @@ class Column:
         return ".".join(map(str, self.path))
 
     @property
+    def is_list(self) -> bool:
+        return is_list(self.type)
+
+    @property
     def is_ragged(self) -> bool:
         return self.dtype is not None and None in axes_of(self.type)[0]
 

@@ -26,6 +26,7 @@ class Fields:
         self.columns = list(columns)
         self.ragged = tuple(each.name for each in columns if each.is_ragged)
         self.numeric = tuple(each.name for each in columns if each.dtype is not None)
+        self.has_media = any(each.has_media for each in columns)
         is_flat = all(len(each.path) == 1 for each in columns)
         self._flat_names = [each.path[0] for each in columns] if is_flat else None
         self._known: _Known | None = None

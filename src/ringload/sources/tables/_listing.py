@@ -31,9 +31,9 @@ ARROW = Format("Arrow", ("arrow", "arrows", "feather", "ipc"), (b"ARROW1", b"\xf
 
 
 class TableFiles:
-    def __init__(self, paths: Any, options: Any, kind: Format) -> None:
+    def __init__(self, paths: Any, options: Any, kind: Format, may_miss: bool = False) -> None:
         self._options, self._kind = options, kind
-        found = [*listings(paths, options)]
+        found = [*listings(paths, options, may_miss)]
         self.paths = [path for listing in found for path in self._parts_in(listing)]
         if not self.paths:
             raise FormatError("The list of files is empty. Name at least one.")

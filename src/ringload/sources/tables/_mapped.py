@@ -64,8 +64,8 @@ class MappedRows:
         if not 0 <= indices.min() <= indices.max() < self._size:
             return None
         if self._indices is not None:
-            (rows,) = self._indices.columns(indices, None) or ()
-            indices = rows.astype(np.int64)
+            rows = self._indices
+            indices = rows._layout.columns_of(rows._chunks, indices, None)[0].astype(np.int64)
         return self._layout.columns_of(self._chunks, indices, allocate)
 
     def reader(self) -> Reader:

@@ -197,7 +197,8 @@ class DirectRows:
 
 def _slices(files: ParquetFiles, fields: Fields, group: int, rows: int) -> Iterator[bytes]:
     """Each has the bounds of up to `rows` records, and then those."""
-    layout, pieces, sizes = fields.layout(files.links), [], []
+    layout, pieces = fields.layout(files.links), []
+    sizes: list[int] = []
     first, stop = files.starts[group : group + 2].tolist()
     for chunks in files.decoded(fields, first, stop):
         packer, start = Packer(layout, chunks), 0

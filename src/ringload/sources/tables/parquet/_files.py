@@ -25,6 +25,7 @@ from ringload.sources.tables._schemas import Schema
 from ringload.sources.tables.parquet._footer import Footer, Survey, read_footer, survey
 
 _FOOTERS_AT_ONCE = 16
+_NAMES_SHOWN = 20
 _BATCH_BYTES, _MAX_BATCH_ROWS = 4 << 20, 16_384
 _BUFFER_BYTES = 64 << 10
 _REMOTE_BUFFERS_BYTES, _REMOTE_BUFFER_BYTES = 32 << 20, (256 << 10, 8 << 20)
@@ -42,45 +43,44 @@ class ParquetFiles:
     """Row groups are numbered through all files, without the empty ones. It pickles."""
 
     def __init__(self, paths: Any, options: Any, schema: Schema, skip_damaged: bool) -> None:
-        self._listed, self._options = TableFiles(paths, options, PARQUET), options
+        self._listed, self._options = TableFiles(paths, options, PARQUET, skip_damaged), options
         self.paths, self.shown = self._listed.paths, self._listed.shown
         self.links = Links(self.paths, options)
         self.parts = np.zeros(len(self.paths), _PART)
         self.column_bytes, self.reader_bytes = 0.0, 0
         self.plain_bytes: Counter[str] = Counter()
         """For each column whose cells can be fetched directly in all files."""
-        groups, left_out = [], []
+        groups: list[Any] = []
+        damaged: list[tuple[str, Exception | None]] = []
+        empty: list[tuple[str, Exception | None]] = []
         wanted = {*schema.choice.values()} or None
         with ThreadPoolExecutor(_FOOTERS_AT_ONCE) as pool:
-            surveys = pool.map(lambda path: self._survey(path, wanted, skip_damaged), self.paths)
+            surveys = pool.map(lambda path: self._survey(path, wanted), self.paths)
             with contextlib.closing(surveys):  # type: ignore[type-var]
                 for part, found in enumerate(surveys):
-                    if isinstance(found, str):
-                        left_out.append((self.shown(part), found))
+                    if not isinstance(found, Survey):
+                        (damaged if found else empty).append((self.shown(part), found))
                     elif rows := sum(found.group_rows):
                         schema.add(self.shown(part), self._listed.schema_of(part, found.schema))
                         self._enter(part, found, rows, not groups)
                         groups.append(_groups_of(part, found))
-        if left_out:
-            names = tally(name for name, _ in left_out)
-            warnings.warn(f"Parquet has left out {names}. {left_out[0][1]}", stacklevel=3)
+        _report(damaged, [name for name, _ in empty], skip_damaged)
         if not groups:
             raise FormatError(f"There are no rows in {self.shown(0)}. Check the path.")
         self.group_part, self.group_number, rows, self.group_bytes = np.concatenate(groups).T.copy()
         self.starts = np.concatenate([[0], np.cumsum(rows)])
         """The first row of each row group, and last the number of rows."""
 
-    def _survey(self, path: str, wanted: set[str] | None, skip_damaged: bool) -> Survey | str:
-        """Or why the file is left out."""
+    def _survey(self, path: str, wanted: set[str] | None) -> Survey | Exception | None:
+        """None for a file without bytes among others."""
         try:
             with open_ranges(path, self._options) as file:
-                if len(self.paths) > 1 and not file.seek(0, os.SEEK_END):
-                    return "It has no bytes."
-                return survey(file, path, wanted)
+                is_read = len(self.paths) == 1 or file.seek(0, os.SEEK_END)
+                return survey(file, path, wanted) if is_read else None
         except Exception as error:
-            if skip_damaged and is_damage(error):
-                return str(error)
-            raise
+            if not is_damage(error):
+                raise
+            return error.with_traceback(None)
 
     def _enter(self, part: int, found: Survey, rows: int, is_first: bool) -> None:
         sizes = found.file_bytes, found.modified_ns, found.footer_bytes, found.column_bytes / rows
@@ -165,6 +165,21 @@ class ParquetFiles:
             f"Cannot read row group {self.group_number[group]} of "
             f"{self.shown(self.group_part[group])}: {reason}. Restore the file, or leave it out."
         )
+
+
+def _report(damaged: list[tuple[str, Any]], empty: list[str], skips: bool) -> None:
+    names = [name for name, _ in damaged]
+    if len(damaged) == 1 and not skips:
+        raise damaged[0][1]
+    if damaged and not skips:
+        raise FormatError(
+            f"{damaged[0][1]} {len(names) - 1:,} more cannot be read either: "
+            f"{', '.join(names[1:_NAMES_SHOWN])}. To go on without them, pass skip_damaged=True."
+        )
+    if damaged:
+        warnings.warn(f"Parquet has left out {tally(names)}. {damaged[0][1]}", stacklevel=4)
+    if empty:
+        warnings.warn(f"Parquet has left out {tally(empty)}, which have no bytes.", stacklevel=4)
 
 
 def _groups_of(part: int, found: Survey) -> Any:

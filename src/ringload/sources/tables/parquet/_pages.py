@@ -155,7 +155,8 @@ def cells_in(file: BinaryIO, span: Span, top: int) -> Array:
     body, is_checked = cursor.at, _CRC in page.header
     if is_checked and _checksum(file, body, page.end) != member(page.header, _CRC) % (1 << 32):
         raise Malformed("the checksum of its page is wrong")
-    cursor, cells = Cursor(file, body, page.end), []
+    cursor = Cursor(file, body, page.end)
+    cells: list[int] = []
     content = _level_bytes(cursor, page, top)
     for level in _levels(content, span.rows, top) if top else [0] * span.rows:
         if level < top:

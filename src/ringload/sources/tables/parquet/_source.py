@@ -8,7 +8,6 @@ from ringload._core._errors import Origin
 from ringload._core._indexed import IndexedSource, Reader
 from ringload._core._launchers import local_ranks
 from ringload._core._resources import available_memory
-from ringload._core._sharded import ShardedSource
 from ringload._native.blobs import BlobStore
 from ringload._native.columns import Kind
 from ringload.sources.io import _remote
@@ -125,7 +124,7 @@ class Parquet(IndexedSource):
     def _open_with(self, store: BlobStore | None) -> Reader:
         return Reader(self._rows(store)) if self._is_as_made else self.open_reader()
 
-    def as_stream(self) -> ShardedSource | None:
+    def as_stream(self) -> ParquetWindows | None:
         return self._windows if self._is_as_made and not self._fetched else None
 
     def _blob_store_bytes(self) -> int:

@@ -1,6 +1,7 @@
 """Parquet as a stream: pyarrow decodes row groups into records, and the loader shuffles those."""
 
 import contextlib
+import copy
 from collections.abc import Generator
 from typing import Any
 
@@ -42,6 +43,11 @@ class ParquetWindows(ShardedSource):
                 latest, nbytes = part, 0
             nbytes += files.group_bytes.item(group)
         self._starts = files.starts[[*firsts, -1]]
+
+    def _only(self, shard: int) -> "ParquetWindows":
+        part = copy.copy(self)
+        part._starts = self._starts[shard : shard + 2]
+        return part
 
     def count_shards(self) -> int:
         return len(self._starts) - 1
