@@ -1,29 +1,24 @@
-"""One field of a table's samples: where its cells lie, and what becomes of them."""
+"""One field of a table's samples: what becomes of its cells."""
 
 import contextlib
 import functools
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
-from ringload._native.cells import Step
 from ringload._native.columns import Field, Kind
-from ringload.sources.tables._links import Link
+from ringload.sources.tables._links import ReadLink, holds_media, with_links, with_links_read
 from ringload.sources.tables._pyarrow import ArrowData, ArrowType, pa
 from ringload.sources.tables._types import (
     axes_of,
     converted,
     dtypes_of,
-    is_any,
     is_list,
     is_media,
-    stored,
+    storage_of,
 )
-
-Route = list[tuple[Step, int]]
-ReadLink = Callable[[Link], Any]
 
 
 @dataclass(frozen=True)
@@ -89,7 +84,7 @@ class Column:
         if self.dtype is None:
             if value is None:
                 return self.fill
-            return _with_links_read(value, read_link) if self.has_media else value
+            return with_links_read(value, read_link) if self.has_media else value
         if self.fill is None or isinstance(value, np.ndarray):
             return value
         if value is None:
@@ -104,7 +99,7 @@ class Column:
         if not cell.is_valid:
             return None
         if self.dtype is None:
-            return _with_links(cell.as_py(), self.type, part) if self.has_media else cell.as_py()
+            return with_links(cell.as_py(), self.type, part) if self.has_media else cell.as_py()
         cell = cell.value if isinstance(cell, pa.ExtensionScalar) else cell
         array = self._rectangle(cell.values)
         return cell.as_py() if array is None else array
@@ -112,7 +107,7 @@ class Column:
     def _rectangle(self, items: ArrowData) -> Any:
         """The numbers as an array, unless some are null or the lists differ in length."""
         shape, (sizes, item) = [len(items)], axes_of(self.type)
-        while is_list((items := _storage_of(items)).type) and not items.null_count:
+        while is_list((items := storage_of(items)).type) and not items.null_count:
             lengths = items.value_lengths().unique().to_pylist() or [0]
             if len(lengths) > 1:
                 return None
@@ -127,53 +122,13 @@ class Column:
         assert self.dtype is not None
         return converted(item, self.dtype, found).reshape(shape)
 
-    def arrays_in(self, table: ArrowData) -> tuple[ArrowData, ArrowData]:
-        """The one in which its cells are found natively, and the one that has the odd ones."""
-        whole = _storage_of(table.column(self.stored_path[0]))
-        for name in self.stored_path[1:]:
-            whole = _part_of(whole, name)
-        if self.kind is Kind.OBJECT:
-            return whole, whole
-        cells = _part_of(whole, "bytes") if self.has_media else whole
-        item = axes_of(cells.type)[1]
-        if pa.types.is_dictionary(cells.type):
-            item = item.value_type
-        if self.dtype is None:
-            wanted = pa.string() if self.kind is Kind.TEXT else pa.binary()
-            return cells.cast(wanted) if pa.types.is_null(item) else cells, whole
-        if item != axes_of(self.type)[1]:  # As in another file.
-            cells = whole = cells.cast(self.type)
-        return cells, whole
-
-    def route(self, kind: ArrowType) -> Route:
-        """To the bytes of a cell, in an array of this type. Empty if it takes Python."""
-        route: Route = []
-        if self.kind is Kind.OBJECT:
-            return []
-        if pa.types.is_dictionary(kind):
-            sign = 1 if pa.types.is_signed_integer(kind.index_type) else -1
-            route, kind = [(Step.DICTIONARY, sign * kind.index_type.byte_width)], kind.value_type
-        while is_any(kind := stored(kind), "list large_list fixed_size_list"):
-            if pa.types.is_fixed_size_list(kind):
-                route.append((Step.FIXED_LIST, kind.list_size))
-            else:
-                route.append((Step.LIST, 4 if pa.types.is_list(kind) else 8))
-            kind = kind.value_type
-        if is_any(kind, "string binary large_string large_binary"):
-            return [*route, (Step.BINARY, 4 if is_any(kind, "string binary") else 8)]
-        if pa.types.is_boolean(kind):
-            return [*route, (Step.BITS, 1)]
-        if dtypes_of(kind) or pa.types.is_fixed_size_binary(kind):
-            return [*route, (Step.VALUES, kind.byte_width)]
-        return []
-
 
 def columns_of(
     path: tuple[str, ...], stored_path: tuple[str, ...], kind: ArrowType
 ) -> Iterator[Column]:
     """Of a plain type. A struct has one for each of its parts."""
     sizes, item = axes_of(kind)
-    column = Column(path, stored_path, kind, Kind.OBJECT, has_media=_holds_media(kind))
+    column = Column(path, stored_path, kind, Kind.OBJECT, has_media=holds_media(kind))
     if is_media(kind) or pa.types.is_binary(kind):
         yield replace(column, kind=Kind.BYTES)
     elif pa.types.is_string(kind):
@@ -193,49 +148,6 @@ def _raw_dtype(item: ArrowType) -> np.dtype[Any]:
     dtypes = dtypes_of(item)
     assert dtypes is not None
     return dtypes[0]
-
-
-def _storage_of(array: ArrowData) -> ArrowData:
-    if not isinstance(array.type, pa.BaseExtensionType):
-        return array
-    if isinstance(array, pa.ChunkedArray):
-        return pa.chunked_array([each.storage for each in array.chunks], array.type.storage_type)
-    return array.storage
-
-
-def _part_of(struct: ArrowData, name: str) -> ArrowData:
-    """It is null wherever the struct is."""
-    if pa.types.is_null(struct.type):
-        return struct
-    return _storage_of(struct.flatten()[struct.type.get_field_index(name)])
-
-
-def _holds_media(kind: ArrowType) -> bool:
-    item = axes_of(kind)[1]
-    parts = item if pa.types.is_struct(item) else ()
-    return is_media(item) or any(_holds_media(part.type) for part in parts)
-
-
-def _with_links(value: Any, kind: ArrowType, part: int) -> Any:
-    """Each media cell in it as its bytes, or else as a link."""
-    if value is None:
-        return None
-    if is_media(kind):
-        has_only_path = value["bytes"] is None and value["path"] is not None
-        return Link(value["path"], part) if has_only_path else value["bytes"]
-    if is_list(kind):
-        return [_with_links(item, kind.value_type, part) for item in value]
-    if pa.types.is_struct(kind):
-        return {each.name: _with_links(value[each.name], each.type, part) for each in kind}
-    return value
-
-
-def _with_links_read(value: Any, read_link: ReadLink) -> Any:
-    if type(value) is list:
-        return [_with_links_read(item, read_link) for item in value]
-    if type(value) is dict:
-        return {name: _with_links_read(item, read_link) for name, item in value.items()}
-    return read_link(value) if type(value) is Link else value
 
 
 def _with_fill(value: Any, sizes: list[int | None], fill: Any) -> Any:

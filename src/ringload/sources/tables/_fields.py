@@ -6,8 +6,10 @@ from typing import Any, NamedTuple
 from ringload._core._columns import Ragged, Texts
 from ringload._native.cells import Chunks
 from ringload._native.columns import Layout
-from ringload.sources.tables._column import Column, ReadLink, Route, columns_of
+from ringload.sources.tables._column import Column, columns_of
+from ringload.sources.tables._links import ReadLink
 from ringload.sources.tables._pyarrow import ArrowData, pa
+from ringload.sources.tables._routes import Route, arrays_in, route_of
 from ringload.sources.tables._schemas import Schema
 
 
@@ -58,7 +60,7 @@ class Fields:
             found = table.select(known.positions)
             whole_of = found.column
         else:
-            cells, wholes = zip(*(column.arrays_in(table) for column in columns), strict=True)
+            cells, wholes = zip(*(arrays_in(column, table) for column in columns), strict=True)
             found, whole_of = pa.Table.from_arrays([*cells], [""] * len(cells)), wholes.__getitem__
             if not (known and table.schema.equals(known.schema)):
                 known = self._known = self._known_of(table.schema, found.schema.types)
@@ -72,7 +74,7 @@ class Fields:
     def _known_of(self, schema: Any, types: list[Any]) -> _Known:
         positions = [schema.get_field_index(column.stored_path[0]) for column in self.columns]
         are_as_stored = [schema.field(at).type for at in positions] == types
-        return _Known(schema, [*map(Column.route, self.columns, types)], positions * are_as_stored)
+        return _Known(schema, [*map(route_of, self.columns, types)], positions * are_as_stored)
 
     def sample(self, values: list[Any]) -> dict[Any, Any]:
         """From a value for each column. From their columns, it is a batch."""

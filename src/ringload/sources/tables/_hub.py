@@ -19,7 +19,8 @@ from ringload.sources.tables._pyarrow import pa
 from ringload.sources.tables._schemas import Schema, class_names_in
 from ringload.sources.tables._types import axes_of, is_any, plain_type
 
-_FORMATS = (None, "numpy", "torch")
+# By format, the columns of which only `datasets` knows what it makes.
+_CONVERTED = {None: (), "torch": (Kind.OBJECT,), "numpy": (Kind.OBJECT, Kind.TEXT, Kind.BYTES)}
 
 
 def is_dataset(source: Any) -> bool:
@@ -99,7 +100,7 @@ class HubRows(IndexedSource):
             return "it is of a subclass"
         if form["type"] == "custom":
             return "it has a transform"
-        if form["type"] not in _FORMATS:
+        if form["type"] not in _CONVERTED:
             return f"it has the format {form['type']!r}"
         if form["type"] and (form["format_kwargs"] or form["output_all_columns"]):
             return "its format has options"
@@ -108,7 +109,7 @@ class HubRows(IndexedSource):
         for name in names:
             if name not in self._encoded and _is_decoded(dataset.features[name]):
                 return f"it decodes the column {name!r}"
-            if form["type"] and self._column(name).kind is Kind.OBJECT:
+            if self._column(name).kind in _CONVERTED[form["type"]]:
                 return f"its format converts the column {name!r}"
             if _has_extension(dataset.data.schema.field(name).type):
                 return f"the column {name!r} has a type of its own"
@@ -178,7 +179,9 @@ def _finisher(form: str | None) -> Callable[[Any], Any]:
         import torch
 
         return lambda value: torch.from_numpy(np.asarray(value))
-    return (lambda value: value) if form else lambda value: value.tolist()
+    if form == "numpy":
+        return lambda value: np.asarray(value) if value.dtype == bool else value
+    return lambda value: value.tolist()
 
 
 def _holds_numbers_in_objects(column: Column) -> bool:

@@ -17,6 +17,8 @@ from ringload.sources.tables._pyarrow import ArrowData, pa
 
 _HIVE_NULL = "__HIVE_DEFAULT_PARTITION__"
 _is_integer = re.compile(r"-?[0-9]{1,18}").fullmatch
+# `map` and `shuffle` leave these beside the files of a Hugging Face data set.
+_is_cache = re.compile(r"/cache-[0-9a-f]{16}(_\d+_of_\d+)?\.arrow$").search
 _split_of = re.compile(r"(?:^|[/_.-])(train|test|val)(?:idation|id)?(?=[/_.-])").findall
 
 
@@ -53,7 +55,8 @@ class TableFiles:
                 "Pass deltalake.DeltaTable(path).file_uris()."
             )
         is_named = re.compile(rf"(?i)\.(?:{'|'.join(kind.endings)})$").search
-        parts, unknown = sort_out(listing.files, is_named, self._starts_well, False, kind.endings)
+        files = [path for path in listing.files if not _is_cache(path)] or listing.files
+        parts, unknown = sort_out(files, is_named, self._starts_well, False, kind.endings)
         if not parts:
             others = f", only {tally(map(_remote.shown, listing.files))}" if listing.files else ""
             raise FormatError(f"There are no {kind.name} files at {shown}{others}. Check the path.")

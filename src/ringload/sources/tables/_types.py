@@ -35,6 +35,14 @@ def stored(kind: ArrowType) -> ArrowType:
     return kind.storage_type if isinstance(kind, pa.BaseExtensionType) else kind
 
 
+def storage_of(array: ArrowData) -> ArrowData:
+    if not isinstance(array.type, pa.BaseExtensionType):
+        return array
+    if isinstance(array, pa.ChunkedArray):
+        return pa.chunked_array([each.storage for each in array.chunks], array.type.storage_type)
+    return array.storage
+
+
 def axes_of(kind: ArrowType) -> tuple[list[int | None], ArrowType]:
     """The size of each level of lists, which is None where it varies; and the items' type."""
     sizes = []
@@ -120,4 +128,10 @@ def converted(kind: ArrowType, dtype: np.dtype[Any], raw: Array) -> Array:
     decimals = pa.Array.from_buffers(kind, raw.size, [None, pa.py_buffer(raw.tobytes())])
     # By way of the digits, a float is the nearest one.
     numbers: ArrowData = decimals.cast(pa.string()) if dtype.kind == "f" else decimals
-    return np.array(numbers.cast(pa.from_numpy_dtype(dtype))).reshape(raw.shape)
+    try:
+        return np.array(numbers.cast(pa.from_numpy_dtype(dtype))).reshape(raw.shape)
+    except pa.ArrowInvalid:
+        raise ValueError(
+            f"A {kind} does not fit into {dtype}. Store it as a string, or leave it out with "
+            "columns=."
+        ) from None
