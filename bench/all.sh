@@ -23,6 +23,7 @@ measure claims "$bench/claims.py"
 measure extensions "$bench/extensions.py"
 measure lines "$bench/lines.py"
 measure streams "$bench/streams.py"
+measure tables "$bench/tables.py"
 measure recovery "$bench/../tools/chaos.py" 40
 measure resnet "$bench/training.py" resnet
 measure cifar "$bench/training.py" cifar

@@ -10,7 +10,7 @@ with atheris.instrument_imports(include=["ringload.sources"], enable_loader_over
     import ringload as rl
 
     # The sources load on first use, and would then go unobserved.
-    _ = rl.ListFile, rl.TarShards, rl.TFRecords
+    _ = rl.ListFile, rl.Parquet, rl.TarShards, rl.TFRecords
 
 __all__ = ["rl", "run"]
 

@@ -16,7 +16,7 @@ case $name in
     example) native="ext/records/example.c" ;;
     tfrecord) native="ext/records/example.c ext/records/crc32c.c" extensions=records ;;
     tar) native=ext/ring/sys.c extensions="tar tar_samples" ;;
-    lists) native= ;;
+    lists | parquet) native= ;;
     *) echo "There is no harness '$name'. Add it to $0." >&2 && exit 2 ;;
 esac
 

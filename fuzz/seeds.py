@@ -3,6 +3,7 @@
 import bz2
 import gzip
 import io
+import itertools
 import lzma
 import os
 import struct
@@ -117,6 +118,29 @@ def lists():
     contents = [text.encode() for text in texts] + [texts[0].encode("utf-16")]
     for content in contents + [content[:400] for content in public("lists/*")]:
         yield bytes(10) + content
+
+
+def parquet_file(top, cells, **options):
+    """With one column, whose highest definition level is `top`."""
+    import pyarrow as pa
+    import pyarrow.parquet as pq
+
+    kind = pa.struct({"bytes": pa.binary(), "path": pa.string()}) if top == 2 else pa.binary()
+    rows = [cell and (cell, None) for cell in cells] if top == 2 else cells
+    table = pa.table([rows], pa.schema([pa.field("cell", kind, nullable=top > 0)]))
+    plain = {"compression": "none", "use_dictionary": False, "write_statistics": False}
+    pq.write_table(table, file := io.BytesIO(), store_schema=False, **plain | options)
+    return file.getvalue()
+
+
+def parquet():
+    for top, version, size, extras in itertools.product(range(3), ["1.0", "2.0"], [3, 10], [0, 1]):
+        cells = [None if top and n % 4 == size % 4 else b"%d" % 7**n for n in range(10)]
+        options = {"data_page_version": version, "data_page_size": 1, "write_batch_size": size}
+        for name in ("write_page_index", "write_page_checksum", "write_statistics"):
+            content = parquet_file(top, cells, **options, **{name: bool(extras)})
+            yield b"\1" + content
+            yield bytes([top << 1]) + content[4 : -8 - int.from_bytes(content[-8:-4], "little")]
 
 
 if __name__ == "__main__":

@@ -20,6 +20,7 @@ from ringload.extend import (
     Op,
     Origin,
     Parser,
+    Ragged,
     Reader,
     ShardedSource,
     Stage,
@@ -383,6 +384,53 @@ def test_stats_tell_of_a_bulk_read_that_fails_on_good_rows():
     with rl.Loader(Counting(None, ValueError()), batch_size=128, num_workers=0) as loader:
         assert labels(loader) == [*range(256)]
         assert "Check the source's read_rows" in loader.stats().warnings[0]
+
+
+class Sequences(Counting):
+    """Sample i has i tokens."""
+
+    def open_reader(self):
+        def read_batch(indices, allocate):
+            if self.bulk_error:
+                return self.bulk_error(indices)
+            tokens = allocate((indices.sum(),), np.dtype(np.int32))
+            tokens[:] = np.repeat(indices, indices)
+            return {"tokens": Ragged(tokens, indices.cumsum()), "bulk": [True] * len(indices)}
+
+        def read(index):
+            return {"tokens": np.full(index, index, np.int32), "bulk": False}
+
+        return Reader(read, read_batch=read_batch)
+
+
+@pytest.mark.parametrize("declines", [False, True])
+def test_a_batch_that_is_read_at_once_is_padded(declines):
+    source = Sequences(bulk_error=(lambda indices: None) if declines else None)
+    batch = one_batch(source, batch_size=3, pad_value=-1)
+    assert batch["tokens"].tolist() == [[-1, -1], [1, -1], [2, 2]]
+    assert batch["bulk"].tolist() == [not declines] * 3
+
+
+def test_a_column_of_another_length_is_refused():
+    with pytest.raises(rl.WorkerError, match="'bulk' must be an array, a list or a Ragged with 3"):
+        one_batch(Sequences(bulk_error=lambda indices: {"bulk": indices[1:]}), batch_size=3)
+
+
+def test_a_source_can_offer_a_stream_for_all_but_samplers():
+    class Batched(Lines):
+        def open_parser(self):
+            def parse_batch(records, allocate):
+                return {"label": [int(bytes(line[:8])) for line in records], "bulk": [2] * 4}
+
+            return Parser(super().open_parser().parse, parse_batch=parse_batch)
+
+    class Both(Counting):
+        def as_stream(self):
+            return Batched(1)
+
+    streamed, sampled = one_batch(Both(), batch_size=4), one_batch(Both(), sampler=[9])
+    assert streamed["label"].tolist() == [0, 1, 2, 3]
+    assert streamed["bulk"].tolist() == [2] * 4 and sampled["label"].tolist() == [9]
 
 
 def test_an_indexed_source_ends_where_its_length_says():

@@ -5,6 +5,7 @@
 A case has the states of all ranks after some steps, and the samples that each rank then delivered.
 """
 
+import functools
 import gzip
 import itertools
 import json
@@ -12,6 +13,7 @@ import sys
 import tempfile
 from pathlib import Path
 
+import pytest
 from records import numbered_shards
 from support import labels
 
@@ -52,6 +54,15 @@ def combined(folder):
     return rl.Mix([rl.Pipeline(records(folder), ops.FlatMap(twice)), rl.Mix([text, rows], [3, 1])])
 
 
+def table(folder, read):
+    """The file is frozen too, since a state knows its footer."""
+    parquet = pytest.importorskip("pyarrow.parquet")
+    path = Path(__file__).parents[1] / "fixtures" / "rows.parquet"
+    return (
+        parquet.read_table(path) if read == "Arrow" else rl.Parquet(path, direct=read == "direct")
+    )
+
+
 # A source, its steps_per_epoch, and the world size and the steps of each job in turn.
 CASES = {
     "one rank": (records, None, [(1, 13)]),
@@ -66,6 +77,10 @@ CASES = {
 CASES_SINCE_2 = {
     "other ranks in an epoch": (records, None, [(2, 3), (3, 2)]),
     "combined": (combined, 5, [(3, 8), (2, 3)]),
+    **{
+        f"table {read}": (functools.partial(table, read=read), None, [(2, 3), (3, 2)])
+        for read in ("windows", "direct", "Arrow")
+    },
 }
 LATER_STEPS = 20
 

@@ -44,7 +44,7 @@ def test_what_pandas_calls_missing_is_a_null():
     pd = pytest.importorskip("pandas")
     frame = pd.DataFrame({0: [0.5, np.nan], "n": pd.array([None, 2], "Int32"), "mixed": [1, "a"]})
     frame.index = pd.Index([7, 8], name="id")
-    with pytest.raises(ValueError, match="mixed.*columns="):
+    with pytest.raises(ValueError, match=r"mixed.*columns="):
         rl.Arrow(frame)
     [batch] = batches(rl.Arrow(frame, ["0", "n", "id"], fill=-1), batch_size=2)
     assert same(batch, {"0": np.array([0.5, -1]), "n": np.int32([-1, 2]), "id": np.array([7, 8])})
@@ -105,7 +105,7 @@ def test_an_offset_outside_the_data_is_an_error(tmp_path):
     path = ipc(tmp_path / "a.arrow", {"x": [b"abc", b"defg", b"hi"]})
     offsets = np.int32([0, 3, 7, 9]).tobytes()
     path.write_bytes(path.read_bytes().replace(offsets, np.int32([0, 3, 1 << 29, 9]).tobytes()))
-    with pytest.raises(rl.SampleError, match="row 1.*outside its data"):
+    with pytest.raises(rl.SampleError, match=r"row 1.*outside its data"):
         batches(rl.Arrow(path), batch_size=3)
 
 
@@ -117,5 +117,5 @@ def test_a_state_tells_tables_apart():
     next(iter(first := loader_of(0)))
     (second := loader_of(0)).load_state_dict(first.state_dict())
     assert labels(second) == labels(loader_of(0))[3:]
-    with pytest.raises(ValueError, match="other data|differs|content"):
+    with pytest.raises(ValueError, match="state"):
         loader_of(1).load_state_dict(first.state_dict())

@@ -56,7 +56,7 @@ def test_files_with_other_class_names_are_refused(datasets, pictures, tmp_path):
     pictures.to_parquet(tmp_path / "0.parquet")
     others = pictures.cast_column("label", datasets.ClassLabel(names=[*"dcba"]))
     others.to_parquet(tmp_path / "1.parquet")
-    with pytest.raises(rl.FormatError, match="'label' has other class names in .*1.parquet"):
+    with pytest.raises(rl.FormatError, match=r"'label' has other class names in .*1.parquet"):
         rl.Parquet(f"{tmp_path}/*.parquet")
 
 

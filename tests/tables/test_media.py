@@ -112,7 +112,8 @@ def test_a_cell_with_only_a_path_is_read_from_there(tmp_path, monkeypatch, writt
             (tmp_path / name).write_text(os.path.basename(name))
         with rl.Loader(rl.Parquet(path), batch_size=7, num_workers=1) as loader:
             expected = [b"absolute", b"working", b"beside", b"remote", None, b"own", None]
-            assert next(found := iter(loader))["image"] == expected
+            found = iter(loader)
+            assert next(found)["image"] == expected
             with pytest.raises(rl.SampleError, match=r"(?s)a.parquet.*row 7.*missing"):
                 next(found)
 

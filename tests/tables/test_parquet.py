@@ -136,13 +136,33 @@ def test_a_file_that_cannot_be_opened_is_named_with_the_cause(tmp_path, change, 
         rl.Parquet(path)
 
 
+def test_a_damaged_footer_never_ends_the_process(tmp_path):
+    program = """
+        import pathlib, sys, ringload as rl
+        path = pathlib.Path(sys.argv[1])
+        content, refused = path.read_bytes(), 0
+        for at in range(len(content) - 8 - int.from_bytes(content[-8:-4], "little"), len(content)):
+            for value in (0, 2, 0xFF):
+                path.write_bytes(content[:at] + bytes([value]) + content[at + 1 :])
+                try:
+                    rl.Parquet(path)[0]
+                except rl.FormatError as error:
+                    refused += 1
+                    assert str(path) in str(error), error
+        print(refused)
+    """
+    options = {"compression": "none", "use_dictionary": False, "store_schema": False}
+    path = write(tmp_path / "a.parquet", {"cell": [bytes(99), None], "n": [1, 2]}, **options)
+    assert int(output_of(tmp_path, program, path)) > 100
+
+
 def test_folders_that_would_mislead(tmp_path):
     write(tmp_path / "train-0.parquet", {"a": [0]})
     write(tmp_path / "test-0.parquet", {"a": [1]})
     with pytest.warns(UserWarning, match=r"several splits \(test, train\)"):
         rl.Parquet(tmp_path)
     (tmp_path / "_delta_log").mkdir()
-    with pytest.raises(rl.FormatError, match="Delta table.*file_uris"):
+    with pytest.raises(rl.FormatError, match=r"Delta table.*file_uris"):
         rl.Parquet(tmp_path)
     with pytest.raises(rl.FormatError, match="no Parquet files"):
         rl.Parquet(tmp_path / "_delta_log")
@@ -167,7 +187,7 @@ def test_a_file_that_is_replaced_is_an_error_and_a_touched_one_is_not(tmp_path):
     os.utime(source.paths[0], (0, 0))
     assert column(source, "label") == [*range(5)]
     numbered(tmp_path, [6])
-    with pytest.raises(rl.RingloadError, match="part-0.parquet has changed"):
+    with pytest.raises(rl.RingloadError, match=r"part-0.parquet has changed"):
         batches(source)
 
 

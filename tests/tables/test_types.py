@@ -162,9 +162,9 @@ def test_one_fill_goes_only_where_it_fits(tmp_path, route):
     table = table.append_column("w", pa.array([None], pa.string()))
     assert same(route(table, tmp_path, fill=-1)[0], {"n": None, "f": np.float32(-1), "w": None})
     assert same(route(table, tmp_path, fill="?")[0], {"n": None, "f": None, "w": "?"})
-    for fill in ({"n": -1}, {"n": 0.5}, {"n": np.nan}, {"f": 1e60}, {"w": 0}, {"f": "0"}):
-        with pytest.raises(ValueError, match=f"field '{[*fill][0]}' is .* cannot become"):
-            route(table, tmp_path, fill=fill)
+    for name, fill in [("n", -1), ("n", 0.5), ("n", np.nan), ("f", 1e60), ("w", 0), ("f", "0")]:
+        with pytest.raises(ValueError, match=f"field '{name}' is .* cannot become"):
+            route(table, tmp_path, fill={name: fill})
     with pytest.raises(ValueError, match="fill= names 'm', but the fields are"):
         route(table, tmp_path, fill={"m": 0})
 

@@ -1,5 +1,6 @@
 """A Parquet file's footer, and the little that is kept of it."""
 
+import contextlib
 import io
 import os
 from collections.abc import Collection
@@ -50,7 +51,7 @@ def read_footer(file: BinaryIO, path: str) -> Footer:
         tail = file.read(wanted - len(tail)) + tail
     try:
         return Footer(tail[-wanted:], pq.read_metadata(pa.BufferReader(tail[-wanted:])), size)
-    except (pa.ArrowException, OSError) as error:
+    except (pa.ArrowException, OSError, ValueError) as error:
         raise refused(f"its footer is damaged ({str(error).strip()})") from None
 
 
@@ -82,39 +83,76 @@ def survey(file: BinaryIO, path: str, wanted: Collection[str] | None) -> Survey:
         rows = [group.num_rows for group in groups]
         if min(rows, default=0) < 0 or sum(rows) >> 48:
             raise ValueError("a row group has an impossible size")
-        sizes = _sizes(metadata, [group for group in groups if group.num_rows], wanted)
+        filled = {number: group for number, group in enumerate(groups) if group.num_rows}
+        sizes = _sizes(footer, filled, _numbers_of(metadata.schema, wanted))
     except (pa.ArrowException, OSError, ValueError) as error:
         raise FormatError(
-            f"Cannot read the schema of {_remote.shown(path)}: {error}. Write the file again."
+            f"Cannot use the footer of {_remote.shown(path)}: {str(error).strip().rstrip('.')}. "
+            "Restore the file, or decrypt it with pyarrow."
         ) from None
     group_bytes = [group.total_byte_size for group in groups]
     known = footer.digest, footer.file_bytes, modified_ns, len(footer.content)
     return Survey(schema, *known, rows, group_bytes, *sizes)
 
 
+def _numbers_of(schema: Any, wanted: Collection[str] | None) -> list[int]:
+    """Parquet has a column for each part of a nested one."""
+    if wanted is None:
+        return [*range(len(schema))]
+    prefixes = tuple(f"{name}." for name in wanted)
+    return [n for n in range(len(schema)) if f"{schema.column(n).path}.".startswith(prefixes)]
+
+
+class _FirstRead(Exception):
+    pass
+
+
+class _Unreadable(io.BytesIO):
+    """It has only a position."""
+
+    def __init__(self, size: int) -> None:
+        self._size = size
+
+    def tell(self) -> int:
+        return self._size
+
+    def read(self, size: int | None = -1) -> bytes:
+        raise _FirstRead
+
+
+def _check_chunks(footer: Footer, groups: list[int], columns: list[int]) -> None:
+    """pyarrow aborts the process when it is asked to describe a damaged or encrypted column chunk.
+
+    When it plans to read that chunk, it raises instead. So let it plan, and stop it there.
+    """
+    reader = pq.ParquetReader()
+    reader.open(_Unreadable(footer.file_bytes), metadata=footer.metadata, pre_buffer=True)
+    with contextlib.suppress(_FirstRead):
+        reader.read_row_groups(groups, columns, use_threads=False)
+
+
 def _sizes(
-    metadata: Any, groups: list[Any], wanted: Collection[str] | None
+    footer: Footer, groups: dict[int, Any], columns: list[int]
 ) -> tuple[float, int, dict[str, int]]:
     """The largest row group stands for all, since there may be a million column chunks."""
     if not groups:
         return 0, 0, {}
-    largest = max(groups, key=lambda group: group.total_byte_size)
-    prefixes = None if wanted is None else tuple(f"{name}." for name in wanted)
+    largest = max(groups, key=lambda number: groups[number].total_byte_size)
+    _check_chunks(footer, [largest], columns)
     total = pages = 0
     plain: dict[str, int] = {}
-    for number in range(largest.num_columns):
-        chunk = largest.column(number)
-        if prefixes and not f"{chunk.path_in_schema}.".startswith(prefixes):
-            continue
+    for number in columns:
+        chunk = groups[largest].column(number)
         size = max(chunk.total_uncompressed_size, 0)
         total += size
         pages += min(size, max(_PAGE_BYTES, size * _PAGE_VALUES // max(chunk.num_values, 1)))
-        if _is_plain(chunk) and not metadata.schema.column(number).max_repetition_level:
-            chunks = [group.column(number) for group in groups]
+        if _is_plain(chunk) and not footer.metadata.schema.column(number).max_repetition_level:
+            _check_chunks(footer, [*groups], [number])
+            chunks = [group.column(number) for group in groups.values()]
             if all(map(_is_plain, chunks)):
                 plain[chunk.path_in_schema] = sum(each.total_uncompressed_size for each in chunks)
-    rows = sum(group.num_rows for group in groups)
-    return total * rows / largest.num_rows, _PAGES_HELD * pages, plain
+    rows = sum(group.num_rows for group in groups.values())
+    return total * rows / groups[largest].num_rows, _PAGES_HELD * pages, plain
 
 
 def _is_plain(chunk: Any) -> bool:
