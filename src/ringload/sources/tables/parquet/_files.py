@@ -24,7 +24,7 @@ from ringload.sources.tables._pyarrow import pa, pq
 from ringload.sources.tables._schemas import Schema
 from ringload.sources.tables.parquet._footer import Footer, Survey, read_footer, survey
 
-_FOOTERS_AT_ONCE = 16
+_THREADS, _FOOTERS_HELD = 16, 32
 _NAMES_SHOWN = 20
 _BATCH_BYTES, _MAX_BATCH_ROWS = 4 << 20, 16_384
 _BUFFER_BYTES = 64 << 10
@@ -53,17 +53,14 @@ class ParquetFiles:
         groups: list[Any] = []
         damaged: list[tuple[str, Exception | None]] = []
         empty: list[tuple[str, Exception | None]] = []
-        wanted = {*schema.choice.values()} or None
-        with ThreadPoolExecutor(_FOOTERS_AT_ONCE) as pool:
-            surveys = pool.map(lambda path: self._survey(path, wanted), self.paths)
-            with contextlib.closing(surveys):  # type: ignore[type-var]
-                for part, found in enumerate(surveys):
-                    if not isinstance(found, Survey):
-                        (damaged if found else empty).append((self.shown(part), found))
-                    elif rows := sum(found.group_rows):
-                        schema.add(self.shown(part), self._listed.schema_of(part, found.schema))
-                        self._enter(part, found, rows, not groups)
-                        groups.append(_groups_of(part, found))
+        with contextlib.closing(self._surveys({*schema.choice.values()} or None)) as surveys:
+            for part, found in enumerate(surveys):
+                if not isinstance(found, Survey):
+                    (damaged if found else empty).append((self.shown(part), found))
+                elif rows := sum(found.group_rows):
+                    schema.add(self.shown(part), self._listed.schema_of(part, found.schema))
+                    self._enter(part, found, rows, not groups)
+                    groups.append(_groups_of(part, found))
         _report(damaged, [name for name, _ in empty], skip_damaged)
         if not groups:
             raise FormatError(f"There are no rows in {self.shown(0)}. Check the path.")
@@ -71,12 +68,23 @@ class ParquetFiles:
         self.starts = np.concatenate([[0], np.cumsum(rows)])
         """The first row of each row group, and last the number of rows."""
 
-    def _survey(self, path: str, wanted: set[str] | None) -> Survey | Exception | None:
+    def _surveys(self, wanted: set[str] | None) -> Generator[Survey | Exception | None, None, None]:
+        """Threads only fetch and parse. For the rest, they would queue for the interpreter."""
+        with ThreadPoolExecutor(_THREADS) as pool:
+            for start in range(0, len(self.paths), _FOOTERS_HELD):
+                paths = self.paths[start : start + _FOOTERS_HELD]
+                for path, found in zip(paths, [*pool.map(self._first_look, paths)], strict=True):
+                    try:
+                        yield survey(found, path, wanted) if isinstance(found, Footer) else found
+                    except FormatError as error:
+                        yield error.with_traceback(None)
+
+    def _first_look(self, path: str) -> Footer | Exception | None:
         """None for a file without bytes among others."""
         try:
             with open_ranges(path, self._options) as file:
                 is_read = len(self.paths) == 1 or file.seek(0, os.SEEK_END)
-                return survey(file, path, wanted) if is_read else None
+                return read_footer(file, path) if is_read else None
         except Exception as error:
             if not is_damage(error):
                 raise

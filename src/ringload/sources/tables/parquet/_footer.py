@@ -26,6 +26,8 @@ class Footer(NamedTuple):
     content: bytes
     metadata: Any
     file_bytes: int
+    modified_ns: int
+    """0 for a URL."""
 
     @property
     def digest(self) -> str:
@@ -36,6 +38,7 @@ def read_footer(file: BinaryIO, path: str) -> Footer:
     def refused(reason: str, remedy: str = "Restore it, or leave it out.") -> FormatError:
         return FormatError(f"Cannot read {_remote.shown(path)}: {reason}. {remedy}")
 
+    modified_ns = 0 if _remote.is_url(path) else os.fstat(file.fileno()).st_mtime_ns
     size = file.seek(0, io.SEEK_END)
     file.seek(max(size - _USUAL_FOOTER_BYTES, 0))
     tail = file.read()
@@ -50,9 +53,10 @@ def read_footer(file: BinaryIO, path: str) -> Footer:
         file.seek(size - wanted)
         tail = file.read(wanted - len(tail)) + tail
     try:
-        return Footer(tail[-wanted:], pq.read_metadata(pa.BufferReader(tail[-wanted:])), size)
+        metadata = pq.read_metadata(pa.BufferReader(tail[-wanted:]))
     except (pa.ArrowException, OSError, ValueError) as error:
         raise refused(f"its footer is damaged ({str(error).strip()})") from None
+    return Footer(tail[-wanted:], metadata, size, modified_ns)
 
 
 class Survey(NamedTuple):
@@ -73,9 +77,7 @@ class Survey(NamedTuple):
     """For each column of bytes whose cells could be fetched directly."""
 
 
-def survey(file: BinaryIO, path: str, wanted: Collection[str] | None) -> Survey:
-    modified_ns = 0 if _remote.is_url(path) else os.fstat(file.fileno()).st_mtime_ns
-    footer = read_footer(file, path)
+def survey(footer: Footer, path: str, wanted: Collection[str] | None) -> Survey:
     metadata = footer.metadata
     try:
         schema = metadata.schema.to_arrow_schema()
@@ -91,7 +93,7 @@ def survey(file: BinaryIO, path: str, wanted: Collection[str] | None) -> Survey:
             "Restore the file, or decrypt it with pyarrow."
         ) from None
     group_bytes = [group.total_byte_size for group in groups]
-    known = footer.digest, footer.file_bytes, modified_ns, len(footer.content)
+    known = footer.digest, footer.file_bytes, footer.modified_ns, len(footer.content)
     return Survey(schema, *known, rows, group_bytes, *sizes)
 
 
@@ -125,8 +127,9 @@ def _check_chunks(footer: Footer, groups: list[int], columns: list[int]) -> None
 
     When it plans to read that chunk, it raises instead. So let it plan, and stop it there.
     """
-    reader = pq.ParquetReader()
-    reader.open(_Unreadable(footer.file_bytes), metadata=footer.metadata, pre_buffer=True)
+    reader, file = pq.ParquetReader(), _Unreadable(footer.file_bytes)
+    # Without `pre_buffer`, which takes a thread, it plans only the first row group.
+    reader.open(file, metadata=footer.metadata, pre_buffer=len(groups) > 1, buffer_size=1)
     with contextlib.suppress(_FirstRead):
         reader.read_row_groups(groups, columns, use_threads=False)
 
