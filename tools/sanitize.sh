@@ -15,6 +15,7 @@ TESTS=(
     tests/ops/test_mixing.py
     tests/sources/test_tar_shards.py
     tests/sources/test_tfrecords.py
+    tests/tables/test_types.py
 )
 # The others spend their time in torchvision, or in repeating draws.
 QUICK="not (statistics or real_photos or distribution or torchvisions_boxes or evenly"

@@ -12,6 +12,7 @@ TESTS=(
     tests/outputs/test_{outputs,pinned_tensors}.py
     tests/sources/test_{lines,paths,sources,tar_members,tar_shards,tfrecords}.py
     tests/stats/test_stats.py
+    tests/tables/test_{arrow,media,parquet,types}.py
 )
 [ $# = 0 ] || TESTS=("$@")
 
