@@ -6,8 +6,8 @@ A value is a head, followed by its bytes or its items. Unlike a pickle, text is 
 from cpython.bytes cimport PyBytes_FromStringAndSize
 from cpython.long cimport PyLong_AsLongLongAndOverflow
 from cpython.unicode cimport PyUnicode_DecodeUTF8
-from libc.stdint cimport int32_t, int64_t, uint8_t, uint32_t
-from libc.string cimport memcpy
+from libc.stdint cimport int32_t, int64_t, uint8_t, uint32_t, uint64_t
+from libc.string cimport memcpy, memset
 
 from c_text cimport *
 
@@ -19,6 +19,9 @@ cdef enum Kind:  # A pickle starts with none of these.
 cdef enum:
     PICKLE_START = 0x80
     MAX_LEVELS = 200
+    EARLIER_BITS = 11
+    MIN_SHARING_ROWS = 64
+    MAX_SHARED_BYTES = 16  # A head and a tail cover all of it.
 
 cdef packed struct Head:
     uint8_t kind
@@ -135,15 +138,48 @@ def unpack(record):
     return pickle.loads(record) if view[0] == PICKLE_START else read(&at)
 
 
+cdef struct Earlier:
+    uint64_t head, tail
+    int64_t size, row
+
+
+cdef inline bint recall(Earlier *table, const char *at, Py_ssize_t size, Py_ssize_t *row) noexcept:
+    """Gives the row of an equal text if that is remembered, and else remembers this one."""
+    cdef uint64_t head = 0, tail = 0
+    cdef Py_ssize_t byte
+    if size >= 8:
+        memcpy(&head, at, 8)
+        memcpy(&tail, at + size - 8, 8)
+    for byte in range(size if size < 8 else 0):
+        head = head << 8 | <uint8_t>at[byte]
+    cdef Earlier *entry = table + ((head + tail * 31) * 0x9E3779B97F4A7C15ULL >> 64 - EARLIER_BITS)
+    if entry.head == head and entry.tail == tail and entry.size == size:
+        row[0] = entry.row
+        return True
+    entry[0] = Earlier(head, tail, size, row[0])
+    return False
+
+
 def split_texts(list holder, Py_ssize_t count, bint is_text):
-    """`holder[0]` has `count` sizes as int32, with -1 for None, and then the bytes or the UTF-8."""
+    """`holder[0]` has `count` sizes as int32, with -1 for None, and then the bytes or the UTF-8.
+
+    Short texts that repeat, as categories do, share one object: making them is the trainer's work.
+    """
     cdef const int32_t *sizes = <const int32_t *><const char *><bytes?>holder[0]
     cdef const char *at = <const char *>(sizes + count)
-    cdef Py_ssize_t row
+    cdef Py_ssize_t row, size, equal
+    cdef Earlier[1 << EARLIER_BITS] earlier
+    cdef bint shares = count >= MIN_SHARING_ROWS
+    memset(earlier, 0, sizeof(earlier) * shares)
     values = [None] * count
     for row in range(count):
-        if sizes[row] >= 0:
-            values[row] = (PyUnicode_DecodeUTF8(at, sizes[row], NULL) if is_text
-                           else PyBytes_FromStringAndSize(at, sizes[row]))
-            at += sizes[row]
+        size, equal = sizes[row], row
+        if size < 0:
+            continue
+        if shares and 0 < size <= MAX_SHARED_BYTES and recall(earlier, at, size, &equal):
+            values[row] = values[equal]
+        else:
+            values[row] = (PyUnicode_DecodeUTF8(at, size, NULL) if is_text
+                           else PyBytes_FromStringAndSize(at, size))
+        at += size
     return values

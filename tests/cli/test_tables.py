@@ -44,6 +44,13 @@ def test_check_names_the_row_of_a_bad_image(tmp_path, written):
     assert f"{tmp_path}/" in result.stdout and "row 4" in result.stdout
 
 
+def test_check_finds_images_behind_odd_rows_and_says_what_it_leaves(tmp_path):
+    cells = media([None, b"<html>", jpeg(photo(9, 9)), None])
+    write(tmp_path / "a.parquet", {"image": cells, "sound": media([b"RIFF"] * 4)})
+    result = run("ringload", "check", tmp_path)
+    assert "1 good, 3 bad" in result.stderr and "sound are read, but not decoded" in result.stderr
+
+
 def test_check_goes_on_after_a_damaged_file_of_numbers(tmp_path):
     options = {"write_page_checksum": True, "write_statistics": False, **AS_THE_HUB}
     paths = [write(tmp_path / f"{n}.parquet", {"x": [None, *range(2999)]}, **options) for n in "ab"]

@@ -50,11 +50,33 @@ def test_what_pandas_calls_missing_is_a_null():
     assert same(batch, {"0": np.array([0.5, -1]), "n": np.int32([-1, 2]), "id": np.array([7, 8])})
 
 
+def test_pandas_bins_and_a_series_of_fills():
+    pd = pytest.importorskip("pandas")
+    frame = pd.DataFrame({"x": [1, None, 8], "bin": pd.cut([1, 5, 9], [0, 4, 10])})
+    [batch] = batches(rl.Arrow(frame, fill=frame[["x"]].mean()), batch_size=3)
+    assert plain(batch) == {"x": [1, 4.5, 8], "bin": {"left": [0, 4, 4], "right": [4, 10, 10]}}
+    with pytest.raises(TypeError, match=r"DataFrame to ringload\.Arrow"):
+        rl.Parquet(frame)
+
+
+def test_long_lists_of_booleans_are_not_unpacked_whole():
+    bits = pa.Array.from_buffers(pa.bool_(), 1 << 29, [None, pa.py_buffer(b"\1" * (1 << 26))])
+    before = pa.total_allocated_bytes()
+    source = rl.Arrow(pa.table({"mask": pa.FixedSizeListArray.from_arrays(bits, 8)}))
+    assert pa.total_allocated_bytes() - before < 1e6
+    with rl.Loader(source, batch_size=2, num_workers=0) as loader:
+        assert same(next(iter(loader)), {"mask": np.eye(8, dtype=bool)[[0, 0]]})
+
+
 def test_polars_types():
     pl = pytest.importorskip("polars")
     types = {"kind": pl.Categorical, "enum": pl.Enum(["y", "x"]), "pair": pl.Array(pl.Int8, 2)}
     frame = pl.DataFrame({"kind": [*"ab"], "enum": [*"xy"], "pair": [[1, 2], [3, 4]]}, types)
     assert plain(batches(frame, batch_size=2)) == [frame.to_dict(as_series=False)]
+    odd = frame.with_columns(pl.Series("odd", [object(), object()], pl.Object))
+    assert column(rl.Arrow(odd, ["kind"]), "kind") == [*"ab"]
+    with pytest.raises(ValueError, match="'odd' is Object"):
+        rl.Arrow(odd)
     with pytest.raises(TypeError, match=r"collect\(\)"):
         rl.Arrow(frame.lazy())
 

@@ -69,6 +69,13 @@ def test_the_folder_of_save_to_disk_is_a_source(pictures, tmp_path):
     assert source.classes == [*"abcd"] and column(source, "image") == CELLS
 
 
+def test_a_folder_that_is_saved_again_has_only_its_new_shards(numbers, tmp_path):
+    numbers.save_to_disk(tmp_path, num_shards=3)
+    numbers.with_format("torch").save_to_disk(tmp_path, num_shards=2)
+    with pytest.warns(UserWarning, match=r"has a format.*load_from_disk"):
+        assert column(rl.Arrow(tmp_path), "row") == [*numbers["row"]]
+
+
 VIEWS = {
     "select": lambda data: data.select([7, 3, 3, 19]),
     "a range": lambda data: data.select(range(5, 16)),
@@ -206,6 +213,12 @@ def test_native_gives_pytorchs_batches_of_images(datasets, mode):
     if mode == "1":
         theirs[0]["image"] = theirs[0]["image"].byte()
     assert alike(ours, theirs) and "Decode" in str(stats)
+
+
+def test_native_has_pytorchs_type_for_a_null(datasets):
+    dataset = datasets.Dataset.from_dict({"n": [1, None]}).with_format("torch")
+    [ours], [theirs], _ = both_loaders(dataset)
+    assert ours["n"].dtype == theirs["n"].dtype and ours["n"].isnan().tolist() == [False, True]
 
 
 def test_native_says_why_it_cannot(pictures):

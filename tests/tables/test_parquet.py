@@ -102,6 +102,40 @@ def test_types_that_differ_only_in_width_are_widened(tmp_path):
         assert plain(two) == {"n": [2**40], "w": ["b"], "f": [0.5], "list": [[3]]}
 
 
+def arrow_file(path, columns):
+    with pa.ipc.new_file(path, (table := pa.table(columns)).schema) as file:
+        file.write_table(table)
+
+
+BOTH_FORMATS = pytest.mark.parametrize(
+    ("save", "source"), [(write, rl.Parquet), (arrow_file, rl.Arrow)], ids=["Parquet", "Arrow"]
+)
+
+
+@BOTH_FORMATS
+def test_nested_types_are_widened_too(tmp_path, save, source):
+    def columns(dtype, text, struct):
+        tensors = pa.FixedShapeTensorArray.from_numpy_ndarray(np.array([np.eye(2)], dtype))
+        return {"t": tensors, "m": pa.array([[("k", 1)]], pa.map_(text, pa.int8())), "s": [struct]}
+
+    save(tmp_path / "0", columns("f4", pa.string(), None))
+    save(tmp_path / "1", columns("f8", pa.large_string(), {"a": 1}))
+    [batch] = batches(source([tmp_path / "0", tmp_path / "1"], fill=0), batch_size=2)
+    assert plain(batch) == {
+        "t": [np.eye(2).tolist()] * 2,
+        "m": [[["k", 1]]] * 2,
+        "s": {"a": [0, 1]},
+    }
+
+
+@BOTH_FORMATS
+def test_a_value_that_the_common_type_cannot_hold_is_named(tmp_path, save, source):
+    save(tmp_path / "big", {"n": pa.array([2**63], pa.uint64())})
+    save(tmp_path / "signed", {"n": [-1]})
+    with pytest.raises(rl.FormatError, match=r"big.*column 'n' is uint64 here and int64 in other"):
+        batches(source([tmp_path / "big", tmp_path / "signed"]))
+
+
 @pytest.mark.parametrize(
     ("second", "message"),
     [
@@ -162,8 +196,9 @@ def test_folders_that_would_mislead(tmp_path):
     with pytest.warns(UserWarning, match=r"several splits \(test, train\)"):
         rl.Parquet(tmp_path)
     (tmp_path / "_delta_log").mkdir()
-    with pytest.raises(rl.FormatError, match=r"Delta table.*file_uris"):
-        rl.Parquet(tmp_path)
+    for path in (tmp_path, f"file://{tmp_path}", f"{tmp_path}/train-*"):
+        with pytest.raises(rl.FormatError, match=r"Delta table.*file_uris"):
+            rl.Parquet(path)
     with pytest.raises(rl.FormatError, match="no Parquet files"):
         rl.Parquet(tmp_path / "_delta_log")
 
@@ -291,6 +326,13 @@ def test_a_huge_row_group_is_not_held_whole_and_all_workers_share_it(tmp_path):
     assert pq.read_metadata(tmp_path / "a.parquet").num_row_groups == 1
     workers, growth, size = map(int, output_of(tmp_path, program, tmp_path / "a.parquet").split())
     assert (workers, size) == (2, 600_000_000) and growth < size / 3
+
+
+def test_cells_from_a_dictionary_are_not_all_decoded_at_once(tmp_path):
+    cells = pa.DictionaryArray.from_arrays(np.zeros(8000, np.int32), [bytes(50_000)])
+    source = rl.Parquet(write(tmp_path / "a.parquet", {"cell": cells}, store_schema=False))
+    before = pa.total_allocated_bytes()
+    assert max(pa.total_allocated_bytes() for _ in source) - before < 40e6
 
 
 def test_without_pyarrow_the_remedy_is_named(tmp_path):

@@ -71,6 +71,10 @@ MAPPING = {
     "large list": (pa.array(UNEVEN, pa.large_list(pa.uint8())), arrays(UNEVEN, np.uint8)),
     "list that happens to be even": (pa.array(EVEN), arrays(EVEN, np.int64)),
     "list of booleans": (pa.array([[True], [], [False]]), arrays([[1], [], [0]], bool)),
+    "fixed list of booleans": (
+        pa.array(np.eye(3, dtype=bool).tolist(), pa.list_(pa.bool_(), 3)),
+        np.eye(3, dtype=bool),
+    ),
     "list of dates": (pa.array([DAYS, [], DAYS[:1]]), arrays([DAYS, [], DAYS[:1]], "M8[D]")),
     "list of pairs": (
         pa.array([EVEN, [], EVEN[:1]], pa.list_(pa.list_(pa.int8(), 2))),
@@ -88,8 +92,8 @@ MAPPING = {
         [[("a", 1)], [], [("b", 2)]],
     ),
     "struct": (
-        pa.array([{"n": n, "inner": {"word": word}} for n, word in enumerate(WORDS)]),
-        {"n": np.arange(3), "inner": {"word": WORDS}},
+        pa.array([{"n": n, "part": {"word": word}} for n, word in enumerate(WORDS)]),
+        {"n": np.arange(3), "part": {"word": WORDS}},
     ),
     "null": (pa.nulls(3), [None] * 3),
     "text with a null": (pa.array(["a", None, ""]), ["a", None, ""]),
@@ -141,9 +145,8 @@ def test_a_null_becomes_a_number_only_on_request(tmp_path, route, name, steps):
     for given in (fill, {"x": fill}):
         [batch] = batches(route(table, tmp_path, fill=given), steps, batch_size=3)
         assert same(batch, {"x": expected}), batch
-    if name == "list":  # It comes as a list in any case, and that can hold None.
-        assert column(route(table, tmp_path), "x", steps) == stored.to_pylist()
-        return
+    if name == "list":  # It comes as a list, which can hold None for a whole row.
+        assert column(route(table.take([0, 2]), tmp_path), "x", steps) == [[1], None]
     for size in (1, 3):  # A batch of nothing but nulls is no exception.
         with pytest.raises(rl.SampleError, match=r"'x[.a]*' of .*1.* has a null.*fill="):
             batches(route(table, tmp_path), steps, batch_size=size)
@@ -183,6 +186,21 @@ def test_a_padded_list_with_a_null_is_refused(tmp_path, route):
         source = route(pa.table({"x": pa.array(rows, pa.list_(pa.int8()))}), tmp_path)
         with pytest.raises(rl.SampleError, match="has a null"):
             batches(source, batch_size=2, pad_value=0)
+
+
+def test_a_fill_by_name_covers_a_struct_and_no_lookalike(tmp_path, route):
+    null = pa.array([None], pa.int8())
+    parts = pa.StructArray.from_arrays([null, null], ["x", "y"])
+    table = pa.table({"a": null, "a.1": null, "a.2": pa.nulls(1, pa.string()), "s": parts})
+    found = route(table, tmp_path, fill={"a.1": 7, "a": 0, "s.y": 2, "s": 1})[0]
+    assert plain(found) == {"a": 0, "a.1": 7, "a.2": None, "s": {"x": 1, "y": 2}}
+
+
+def test_a_tensor_with_permuted_axes_is_refused(tmp_path, route):
+    kind = pa.fixed_shape_tensor(pa.int64(), [1, 2], permutation=[1, 0])
+    tensors = pa.ExtensionArray.from_storage(kind, pa.array(EVEN, kind.storage_type))
+    with pytest.raises(rl.FormatError, match="column 'x' with their axes in another order"):
+        route(pa.table({"x": tensors}), tmp_path)
 
 
 def test_columns_are_chosen_ordered_and_renamed(tmp_path, route):
@@ -243,6 +261,15 @@ def test_random_tables_have_pyarrows_values_in_a_shuffle(tmp_path, route, seed):
     found = batches(route(table, tmp_path), batch_size=75, shuffle=True, pad_value=lists)
     rows = [rows_in(batch, row) for batch in found for row in range(75)]
     assert rows != table.to_pylist() == sorted(rows, key=lambda row: row["row"])
+
+
+def test_texts_that_are_nearly_alike_stay_apart(tmp_path, route):
+    rng = random.Random(0)
+    letters = [["a"] * size for size in range(20) for _ in range(100)]
+    for text in letters[100:]:
+        text[rng.randrange(len(text))] = rng.choice("ab\0")
+    texts = rng.sample([*map("".join, letters)], len(letters))
+    assert column(route(pa.table({"x": texts}), tmp_path), "x", batch_size=2000) == texts
 
 
 def test_batch_ops_get_the_columns_and_large_ones_lie_in_the_ring(tmp_path, route):

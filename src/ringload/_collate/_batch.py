@@ -65,6 +65,8 @@ def field_of(
     """One field of a batch, from the rows' values. They may all lie in `column` already."""
     rule = padding.rule(path)
     if padding.lists(path):
+        if padding.is_numeric(path):  # A list can hold a null row, but no row a null.
+            _refuse_nulls([() if value is None else value for value in values], path)
         return [_unboxed(value) for value in values]
     if rule and column is None and (longest := longest_row(values)) >= 0:
         padded = claim.allocate((len(values), *rule._shape([(longest,)])), values[0].dtype)

@@ -95,7 +95,10 @@ class Padding:
         return name is not None and self._named[name] is None
 
     def is_numeric(self, path: Path) -> bool:
-        return dotted(path) in self._numeric
+        """Unless the user has asked for its values as a list."""
+        if not self._numeric or dotted(path) not in self._numeric:
+            return False
+        return not (self.lists(path) and self._name(path) in self._declared)
 
     def rule(self, path: Path) -> Pad | None:
         name = self._name(path)

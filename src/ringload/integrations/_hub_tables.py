@@ -44,6 +44,11 @@ def hub_natively(dataset: Any, collate_fn: Any) -> Native:
             ops.Decode(features[name].mode, exif=True, key=name),
             ops.Map(_channels_first, key=name),
         )
-    # PyTorch's collation turns Python lists inside out.
-    has_lists = any(column.is_list or column.kind is Kind.OBJECT for column in rows.columns())
-    return Native(rows, steps, collate_fn is default_collate and (bool(form) or not has_lists))
+    # PyTorch's collation turns Python lists inside out, and has its own types for a null's NaN.
+    columns, table = rows.columns(), dataset.data.table
+    has_lists = any(column.is_list or column.kind is Kind.OBJECT for column in columns)
+    has_nulls = any(
+        column.dtype is not None and table[column.name].null_count for column in columns
+    )
+    is_plain = not has_nulls and (bool(form) or not has_lists)
+    return Native(rows, steps, collate_fn is default_collate and is_plain)

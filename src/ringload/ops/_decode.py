@@ -190,5 +190,6 @@ def _as_bytes(data: Any) -> bytes:
         return bytes(data)
     raise TypeError(
         f"Decode needs encoded bytes, and the field is of type {type(data).__name__}. "
-        "Read the file first or, if the image is already decoded, leave Decode out."
+        "Read the file first or, if the image is already decoded, leave Decode out. "
+        "For a Hugging Face data set, use ringload.Arrow(dataset.with_format(None))."
     )

@@ -127,7 +127,7 @@ def _as_table(data: Any, choice: dict[str, str] | None) -> ArrowData:
     if isinstance(data, getattr(sys.modules.get("pandas"), "DataFrame", ())):
         return _from_pandas(data, choice)
     if kind == "polars" and name == "DataFrame":
-        return data.to_arrow()  # Through the interface below, its strings would be slower to read.
+        return _from_polars(data, choice)
     if hasattr(data, "__arrow_c_stream__"):
         return data if isinstance(data, pa.Table) else pa.table(data)
     remedy = "Pass Arrow files, a pyarrow table, a DataFrame or a datasets.Dataset."
@@ -137,6 +137,20 @@ def _as_table(data: Any, choice: dict[str, str] | None) -> ArrowData:
     elif name == "LazyFrame":
         remedy = "Pass its collect()."
     raise TypeError(f"Arrow cannot read a {name}. {remedy}")
+
+
+def _from_polars(frame: Any, choice: dict[str, str] | None) -> ArrowData:
+    if choice and {*choice.values()} <= {*frame.columns}:
+        frame = frame.select([frame[name] for name in dict.fromkeys(choice.values())])
+    for name, kind in frame.schema.items():
+        if str(kind) in ("Object", "Int128", "UInt128"):
+            raise ValueError(
+                f"The column {name!r} is {kind}, which Arrow lacks. Cast it, or leave it out with "
+                "columns=."
+            )
+    return (
+        frame.to_arrow()
+    )  # Through Arrow's stream interface, its strings would be slower to read.
 
 
 def _from_pandas(frame: Any, choice: dict[str, str] | None) -> ArrowData:

@@ -100,7 +100,8 @@ class Column:
             return None
         if self.dtype is None:
             return with_links(cell.as_py(), self.type, part) if self.has_media else cell.as_py()
-        cell = cell.value if isinstance(cell, pa.ExtensionScalar) else cell
+        while isinstance(cell, pa.ExtensionScalar | pa.DictionaryScalar):
+            cell = cell.value
         array = self._rectangle(cell.values)
         return cell.as_py() if array is None else array
 
@@ -138,7 +139,7 @@ def columns_of(
             yield from columns_of((*path, part.name), (*stored_path, part.name), part.type)
     elif (dtypes := dtypes_of(item)) is None:
         yield column
-    elif None in sizes[1:] or 0 in sizes or (sizes and pa.types.is_boolean(item)):
+    elif None in sizes[1:] or 0 in sizes:
         yield replace(column, dtype=dtypes[1])
     else:
         yield replace(column, kind=Kind.RAGGED if None in sizes else Kind.FIXED, dtype=dtypes[1])

@@ -1,6 +1,8 @@
 """A table as the commands read it."""
 
 import contextlib
+import warnings
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -11,6 +13,8 @@ from ringload.sources.tables._arrow import Arrow
 from ringload.sources.tables._column import Column
 from ringload.sources.tables.parquet._source import Parquet
 
+_ROWS_TRIED = 100
+
 
 def open_table(cls: type[Arrow] | type[Parquet], path: str, image_field: Any) -> tuple[Any, bool]:
     """Its nulls are filled. `image_field(sample)` names the field that is to be called "image"."""
@@ -18,9 +22,9 @@ def open_table(cls: type[Arrow] | type[Parquet], path: str, image_field: Any) ->
     columns: list[Column] = source._fields.columns
     image = None
     if any(column.kind is Kind.BYTES for column in columns):
-        for index in (0, -1):  # The first may be damaged, or null.
-            with contextlib.suppress(FormatError, OSError, ValueError):
-                image = image or image_field(source[index])
+        image = next(filter(None, map(image_field, _first_rows(source))), None)
+    if left := [each.name for each in columns if each.has_media and each.path != (image,)]:
+        warnings.warn(f"The cells of {', '.join(left)} are read, but not decoded.", stacklevel=2)
     names = {"image": image, image: "image"} if image else {}
     choice = {names.get(column.path[0], column.path[0]): column.path[0] for column in columns}
     fill = {
@@ -29,6 +33,13 @@ def open_table(cls: type[Arrow] | type[Parquet], path: str, image_field: Any) ->
         if column.dtype is not None
     }
     return cls(path, choice, fill=fill), bool(image)
+
+
+def _first_rows(source: Any) -> Iterator[Any]:
+    """Several, since some may be damaged, or null."""
+    for index in range(min(len(source), _ROWS_TRIED)):
+        with contextlib.suppress(FormatError, OSError, ValueError):
+            yield source[index]
 
 
 def _zero(dtype: np.dtype[Any]) -> Any:

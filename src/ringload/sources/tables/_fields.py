@@ -1,7 +1,9 @@
 """All fields of a table's samples."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
+
+import numpy as np
 
 from ringload._core._columns import Ragged, Texts
 from ringload._native.cells import Chunks
@@ -17,6 +19,8 @@ class _Known(NamedTuple):
     """How the latest table was read. `positions` has its columns, if they needed no preparing."""
 
     schema: Any
+    found: Any
+    """The schema of the prepared columns."""
     routes: list[Route]
     positions: list[int]
 
@@ -41,10 +45,9 @@ class Fields:
             for field, name in schema.choice.items()
             for column in columns_of((field,), (name,), schema.types[name])
         ]
-        if isinstance(fill, Mapping):
-            for name, value in fill.items():
-                _fill_in(columns, str(name), value)
-        elif isinstance(fill, list | tuple | set):
+        if hasattr(fill, "items"):  # A pandas Series is no Mapping.
+            _fill_in(columns, {str(name): value for name, value in fill.items()})
+        elif isinstance(fill, list | tuple | set) or np.ndim(fill):
             raise TypeError(f"fill= takes one value, or a dict of them by name, not {fill!r}.")
         elif fill is not None:
             columns = [column.filled(fill) or column for column in columns]
@@ -62,8 +65,8 @@ class Fields:
         else:
             cells, wholes = zip(*(arrays_in(column, table) for column in columns), strict=True)
             found, whole_of = pa.Table.from_arrays([*cells], [""] * len(cells)), wholes.__getitem__
-            if not (known and table.schema.equals(known.schema)):
-                known = self._known = self._known_of(table.schema, found.schema.types)
+            if not (known and found.schema.equals(known.found)):
+                known = self._known = self._known_of(table.schema, found.schema)
         return Chunks(
             found,
             known.routes,
@@ -71,10 +74,11 @@ class Fields:
             lambda field, row: columns[field].odd_value(whole_of(field)[row], part_of(row)),
         )
 
-    def _known_of(self, schema: Any, types: list[Any]) -> _Known:
+    def _known_of(self, schema: Any, found: Any) -> _Known:
         positions = [schema.get_field_index(column.stored_path[0]) for column in self.columns]
-        are_as_stored = [schema.field(at).type for at in positions] == types
-        return _Known(schema, [*map(route_of, self.columns, types)], positions * are_as_stored)
+        are_as_stored = [schema.field(at).type for at in positions] == found.types
+        routes = [*map(route_of, self.columns, found.types)]
+        return _Known(schema, found, routes, positions * are_as_stored)
 
     def sample(self, values: list[Any]) -> dict[Any, Any]:
         """From a value for each column. From their columns, it is a batch."""
@@ -89,16 +93,20 @@ class Fields:
         return sample
 
 
-def _fill_in(columns: list[Column], name: str, value: Any) -> None:
-    """A name also covers the parts of a struct."""
-    found = [n for n, each in enumerate(columns) if f"{each.name}.".startswith(f"{name}.")]
-    if not found:
-        names = [column.name for column in columns[:50]]
-        raise ValueError(f"fill= names {name!r}, but the fields are {names}. Use one of these.")
-    for number in found:
-        if (filled := columns[number].filled(value)) is None:
+def _fill_in(columns: list[Column], fills: dict[str, Any]) -> None:
+    """A struct's name covers those of its parts that are not named themselves."""
+    unused = set(fills)
+    for number, column in enumerate(columns):
+        names = [".".join(map(str, column.path[:end])) for end in range(len(column.path), 0, -1)]
+        if not (names := [name for name in names if name in fills]):
+            continue
+        unused.difference_update(names)
+        if (filled := column.filled(fills[names[0]])) is None:
             raise ValueError(
-                f"The field {columns[number].name!r} is {columns[number].type}, so its nulls "
-                f"cannot become {value!r}. Give a value of its type, or replace them in an op."
+                f"The field {column.name!r} is {column.type}, so its nulls cannot become "
+                f"{fills[names[0]]!r}. Give a value of its type, or replace them in an op."
             )
         columns[number] = filled
+    for name in sorted(unused):
+        names = [column.name for column in columns[:50]]
+        raise ValueError(f"fill= names {name!r}, but the fields are {names}. Use one of these.")

@@ -37,7 +37,9 @@ def shown_columns(dataset: Any) -> list[str]:
     """Those that its format lets through."""
     form = dataset.format
     names: list[str] = dataset.column_names
-    return names if form["output_all_columns"] else [n for n in names if n in form["columns"]]
+    return [
+        *filter({*(names if form["output_all_columns"] else form["columns"])}.__contains__, names)
+    ]
 
 
 def schema_of(dataset: Any, choice: dict[str, str] | None) -> Schema:
@@ -106,19 +108,20 @@ class HubRows(IndexedSource):
             return "its format has options"
         if not (names := shown_columns(dataset)):
             return "it has no columns"
-        for name in names:
-            if name not in self._encoded and _is_decoded(dataset.features[name]):
+        features, schema = dataset.features, dataset.data.schema  # Each access makes a copy.
+        for name, column in zip(names, self.columns(), strict=True):
+            if name not in self._encoded and _is_decoded(features[name]):
                 return f"it decodes the column {name!r}"
-            if self._column(name).kind in _CONVERTED[form["type"]]:
+            if column.kind in _CONVERTED[form["type"]]:
                 return f"its format converts the column {name!r}"
-            if _has_extension(dataset.data.schema.field(name).type):
+            if _has_extension(schema.field(name).type):
                 return f"the column {name!r} has a type of its own"
         return None
 
-    def _column(self, name: str) -> Column:
+    def _column(self, field: Any, form: str | None) -> Column:
         """In the types that its numbers have after `datasets` and the collation."""
-        kind = plain_type(self._dataset.data.schema.field(name))
-        (sizes, item), form = axes_of(kind), self._dataset.format["type"]
+        name, kind = field.name, plain_type(field)
+        sizes, item = axes_of(kind)
         is_number = is_any(item, "integer floating boolean") and item != pa.uint64()
         is_simple = is_any(kind, "string binary") or name in self._encoded or is_number
         column = next(columns_of((name,), (name,), kind))
@@ -130,7 +133,8 @@ class HubRows(IndexedSource):
         return replace(column, dtype=np.dtype(wide))
 
     def columns(self) -> list[Column]:
-        return [*map(self._column, shown_columns(self._dataset))]
+        schema, form = self._dataset.data.schema, self._dataset.format["type"]
+        return [self._column(schema.field(name), form) for name in shown_columns(self._dataset)]
 
     def open_reader(self) -> Reader:
         dataset, choice = self._dataset, self._choice

@@ -9,8 +9,9 @@ from ringload._core._resources import available_memory
 from ringload.sources.io import _remote
 from ringload.sources.io._ranges import open_ranges
 from ringload.sources.tables._listing import ARROW, TableFiles
-from ringload.sources.tables._pyarrow import ArrowData, pa
+from ringload.sources.tables._pyarrow import ArrowData, ArrowType, pa
 from ringload.sources.tables._schemas import Schema
+from ringload.sources.tables._types import axes_of, widened
 
 _MEMORY_SHARE = 2
 
@@ -75,17 +76,26 @@ class _Reading:
             )
 
 
+def _cast(file: str, name: str, table: ArrowData, kind: ArrowType) -> ArrowData:
+    try:
+        column = widened(name, table.column(name), kind)
+    except FormatError as error:
+        raise FormatError(f"Cannot read {file}: {error}") from None
+    # A tensor is stored flat, in all files alike.
+    return column.cast(kind) if len(axes_of(column.type)[0]) == len(axes_of(kind)[0]) else column
+
+
 def read_files(files: TableFiles, options: Any, schema: Schema) -> Joined:
     """`schema` hears of each file."""
     reading = _Reading(files, options, schema)
     tables = [*map(reading.table, range(len(files.paths)))]
-    if not (filled := [table for table in tables if table is not None]):
+    if not (filled := {n: table for n, table in enumerate(tables) if table is not None}):
         raise FormatError(f"There are no rows in {files.shown(0)}. Check the path.")
     columns = {}
     for name, kind in schema.types.items():
-        parts = [table.column(name) for table in filled]
+        parts = [table.column(name) for table in filled.values()]
         if any(part.type != parts[0].type for part in parts):
-            parts = [part.cast(kind) for part in parts]
+            parts = [_cast(files.shown(n), name, table, kind) for n, table in filled.items()]
         columns[name] = pa.chunked_array([each for part in parts for each in part.chunks])
     sizes = (0 if table is None else len(table) for table in tables[:-1])
     return Joined(pa.table(columns), [*itertools.accumulate(sizes, initial=0)], reading.held_bytes)

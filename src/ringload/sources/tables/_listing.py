@@ -1,7 +1,6 @@
 """Which files make up a table, and the columns that their Hive partitions add."""
 
 import itertools
-import os
 import re
 import urllib.parse
 import warnings
@@ -14,12 +13,11 @@ from ringload.sources.io._locations import Listing, listings
 from ringload.sources.io._ranges import open_ranges
 from ringload.sources.io._side_files import sort_out, tally
 from ringload.sources.tables._pyarrow import ArrowData, pa
+from ringload.sources.tables._saved import data_files
 
 _HIVE_NULL = "__HIVE_DEFAULT_PARTITION__"
 _is_integer = re.compile(r"-?[0-9]{1,18}").fullmatch
-# `map` and `shuffle` leave these beside the files of a Hugging Face data set.
-_is_cache = re.compile(r"/cache-[0-9a-f]{16}(_\d+_of_\d+)?\.arrow$").search
-_split_of = re.compile(r"(?:^|[/_.-])(train|test|val)(?:idation|id)?(?=[/_.-])").findall
+_split_of = re.compile(r"(?:^|[/_.-])(train|test|val|dev)(?:idation|id)?(?=[/_.-])").findall
 
 
 class Format(NamedTuple):
@@ -49,13 +47,13 @@ class TableFiles:
         if listing.kind == "file":
             return listing.files
         kind, shown = self._kind, _remote.shown(listing.name)
-        if os.path.isdir(os.path.join(listing.name, "_delta_log")):
+        if _is_delta_table(listing, self._options):
             raise FormatError(
                 f"{shown} is a Delta table, whose files also hold the rows of earlier versions. "
                 "Pass deltalake.DeltaTable(path).file_uris()."
             )
         is_named = re.compile(rf"(?i)\.(?:{'|'.join(kind.endings)})$").search
-        files = [path for path in listing.files if not _is_cache(path)] or listing.files
+        files = data_files(listing.files, self._options) if kind is ARROW else listing.files
         parts, unknown = sort_out(files, is_named, self._starts_well, False, kind.endings)
         if not parts:
             others = f", only {tally(map(_remote.shown, listing.files))}" if listing.files else ""
@@ -96,6 +94,14 @@ class TableFiles:
                 same = pa.repeat(pa.scalar(value, _type_of(value)), table.num_rows)
                 table = table.append_column(name, same)
         return table
+
+
+def _is_delta_table(listing: Listing, options: Any) -> bool:
+    folder = listing.name
+    if listing.kind == "glob":
+        folder = re.split(r"[*?[]", folder)[0].rpartition("/")[0]
+    log = f"{folder.rstrip('/')}/_delta_log"
+    return "::" not in listing.name and next(listings(log, options, True)).kind == "folder"
 
 
 def _type_of(value: int | str | None) -> Any:

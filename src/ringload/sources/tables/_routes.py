@@ -4,9 +4,19 @@ from ringload._native.cells import Step
 from ringload._native.columns import Kind
 from ringload.sources.tables._column import Column
 from ringload.sources.tables._pyarrow import ArrowData, ArrowType, pa
-from ringload.sources.tables._types import axes_of, dtypes_of, is_any, storage_of, stored
+from ringload.sources.tables._types import (
+    axes_of,
+    dtypes_of,
+    is_any,
+    storage_of,
+    stored,
+    widened,
+    with_items,
+)
 
 Route = list[tuple[Step, int]]
+
+_MAX_UNPACKED_BYTES = 256 << 20  # Lists of booleans get a byte for each, or go row by row.
 
 
 def arrays_in(column: Column, table: ArrowData) -> tuple[ArrowData, ArrowData]:
@@ -24,14 +34,16 @@ def arrays_in(column: Column, table: ArrowData) -> tuple[ArrowData, ArrowData]:
         wanted = pa.string() if column.kind is Kind.TEXT else pa.binary()
         return cells.cast(wanted) if pa.types.is_null(item) else cells, whole
     if item != axes_of(column.type)[1]:  # As in another file.
-        cells = whole = cells.cast(column.type)
+        cells = whole = widened(column.name, cells, column.type)
+    if _has_lists_of_bits(cells.type) and cells.nbytes <= _MAX_UNPACKED_BYTES // 8:
+        cells = cells.cast(with_items(cells.type, pa.uint8()))
     return cells, whole
 
 
 def route_of(column: Column, kind: ArrowType) -> Route:
     """To the bytes of a cell, in an array of this type. Empty if it takes Python."""
     route: Route = []
-    if column.kind is Kind.OBJECT:
+    if column.kind is Kind.OBJECT or _has_lists_of_bits(kind):
         return []
     if pa.types.is_dictionary(kind):
         sign = 1 if pa.types.is_signed_integer(kind.index_type) else -1
@@ -51,8 +63,16 @@ def route_of(column: Column, kind: ArrowType) -> Route:
     return []
 
 
+def _has_lists_of_bits(kind: ArrowType) -> bool:
+    sizes, item = axes_of(kind)
+    return bool(sizes) and pa.types.is_boolean(item)
+
+
 def _part_of(struct: ArrowData, name: str) -> ArrowData:
     """It is null wherever the struct is."""
+    if pa.types.is_dictionary(struct.type):
+        chunks = [each.dictionary_decode() for each in struct.chunks]
+        struct = storage_of(pa.chunked_array(chunks, struct.type.value_type))
     if pa.types.is_null(struct.type):
         return struct
     return storage_of(struct.flatten()[struct.type.get_field_index(name)])

@@ -25,7 +25,10 @@ def chosen(columns: Choice) -> dict[str, str] | None:
     names = [columns] if isinstance(columns, str) else columns
     choice = dict(names) if isinstance(names, Mapping) else {name: name for name in names}
     if not choice or not all(isinstance(name, str) for name in choice.values()):
-        raise ValueError("columns= takes at least one name. Leave it out to get all columns.")
+        raise ValueError(
+            f"columns= takes one or more names as strings, not {columns!r}. "
+            "Leave it out to get all columns."
+        )
     return choice
 
 
@@ -72,7 +75,13 @@ class Schema:
                 f"{part} has the column {extra[0]!r}, and {self._first} has not. {_OTHER_COLUMNS}"
             )
         for name in dict.fromkeys(self.choice.values()):
-            self._join(part, name, plain_type(self._field(part, schema, name)))
+            field = self._field(part, schema, name)
+            if (order := getattr(field.type, "permutation", None)) and order != sorted(order):
+                raise FormatError(
+                    f"{part} stores the tensors of the column {name!r} with their axes in another "
+                    "order. Make it from np.ascontiguousarray(x), or leave it out with columns=."
+                )
+            self._join(part, name, plain_type(field))
         try:
             class_names = class_names_in(_features_in(schema))
         except (ValueError, TypeError, LookupError, AttributeError) as error:

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from ringload._core._errors import FormatError
 from ringload._native.leaves import Array
 from ringload.sources.tables._pyarrow import ArrowData, ArrowType, pa
 
@@ -77,6 +78,8 @@ def plain_type(field: Any) -> ArrowType:
         return pa.binary()
     if is_list(kind):
         return pa.list_(plain_type(kind.value_field), getattr(kind, "list_size", -1))
+    if pa.types.is_map(kind):
+        return pa.map_(plain_type(kind.key_field), plain_type(kind.item_field))
     if pa.types.is_struct(kind):
         return pa.struct([(each.name, plain_type(each)) for each in kind])
     return kind
@@ -104,6 +107,28 @@ def common_type(first: ArrowType, second: ArrowType) -> ArrowType | None:
             with contextlib.suppress(pa.ArrowException):
                 return pa.unify_schemas(schemas, promote_options="permissive").types[0]
     return None
+
+
+def with_items(kind: ArrowType, item: ArrowType) -> ArrowType:
+    """The same levels of lists, around another type."""
+    if not is_list(kind := stored(kind)):
+        return item
+    inner = with_items(kind.value_type, item)
+    is_large = pa.types.is_large_list(kind)
+    return pa.large_list(inner) if is_large else pa.list_(inner, getattr(kind, "list_size", -1))
+
+
+def widened(name: str, array: ArrowData, kind: ArrowType) -> ArrowData:
+    """A column of one file, in the plain type that it has in common with the others."""
+    array = storage_of(array)
+    is_nested = is_list(array.type) and dtypes_of(item := axes_of(kind)[1])
+    try:
+        return array.cast(with_items(array.type, item) if is_nested else kind)
+    except pa.ArrowException as error:
+        raise FormatError(
+            f"The column {name!r} is {array.type} here and {kind} in other files, which does not "
+            f"hold its values: {error}. Write the files with one type."
+        ) from None
 
 
 def dtypes_of(kind: ArrowType) -> tuple[np.dtype[Any], np.dtype[Any]] | None:

@@ -1,6 +1,7 @@
 """The files of a Parquet table: what their footers say, and decoding their row groups."""
 
 import contextlib
+import itertools
 import json
 import os
 import warnings
@@ -14,6 +15,7 @@ import numpy as np
 from ringload._core._errors import FormatError, Origin, is_damage
 from ringload._core._fingerprints import digest_of
 from ringload._native.cells import Chunks
+from ringload._native.columns import Kind
 from ringload.sources.io import _remote
 from ringload.sources.io._ranges import open_ranges
 from ringload.sources.io._side_files import tally
@@ -27,6 +29,7 @@ from ringload.sources.tables.parquet._footer import Footer, Survey, read_footer,
 _THREADS, _FOOTERS_HELD = 16, 32
 _NAMES_SHOWN = 20
 _BATCH_BYTES, _MAX_BATCH_ROWS = 4 << 20, 16_384
+_GROWTH = 16  # The rows of the first batch, and the most by which they are multiplied.
 _BUFFER_BYTES = 64 << 10
 _REMOTE_BUFFERS_BYTES, _REMOTE_BUFFER_BYTES = 32 << 20, (256 << 10, 8 << 20)
 
@@ -147,9 +150,14 @@ class ParquetFiles:
     ) -> Iterator[Any]:
         """Without threads, which the other workers' cores are not there for."""
         path, buffer_bytes = self.paths[part], _BUFFER_BYTES
-        columns = [".".join(column.stored_path) for column in fields.columns]
+        columns = _names_in(metadata, fields)
         row_bytes = max(self.parts["row_bytes"].item(part), 8 * len(columns))
-        rows = int(min(max(_BATCH_BYTES // row_bytes, 1), _MAX_BATCH_ROWS))
+        most = int(min(max(_BATCH_BYTES // row_bytes, 1), _MAX_BATCH_ROWS))
+        # A dictionary or a run can make cells far larger than the footer says.
+        may_swell = any(
+            column.kind is not Kind.FIXED or column.is_list for column in fields.columns
+        )
+        rows = min(most, _GROWTH) if may_swell else most
         if _remote.is_url(path):
             buffer_bytes = int(
                 np.clip(_REMOTE_BUFFERS_BYTES // len(columns), *_REMOTE_BUFFER_BYTES)
@@ -165,7 +173,12 @@ class ParquetFiles:
                 pre_buffer=False,
                 page_checksum_verification=True,
             )
-            yield from reader.iter_batches(rows, groups, [*dict.fromkeys(columns)], False)
+            for batch in reader.iter_batches(rows, groups, columns, False):
+                if may_swell:
+                    fitting = _BATCH_BYTES * len(batch) // max(batch.get_total_buffer_size(), 1)
+                    rows = min(max(fitting, _GROWTH), rows * _GROWTH, most)
+                    reader.reader.set_batch_size(rows)
+                yield batch
 
     def damage(self, index: int, reason: str) -> FormatError:
         group = self.group_at(index)
@@ -173,6 +186,15 @@ class ParquetFiles:
             f"Cannot read row group {self.group_number[group]} of "
             f"{self.shown(self.group_part[group])}: {reason}. Restore the file, or leave it out."
         )
+
+
+def _names_in(metadata: Any, fields: Fields) -> list[str]:
+    """Of the columns to read. A struct that is always null may lack its parts."""
+    paths, leaves = [column.stored_path for column in fields.columns], set()
+    if any(len(path) > 1 for path in paths):
+        leaves = {metadata.schema.column(number).path for number in range(metadata.num_columns)}
+    names = ([*itertools.accumulate(path, "{}.{}".format)] for path in paths)
+    return [*dict.fromkeys(next(filter(leaves.__contains__, each), each[-1]) for each in names)]
 
 
 def _report(damaged: list[tuple[str, Any]], empty: list[str], skips: bool) -> None:

@@ -4,6 +4,7 @@ import os
 from collections.abc import Iterator, Mapping
 from typing import Any
 
+from ringload._core._datasets import is_table
 from ringload._core._errors import Origin
 from ringload._core._indexed import IndexedSource, Reader
 from ringload._core._launchers import local_ranks
@@ -12,6 +13,7 @@ from ringload._native.blobs import BlobStore
 from ringload._native.columns import Kind
 from ringload.sources.io import _remote
 from ringload.sources.tables._fields import Fields
+from ringload.sources.tables._hub import is_dataset
 from ringload.sources.tables._schemas import Choice, Schema, chosen
 from ringload.sources.tables.parquet._direct import DirectRows, PrivateStore, leaf_name
 from ringload.sources.tables.parquet._files import ParquetFiles
@@ -64,6 +66,10 @@ class Parquet(IndexedSource):
     ) -> None:
         if interleave is not None and interleave < 1:
             raise ValueError(f"interleave must be at least 1, not {interleave}.")
+        if is_table(paths) or is_dataset(paths):
+            raise TypeError(
+                f"Parquet reads files. Pass a {type(paths).__name__} to ringload.Arrow."
+            )
         schema = Schema(chosen(columns))
         self._files = files = ParquetFiles(paths, storage_options, schema, skip_damaged)
         self._fields = fields = Fields.of(schema, fill)
