@@ -372,7 +372,8 @@ WORKLOADS = {
         _FOLDERS,
         {"ringload-folder": 0.75, _LATER: 0.75},
         rewritten_parquet,
-        is_released=False,
+        4,
+        False,
     ),
     "table": Workload(
         8192,

@@ -104,6 +104,16 @@ cdef inline int follow(const Move *move, const Node *node, int64_t start, State 
     cell.nbytes, cell.state = count, PRESENT
 
 
+cdef inline bint found_text(const Node *node, int64_t row, Cell *cell) noexcept:
+    """The short cut for a usual string. False for a null, and for what `follow` refuses."""
+    cdef const int32_t *offsets = <const int32_t *>node.values + node.offset
+    cdef int64_t start = offsets[row], stop = offsets[row + 1]
+    if not 0 <= start <= stop <= min(offsets[node.length], start + MAX_CELL_BYTES):
+        return False
+    cell.at, cell.nbytes, cell.state = node.content + start, stop - start, PRESENT
+    return not node.valid or bit(node.valid, node.offset + row)
+
+
 cdef int describe(const ArrowArray *array, const Move *moves, Py_ssize_t count,
                   Node *nodes) except -1:
     cdef Py_ssize_t at
@@ -192,6 +202,7 @@ cdef class Chunks(Cells):
         cdef State on_null = self.null_states[field]
         cdef const Node *node
         cdef int64_t at, size
+        cdef bint is_text
         if first == <Py_ssize_t>self.first_steps[field + 1]:
             for row in range(count):
                 found[row] = Cell(NULL, 0, ODD)
@@ -203,9 +214,11 @@ cdef class Chunks(Cells):
                 found[row].at, found[row].nbytes = node.values + at * size, size
                 found[row].state = <State>(not bit(node.valid, at)) if node.valid else PRESENT
         else:
+            is_text = moves.step == BINARY and moves.size == 4
             for row in range(count):
-                follow(moves, <const Node *>places[row].base + 1 + first, places[row].index,
-                       on_null, found + row)
+                node = <const Node *>places[row].base + 1 + first
+                if not (is_text and found_text(node, places[row].index, found + row)):
+                    follow(moves, node, places[row].index, on_null, found + row)
 
     cdef object odd_value(self, int field, Place place, Cell cell):
         return self.fetch(field, (<const Node *>place.base).offset + place.index)

@@ -33,6 +33,7 @@ cpdef enum Kind:
 cdef enum:
     TILE = 64  # Rows that go through all fields together, while they are in the nearest cache.
     EXPECTED_BYTES = 512  # Of a record.
+    CELLS_AHEAD = 24
     END_BYTES = 4
     MAX_RECORD_BYTES = 1 << 30
     NOT_ASCII = 0x80
@@ -307,6 +308,7 @@ cdef class Layout(Cells):
         cdef int32_t *sizes = <int32_t *><char *>content
         cdef char *into = <char *>(sizes + count)
         for row in range(count):
+            __builtin_prefetch(found[min(row + CELLS_AHEAD, count - 1)].at, 0, 3)
             sizes[row] = <int32_t>found[row].nbytes if found[row].state == PRESENT else -1
             copy(into, found[row].at, found[row].nbytes)
             into += found[row].nbytes

@@ -28,7 +28,8 @@ from ringload.sources.tables.parquet._footer import Footer, Survey, read_footer,
 
 _THREADS, _FOOTERS_HELD = 16, 32
 _NAMES_SHOWN = 20
-_BATCH_BYTES, _MAX_BATCH_ROWS = 4 << 20, 16_384
+# A large batch fetches each column's dictionary into the cache less often.
+_BATCH_BYTES, _BATCHES_IN_READER, _MAX_BATCH_ROWS = (4 << 20, 16 << 20), 8, 65_536
 _GROWTH = 16  # The rows of the first batch, and the most by which they are multiplied.
 _BUFFER_BYTES = 64 << 10
 _REMOTE_BUFFERS_BYTES, _REMOTE_BUFFER_BYTES = 32 << 20, (256 << 10, 8 << 20)
@@ -152,7 +153,8 @@ class ParquetFiles:
         path, buffer_bytes = self.paths[part], _BUFFER_BYTES
         columns = _names_in(metadata, fields)
         row_bytes = max(self.parts["row_bytes"].item(part), 8 * len(columns))
-        most = int(min(max(_BATCH_BYTES // row_bytes, 1), _MAX_BATCH_ROWS))
+        batch_bytes = int(np.clip(self.reader_bytes // _BATCHES_IN_READER, *_BATCH_BYTES))
+        most = int(min(max(batch_bytes // row_bytes, 1), _MAX_BATCH_ROWS))
         # A dictionary or a run can make cells far larger than the footer says.
         may_swell = any(
             column.kind is not Kind.FIXED or column.is_list for column in fields.columns
@@ -175,7 +177,7 @@ class ParquetFiles:
             )
             for batch in reader.iter_batches(rows, groups, columns, False):
                 if may_swell:
-                    fitting = _BATCH_BYTES * len(batch) // max(batch.get_total_buffer_size(), 1)
+                    fitting = batch_bytes * len(batch) // max(batch.get_total_buffer_size(), 1)
                     rows = min(max(fitting, _GROWTH), rows * _GROWTH, most)
                     reader.reader.set_batch_size(rows)
                 yield batch
