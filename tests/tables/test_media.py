@@ -12,6 +12,7 @@ from tabular import AS_THE_HUB, MEDIA, batches, column, how_it_is_read, media, p
 
 import ringload as rl
 from ringload import ops
+from ringload.sources.tables import _pyarrow
 
 
 def cells_of(rng, count, nulls=0.0):
@@ -166,6 +167,16 @@ def test_a_damaged_page_is_refused_or_read_as_pyarrow_reads_it(tmp_path, version
         assert ours == theirs, at
         outcomes.add("read")
     assert outcomes == {"refused", "read"}
+
+
+def test_a_large_footer_is_not_parsed_again_for_each_row_group(tmp_path, monkeypatch):
+    cells = [b"%d" % row * 9 for row in range(3000)]
+    columns = {"image": media(cells), "row": range(3000)}
+    source = rl.Parquet(write(tmp_path / "a.parquet", columns, 2, **AS_THE_HUB))
+    calls, real = [], pq.read_metadata
+    monkeypatch.setattr(_pyarrow.pq, "read_metadata", lambda file: calls.append(1) or real(file))
+    [batch] = batches(source, batch_size=3000, shuffle=True)
+    assert batch["image"] == [cells[row] for row in batch["row"]] and 0 < len(calls) < 150
 
 
 def test_other_columns_come_with_their_cell_from_a_large_row_group(tmp_path):

@@ -4,7 +4,6 @@ All that has been found out lies in a blob store which the workers share, and is
 did not fit: the records of a few rows, the pages of a column chunk, and the cells of a page.
 """
 
-import functools
 import hashlib
 import os
 from collections.abc import Callable, Iterator
@@ -22,11 +21,12 @@ from ringload.sources.tables._links import Link
 from ringload.sources.tables._pyarrow import pa
 from ringload.sources.tables.parquet import _pages
 from ringload.sources.tables.parquet._files import ParquetFiles
+from ringload.sources.tables.parquet._footer import Footer
 from ringload.sources.tables.parquet._thrift import Malformed
 
 _SLICE_BYTES, _MAX_SLICE_ROWS = 8 << 10, 256
 _PRIVATE_BYTES = 128 << 20
-_FILES_REMEMBERED = 1024
+_FOOTER_BYTES_FOR_GROUP = 32 << 10
 _BOUND = np.dtype(np.int64)
 
 
@@ -93,18 +93,16 @@ class DirectRows:
         )
         self._salt = hashlib.blake2b(identity.encode(), digest_size=16).digest()
         self._slices: tuple[int, int, Iterator[bytes]] = -1, 0, iter(())
-        """The row group that is being decoded, and the number of its next slice."""
+        """The run that is being decoded, and the number of its next slice."""
         self._modified_ns = files.parts["modified_ns"].tolist()
-        self._page_indexes = functools.lru_cache(_FILES_REMEMBERED)(
-            lambda part, column: _pages.page_indexes(files.footer(part).content, column)
-        )
+        self._runs = _runs_of(files)
 
     def __call__(self, index: int) -> dict[Any, Any]:
         files = self._files
         index = range(files.starts.item(-1))[index]
         group = files.group_at(index)
         row, part = index - files.starts.item(group), files.group_part.item(group)
-        values = self._layout.row_in(self._record(group, row)) if self._kept.columns else []
+        values = self._layout.row_in(self._record(index)) if self._kept.columns else []
         for number, column in self._fetched:
             try:
                 cell = self._cell(part, group, row, number)
@@ -125,28 +123,30 @@ class DirectRows:
             self._store.put(key, content := make().tobytes())
         return np.frombuffer(content, np.int64)
 
-    def _record(self, group: int, row: int) -> memoryview:
-        number, row = divmod(row, self._slice_rows)
-        if (content := self._store.get(self._key(group, number))) is None:
-            content = self._decode_to(group, number)
+    def _record(self, index: int) -> memoryview:
+        run = int(self._runs.searchsorted(index, "right")) - 1
+        number, row = divmod(index - self._runs.item(run), self._slice_rows)
+        if (content := self._store.get(self._key(run, number))) is None:
+            content = self._decode_to(run, number)
         start, end = np.frombuffer(content, _BOUND, 2, row * _BOUND.itemsize).tolist()
         return memoryview(content)[start:end]
 
-    def _decode_to(self, group: int, wanted: int) -> bytes:
+    def _decode_to(self, run: int, wanted: int) -> bytes:
         """It decodes twice as far as it must, so that no row is decoded often."""
         (latest, first, slices), self._slices = self._slices, (-1, 0, iter(()))
-        if latest != group or first > wanted:
-            first, slices = 0, _slices(self._files, self._kept, group, self._slice_rows)
-        rows = self._files.starts.item(group + 1) - self._files.starts.item(group)
+        start, end = self._runs[run : run + 2].tolist()
+        if latest != run or first > wanted:
+            first, slices = 0, _slices(self._files, self._kept, start, end, self._slice_rows)
+        rows = end - start
         stop = min(2 * wanted + _MAX_SLICE_ROWS, -(-rows // self._slice_rows))
         found = b""
         for number, content in zip(range(first, stop), slices, strict=False):
             found = content if number == wanted else found
-            key = self._key(group, number)
+            key = self._key(run, number)
             if self._store.get(key) is None and not self._store.put(key, content) and found:
                 break
         if (number + 1) * self._slice_rows < rows:
-            self._slices = group, number + 1, slices
+            self._slices = run, number + 1, slices
         return found
 
     def _cell(self, part: int, group: int, row: int, number: int) -> bytes | None:
@@ -173,7 +173,7 @@ class DirectRows:
 
         def find_pages() -> Array:
             with open(descriptor, "rb", closefd=False) as file:
-                return self._pages_of(file, part, group, self._fields.columns[number])
+                return self._pages_of(file, part, group, number)
 
         pages = self._table(self._key(group, number, -1), find_pages)
         page = int(pages[:-1:2].searchsorted(row, "right")) - 1
@@ -181,25 +181,53 @@ class DirectRows:
         cells = self._table(self._key(group, number, page), find_cells)
         return list(cells[3 * (row - first) : 3 * (row - first + 1)].tolist())
 
-    def _pages_of(self, file: Any, part: int, group: int, column: Column) -> Array:
+    def _pages_of(self, file: Any, part: int, group: int, number: int) -> Array:
         """As `walked_pages` gives them, and last the column's highest definition level."""
-        metadata, number = self._files.footer(part).metadata, self._files.group_number.item(group)
-        schema, rows = metadata.schema, metadata.row_group(number).num_rows
-        leaf = [schema.column(n).path for n in range(len(schema))].index(leaf_name(column))
-        chunk = metadata.row_group(number).column(leaf)
-        start = chunk.data_page_offset
-        span = _pages.Span(start, start + chunk.total_compressed_size, rows)
-        index = self._page_indexes(part, leaf)[number] if chunk.has_offset_index else None
-        if index is None or (pages := _pages.indexed_pages(file, span, *index)) is None:
-            pages = _pages.walked_pages(file, span)
-        return np.append(pages, schema.column(leaf).max_definition_level)
+        files, name = self._files, leaf_name(self._fields.columns[number])
+        chunks = self._table(self._key(part, number, -2), lambda: _chunks(files.footer(part), name))
+        *span, start, end, top = chunks.reshape(-1, 6)[files.group_number[group]].tolist()
+        pages = _pages.indexed_pages(file, _pages.Span(*span), start, end) if end else None
+        return np.append(
+            _pages.walked_pages(file, _pages.Span(*span)) if pages is None else pages, top
+        )
 
 
-def _slices(files: ParquetFiles, fields: Fields, group: int, rows: int) -> Iterator[bytes]:
+def _chunks(footer: Footer, name: str) -> Array:
+    """For each row group that column's `Span`, the bounds of its page index, and its top level."""
+    metadata, schema = footer.metadata, footer.schema()
+    leaf = [schema.column(number).path for number in range(len(schema))].index(name)
+    top = schema.column(leaf).max_definition_level
+    indexes: list[tuple[int, int] | None] = []
+    table = np.zeros((metadata.num_row_groups, 6), np.int64)
+    for number, group in enumerate(map(metadata.row_group, range(len(table)))):
+        if group.num_rows:
+            chunk = group.column(leaf)
+            if chunk.has_offset_index and not indexes:
+                indexes = _pages.page_indexes(footer.content, leaf)
+            start, index = chunk.data_page_offset, indexes[number] if indexes else None
+            bounds = start, start + chunk.total_compressed_size, *(index or (0, 0))
+            start, end, *index_bounds = (min(max(each, 0), footer.file_bytes) for each in bounds)
+            table[number] = start, end, group.num_rows, *index_bounds, top
+    return table
+
+
+def _runs_of(files: ParquetFiles) -> Array:
+    """The first row of each run of row groups that are decoded together, and last the end.
+
+    Each run parses its file's footer again, so they are longer where that is large.
+    """
+    lengths = 1 + files.parts["footer_bytes"][files.group_part] // _FOOTER_BYTES_FOR_GROUP
+    places = np.arange(len(lengths)) - files.group_part.searchsorted(files.group_part)
+    starts: Array = files.starts[np.append(places % lengths == 0, True)]
+    return starts
+
+
+def _slices(
+    files: ParquetFiles, fields: Fields, first: int, stop: int, rows: int
+) -> Iterator[bytes]:
     """Each has the bounds of up to `rows` records, and then those."""
     layout, pieces = fields.layout(files.links), []
     sizes: list[int] = []
-    first, stop = files.starts[group : group + 2].tolist()
     for chunks in files.decoded(fields, first, stop):
         packer, start = Packer(layout, chunks), 0
         while start < chunks.rows:

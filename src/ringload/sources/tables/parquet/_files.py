@@ -130,10 +130,10 @@ class ParquetFiles:
         """Rows `first` to `stop`, where a row group of the same file ends, a few at a time."""
         groups = range(self.group_at(first), self.group_at(stop - 1) + 1)
         part = self.group_part.item(groups[0])
-        metadata, row = self.footer(part).metadata, self.starts.item(groups[0])
+        footer, row = self.footer(part), self.starts.item(groups[0])
         names = [column.stored_path[0] for column in fields.columns]
         try:
-            for batch in self._batches(part, metadata, self.group_number[groups].tolist(), fields):
+            for batch in self._batches(part, footer, self.group_number[groups].tolist(), fields):
                 if row + len(batch) > max(first, row):
                     table = pa.Table.from_batches([batch[first - row :] if first > row else batch])
                     table = self._listed.table_of(part, table, names)
@@ -147,11 +147,11 @@ class ParquetFiles:
             raise self.damage(min(row, stop - 1), str(error).strip().rstrip(".")) from None
 
     def _batches(
-        self, part: int, metadata: Any, groups: list[int], fields: Fields
+        self, part: int, footer: Footer, groups: list[int], fields: Fields
     ) -> Iterator[Any]:
         """Without threads, which the other workers' cores are not there for."""
         path, buffer_bytes = self.paths[part], _BUFFER_BYTES
-        columns = _names_in(metadata, fields)
+        columns = _names_in(footer.schema(), fields)
         row_bytes = max(self.parts["row_bytes"].item(part), 8 * len(columns))
         batch_bytes = int(np.clip(self.reader_bytes // _BATCHES_IN_READER, *_BATCH_BYTES))
         most = int(min(max(batch_bytes // row_bytes, 1), _MAX_BATCH_ROWS))
@@ -170,7 +170,7 @@ class ParquetFiles:
         with file:
             reader = pq.ParquetFile(
                 file,
-                metadata=metadata,
+                metadata=footer.metadata,
                 buffer_size=buffer_bytes,
                 pre_buffer=False,
                 page_checksum_verification=True,
@@ -190,11 +190,11 @@ class ParquetFiles:
         )
 
 
-def _names_in(metadata: Any, fields: Fields) -> list[str]:
+def _names_in(schema: Any, fields: Fields) -> list[str]:
     """Of the columns to read. A struct that is always null may lack its parts."""
     paths, leaves = [column.stored_path for column in fields.columns], set()
     if any(len(path) > 1 for path in paths):
-        leaves = {metadata.schema.column(number).path for number in range(metadata.num_columns)}
+        leaves = {schema.column(number).path for number in range(len(schema))}
     names = ([*itertools.accumulate(path, "{}.{}".format)] for path in paths)
     return [*dict.fromkeys(next(filter(leaves.__contains__, each), each[-1]) for each in names)]
 

@@ -29,6 +29,10 @@ class Footer(NamedTuple):
     modified_ns: int
     """0 for a URL."""
 
+    def schema(self) -> Any:
+        """Unlike `metadata.schema`, it makes no cycle, in which large footers would pile up."""
+        return pq.ParquetSchema(self.metadata)
+
     @property
     def digest(self) -> str:
         return digest_of([b"%d" % self.file_bytes, self.content])
@@ -80,13 +84,13 @@ class Survey(NamedTuple):
 def survey(footer: Footer, path: str, wanted: Collection[str] | None) -> Survey:
     metadata = footer.metadata
     try:
-        schema = metadata.schema.to_arrow_schema()
+        schema = footer.schema().to_arrow_schema()
         groups = [*map(metadata.row_group, range(metadata.num_row_groups))]
         rows = [group.num_rows for group in groups]
         if min(rows, default=0) < 0 or sum(rows) >> 48:
             raise ValueError("a row group has an impossible size")
         filled = {number: group for number, group in enumerate(groups) if group.num_rows}
-        sizes = _sizes(footer, filled, _numbers_of(metadata.schema, wanted))
+        sizes = _sizes(footer, filled, _numbers_of(footer.schema(), wanted))
     except (pa.ArrowException, OSError, ValueError) as error:
         raise FormatError(
             f"Cannot use the footer of {_remote.shown(path)}: {str(error).strip().rstrip('.')}. "
@@ -149,7 +153,7 @@ def _sizes(
         size = max(chunk.total_uncompressed_size, 0)
         total += size
         pages += min(size, max(_PAGE_BYTES, size * _PAGE_VALUES // max(chunk.num_values, 1)))
-        if _is_plain(chunk) and not footer.metadata.schema.column(number).max_repetition_level:
+        if _is_plain(chunk) and not footer.schema().column(number).max_repetition_level:
             _check_chunks(footer, [*groups], [number])
             chunks = [group.column(number) for group in groups.values()]
             if all(map(_is_plain, chunks)):
