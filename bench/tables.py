@@ -35,7 +35,8 @@ def first_batch(folder: str) -> dict[str, float]:
 def _memory(processes: list[psutil.Process]) -> int:
     """What they share counts once. The blob store is a file in memory that nobody maps."""
     files = (path for path in Path("/proc/self/fd").iterdir() if path.exists())
-    stored = sum(path.stat().st_size for path in files if "ringload-blobs" in os.readlink(path))
+    stores = (path.stat() for path in files if "ringload-blobs" in os.readlink(path))
+    stored = sum({store.st_ino: store.st_size for store in stores}.values())
     return stored + sum(process.memory_full_info().pss for process in processes)
 
 

@@ -55,47 +55,70 @@ int blob_store_attach(blob_store *store) {
     return 0;
 }
 
-/* Returns the file offset of the key's slot, or of a free one, and puts its word in *slot. If all
- * of the key's buckets are full, returns -1 - n, where n is the first level that is missing. */
-static int64_t locate(const blob_store *store, blob_key key, uint64_t *slot) {
+/* Returns the file offset of the key's bucket in that level, or -1 if the level is missing. */
+static int64_t read_bucket(const blob_store *store, const header *head, blob_key key, int level,
+                           uint64_t slots[SLOTS]) {
+    uint64_t hash = (key.low + level * (key.high | 1)) * GOLDEN;
+    uint64_t bucket = hash >> (64 - FIRST_LEVEL_BITS - level);
+    int64_t start = OFFSET_OF(head->levels[level]);
+    int64_t at = start + (int64_t)(bucket * SLOTS * WORD_BYTES);
+    if (head->levels[level] != checked(start, level) ||
+        sys_read_at(store->fd, slots, SLOTS * WORD_BYTES, at)) {
+        return -1;
+    }
+    return at;
+}
+
+/* Returns the file offset of the first slot that is free or has the key's bits. If all of the
+ * key's buckets are full, returns -1 - n, where n is the first level that is missing. */
+static int64_t locate(const blob_store *store, blob_key key) {
     header head;
-    *slot = 0;
     if (sys_read_at(store->fd, &head, sizeof head, 0)) {
         return -1 - LEVELS;
     }
     for (int level = 0; level < LEVELS; level++) {
         uint64_t slots[SLOTS];
-        uint64_t hash = (key.low + level * (key.high | 1)) * GOLDEN;
-        uint64_t bucket = hash >> (64 - FIRST_LEVEL_BITS - level);
-        int64_t start = OFFSET_OF(head.levels[level]);
-        int64_t at = start + (int64_t)(bucket * sizeof slots);
-        if (head.levels[level] != checked(start, level) ||
-            sys_read_at(store->fd, slots, sizeof slots, at)) {
+        int64_t at = read_bucket(store, &head, key, level, slots);
+        if (at < 0) {
             return -1 - level;
         }
         for (int i = 0; i < SLOTS; i++) {
             if (slots[i] && (slots[i] ^ key.high) >> OFFSET_BITS) {
                 continue; /* Another key has this slot. */
             }
-            *slot = slots[i];
             return at + WORD_BYTES * i;
         }
     }
     return -1 - LEVELS;
 }
 
+/* Returns the file offset of the slot that leads to the key's entry, or -1. It starts at the
+ * largest level, since most entries are in the last two. */
+static int64_t slot_of(const blob_store *store, blob_key key, int64_t *offset, int64_t *bytes) {
+    header head;
+    uint64_t slots[SLOTS];
+    entry found;
+    if (sys_read_at(store->fd, &head, sizeof head, 0)) {
+        return -1;
+    }
+    for (int level = LEVELS - 1; level >= 0; level--) {
+        int64_t at = head.levels[level] ? read_bucket(store, &head, key, level, slots) : -1;
+        for (int i = 0; at >= 0 && i < SLOTS; i++) {
+            if (slots[i] && !((slots[i] ^ key.high) >> OFFSET_BITS) &&
+                !sys_read_at(store->fd, &found, sizeof found, OFFSET_OF(slots[i])) &&
+                found.key.low == key.low && found.key.high == key.high && found.bytes >= 0) {
+                *offset = OFFSET_OF(slots[i]) + (int64_t)sizeof found;
+                *bytes = found.bytes;
+                return at + WORD_BYTES * i;
+            }
+        }
+    }
+    return -1;
+}
+
 int64_t blob_store_find(const blob_store *store, blob_key key, int64_t *offset) {
-    uint64_t slot;
-    entry head;
-    locate(store, key, &slot);
-    if (!slot || sys_read_at(store->fd, &head, sizeof head, OFFSET_OF(slot))) {
-        return -1;
-    }
-    *offset = OFFSET_OF(slot) + (int64_t)sizeof head;
-    if (head.key.low != key.low || head.key.high != key.high || head.bytes < 0) {
-        return -1;
-    }
-    return head.bytes;
+    int64_t bytes;
+    return slot_of(store, key, offset, &bytes) < 0 ? -1 : bytes;
 }
 
 int64_t blob_store_get(const blob_store *store, blob_key key, void *into, size_t room) {
@@ -152,18 +175,18 @@ int blob_store_put(const blob_store *store, blob_key key, const void *content, s
     if (offset < 0) {
         return -1;
     }
-    uint64_t slot;
-    int64_t at = locate(store, key, &slot);
-    if (at < 0) {
+    int64_t old_offset, old_bytes;
+    int64_t at = slot_of(store, key, &old_offset, &old_bytes);
+    if (at < 0 && (at = locate(store, key)) < 0) {
         int missing_level = (int)(-1 - at);
         if (add_level(store, missing_level)) {
             return -1;
         }
-        at = locate(store, key, &slot);
+        at = locate(store, key);
         if (at < 0) {
             return -1;
         }
     }
-    slot = key.high >> OFFSET_BITS << OFFSET_BITS | (uint64_t)offset;
+    uint64_t slot = key.high >> OFFSET_BITS << OFFSET_BITS | (uint64_t)offset;
     return sys_write_at(store->fd, &slot, WORD_BYTES, at);
 }

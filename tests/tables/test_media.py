@@ -1,5 +1,6 @@
 """Media cells in Parquet, which are fetched one by one where the file allows it."""
 
+import gc
 import itertools
 import os
 import random
@@ -177,6 +178,16 @@ def test_a_large_footer_is_not_parsed_again_for_each_row_group(tmp_path, monkeyp
     monkeypatch.setattr(_pyarrow.pq, "read_metadata", lambda file: calls.append(1) or real(file))
     [batch] = batches(source, batch_size=3000, shuffle=True)
     assert batch["image"] == [cells[row] for row in batch["row"]] and 0 < len(calls) < 150
+
+
+def test_no_footer_outlives_its_use(tmp_path):
+    def footers():
+        return sum(type(each) is pq.FileMetaData for each in gc.get_objects())
+
+    photos(tmp_path, **AS_THE_HUB)
+    gc.collect()
+    before, source = footers(), rl.Parquet(tmp_path)
+    assert source[11]["label"] == 11 and footers() == before
 
 
 def test_other_columns_come_with_their_cell_from_a_large_row_group(tmp_path):

@@ -1,6 +1,5 @@
 """A Parquet file's footer, and the little that is kept of it."""
 
-import contextlib
 import io
 import os
 from collections.abc import Collection
@@ -134,8 +133,12 @@ def _check_chunks(footer: Footer, groups: list[int], columns: list[int]) -> None
     reader, file = pq.ParquetReader(), _Unreadable(footer.file_bytes)
     # Without `pre_buffer`, which takes a thread, it plans only the first row group.
     reader.open(file, metadata=footer.metadata, pre_buffer=len(groups) > 1, buffer_size=1)
-    with contextlib.suppress(_FirstRead):
+    try:
         reader.read_row_groups(groups, columns, use_threads=False)
+    except _FirstRead as stop:
+        stop.__traceback__ = (
+            None  # It leads to the reader, which keeps it where no collector looks.
+        )
 
 
 def _sizes(
