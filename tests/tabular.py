@@ -23,9 +23,7 @@ def in_slices(table, folder, **options):
 
 
 def in_arrow_file(table, folder, **options):
-    with pa.ipc.new_stream(folder / "table.arrow", table.schema) as file:
-        file.write_table(table, 2)
-    return rl.Arrow(folder / "table.arrow", **options)
+    return rl.Arrow(ipc(folder / "table.arrow", table, pa.ipc.new_stream, 2), **options)
 
 
 def in_windows(table, folder, **options):
@@ -74,6 +72,14 @@ def unchanged(sample):
 def write(path, columns, rows=None, **options):
     path.parent.mkdir(parents=True, exist_ok=True)
     pq.write_table(pa.table(columns), path, rows, **options)
+    return path
+
+
+def ipc(path, columns, new=pa.ipc.new_file, rows=1000, **options):
+    table = pa.table(columns)
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with new(path, table.schema, options=pa.ipc.IpcWriteOptions(**options)) as file:
+        file.write_table(table, rows)
     return path
 
 

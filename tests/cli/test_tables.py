@@ -7,7 +7,7 @@ import sys
 import numpy as np
 import pytest
 from support import jpeg, photo
-from tabular import AS_THE_HUB, media, pa, write
+from tabular import AS_THE_HUB, ipc, media, write
 
 import ringload as rl
 from ringload import ops
@@ -27,9 +27,7 @@ def photos(path, written, last=None):
     }
     if written is not None:
         return write(path / "train-0.parquet", columns, **written).parent
-    with pa.ipc.new_file(path / "data.arrow", pa.table(columns).schema) as file:
-        file.write_table(pa.table(columns))
-    return path
+    return ipc(path / "data.arrow", columns).parent
 
 
 FORMS = pytest.mark.parametrize(

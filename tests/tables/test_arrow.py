@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from servers import http_files
 from support import labels, same
-from tabular import batches, column, how_it_is_read, media, pa, plain, write
+from tabular import batches, column, how_it_is_read, ipc, media, pa, plain, write
 
 import ringload as rl
 from ringload import ops
@@ -79,14 +79,6 @@ def test_polars_types():
         rl.Arrow(odd)
     with pytest.raises(TypeError, match=r"collect\(\)"):
         rl.Arrow(frame.lazy())
-
-
-def ipc(path, columns, new=pa.ipc.new_file, **options):
-    table = pa.table(columns)
-    path.parent.mkdir(parents=True, exist_ok=True)
-    with new(path, table.schema, options=pa.ipc.IpcWriteOptions(**options)) as file:
-        file.write_table(table, 1000)
-    return path
 
 
 def test_files_are_mapped_and_not_copied(tmp_path):

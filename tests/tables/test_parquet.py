@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 from servers import http_files
 from support import labels, output_of, real_labels
-from tabular import batches, column, how_it_is_read, pa, plain, pq, unchanged, write
+from tabular import batches, column, how_it_is_read, ipc, pa, plain, pq, unchanged, write
 
 import ringload as rl
 from ringload import ops
@@ -102,13 +102,8 @@ def test_types_that_differ_only_in_width_are_widened(tmp_path):
         assert plain(two) == {"n": [2**40], "w": ["b"], "f": [0.5], "list": [[3]]}
 
 
-def arrow_file(path, columns):
-    with pa.ipc.new_file(path, (table := pa.table(columns)).schema) as file:
-        file.write_table(table)
-
-
 BOTH_FORMATS = pytest.mark.parametrize(
-    ("save", "source"), [(write, rl.Parquet), (arrow_file, rl.Arrow)], ids=["Parquet", "Arrow"]
+    ("save", "source"), [(write, rl.Parquet), (ipc, rl.Arrow)], ids=["Parquet", "Arrow"]
 )
 
 

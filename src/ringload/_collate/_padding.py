@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from ringload._core._columns import dotted
 from ringload._native.leaves import RAW_BFLOAT16, Array, extra_type_name
 
 Path = tuple[Any, ...]
@@ -118,10 +119,6 @@ class Padding:
 
 def _as_pad(rule: Any) -> Pad:
     return rule if isinstance(rule, Pad) else Pad(rule)
-
-
-def dotted(path: Path) -> str:
-    return ".".join(map(str, path))
 
 
 def field_name(path: Path) -> str:

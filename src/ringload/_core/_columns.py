@@ -14,6 +14,11 @@ Allocate = Callable[[tuple[int, ...], np.dtype[Any]], Array]
 """`allocate(shape, dtype)` gives an uninitialised array in the batch's shared memory."""
 
 
+def dotted(path: tuple[Any, ...]) -> str:
+    """A nested field's name, on which a source and the padding must agree."""
+    return ".".join(map(str, path))
+
+
 def _split_rows(values: Any, ends: list[bytes]) -> list[Any]:
     """`values` may by now be a tensor on any device."""
     bounds = [0, *np.frombuffer(ends[0], np.int64).tolist()]

@@ -148,9 +148,8 @@ def _from_polars(frame: Any, choice: dict[str, str] | None) -> ArrowData:
                 f"The column {name!r} is {kind}, which Arrow lacks. Cast it, or leave it out with "
                 "columns=."
             )
-    return (
-        frame.to_arrow()
-    )  # Through Arrow's stream interface, its strings would be slower to read.
+    # Through Arrow's stream interface, its strings would be slower to read.
+    return frame.to_arrow()
 
 
 def _from_pandas(frame: Any, choice: dict[str, str] | None) -> ArrowData:

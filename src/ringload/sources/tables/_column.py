@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from ringload._core._columns import dotted
 from ringload._native.columns import Field, Kind
 from ringload.sources.tables._links import ReadLink, holds_media, with_links, with_links_read
 from ringload.sources.tables._pyarrow import ArrowData, ArrowType, pa
@@ -38,7 +39,7 @@ class Column:
 
     @property
     def name(self) -> str:
-        return ".".join(map(str, self.path))
+        return dotted(self.path)
 
     @property
     def is_list(self) -> bool:

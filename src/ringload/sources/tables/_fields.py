@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ringload._core._columns import Ragged, Texts
+from ringload._core._columns import Ragged, Texts, dotted
 from ringload._native.cells import Chunks
 from ringload._native.columns import Layout
 from ringload.sources.tables._column import Column, columns_of
@@ -97,7 +97,7 @@ def _fill_in(columns: list[Column], fills: dict[str, Any]) -> None:
     """A struct's name covers those of its parts that are not named themselves."""
     unused = set(fills)
     for number, column in enumerate(columns):
-        names = [".".join(map(str, column.path[:end])) for end in range(len(column.path), 0, -1)]
+        names = [dotted(column.path[:end]) for end in range(len(column.path), 0, -1)]
         if not (names := [name for name in names if name in fills]):
             continue
         unused.difference_update(names)
@@ -107,6 +107,6 @@ def _fill_in(columns: list[Column], fills: dict[str, Any]) -> None:
                 f"{fills[names[0]]!r}. Give a value of its type, or replace them in an op."
             )
         columns[number] = filled
-    for name in sorted(unused):
-        names = [column.name for column in columns[:50]]
+    if unused:
+        name, names = min(unused), [column.name for column in columns[:50]]
         raise ValueError(f"fill= names {name!r}, but the fields are {names}. Use one of these.")

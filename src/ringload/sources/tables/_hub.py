@@ -37,9 +37,8 @@ def shown_columns(dataset: Any) -> list[str]:
     """Those that its format lets through."""
     form = dataset.format
     names: list[str] = dataset.column_names
-    return [
-        *filter({*(names if form["output_all_columns"] else form["columns"])}.__contains__, names)
-    ]
+    shown = set(names if form["output_all_columns"] else form["columns"])
+    return [name for name in names if name in shown]
 
 
 def schema_of(dataset: Any, choice: dict[str, str] | None) -> Schema:

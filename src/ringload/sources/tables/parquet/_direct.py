@@ -185,18 +185,16 @@ class DirectRows:
         """As `walked_pages` gives them, and last the column's highest definition level."""
         files, name = self._files, leaf_name(self._fields.columns[number])
         chunks = self._table(self._key(part, number, -2), lambda: _chunks(files.footer(part), name))
-        *span, start, end, top = chunks.reshape(-1, 6)[files.group_number[group]].tolist()
-        pages = _pages.indexed_pages(file, _pages.Span(*span), start, end) if end else None
-        return np.append(
-            _pages.walked_pages(file, _pages.Span(*span)) if pages is None else pages, top
-        )
+        *bounds, start, end, top = chunks.reshape(-1, 6)[files.group_number[group]].tolist()
+        span = _pages.Span(*bounds)
+        pages = _pages.indexed_pages(file, span, start, end) if end else None
+        return np.append(_pages.walked_pages(file, span) if pages is None else pages, top)
 
 
 def _chunks(footer: Footer, name: str) -> Array:
     """For each row group that column's `Span`, the bounds of its page index, and its top level."""
-    metadata, schema = footer.metadata, footer.schema()
-    leaf = [schema.column(number).path for number in range(len(schema))].index(name)
-    top = schema.column(leaf).max_definition_level
+    metadata, leaf = footer.metadata, footer.leaf_names().index(name)
+    top = footer.schema().column(leaf).max_definition_level
     indexes: list[tuple[int, int] | None] = []
     table = np.zeros((metadata.num_row_groups, 6), np.int64)
     for number, group in enumerate(map(metadata.row_group, range(len(table)))):

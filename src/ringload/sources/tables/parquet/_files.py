@@ -151,7 +151,7 @@ class ParquetFiles:
     ) -> Iterator[Any]:
         """Without threads, which the other workers' cores are not there for."""
         path, buffer_bytes = self.paths[part], _BUFFER_BYTES
-        columns = _names_in(footer.schema(), fields)
+        columns = _names_in(footer, fields)
         row_bytes = max(self.parts["row_bytes"].item(part), 8 * len(columns))
         batch_bytes = int(np.clip(self.reader_bytes // _BATCHES_IN_READER, *_BATCH_BYTES))
         most = int(min(max(batch_bytes // row_bytes, 1), _MAX_BATCH_ROWS))
@@ -190,11 +190,10 @@ class ParquetFiles:
         )
 
 
-def _names_in(schema: Any, fields: Fields) -> list[str]:
+def _names_in(footer: Footer, fields: Fields) -> list[str]:
     """Of the columns to read. A struct that is always null may lack its parts."""
-    paths, leaves = [column.stored_path for column in fields.columns], set()
-    if any(len(path) > 1 for path in paths):
-        leaves = {schema.column(number).path for number in range(len(schema))}
+    paths = [column.stored_path for column in fields.columns]
+    leaves = set(footer.leaf_names() if any(len(path) > 1 for path in paths) else ())
     names = ([*itertools.accumulate(path, "{}.{}".format)] for path in paths)
     return [*dict.fromkeys(next(filter(leaves.__contains__, each), each[-1]) for each in names)]
 

@@ -32,6 +32,11 @@ class Footer(NamedTuple):
         """Unlike `metadata.schema`, it makes no cycle, in which large footers would pile up."""
         return pq.ParquetSchema(self.metadata)
 
+    def leaf_names(self) -> list[str]:
+        """Parquet has a column for each part of a nested one."""
+        schema = self.schema()
+        return [schema.column(number).path for number in range(len(schema))]
+
     @property
     def digest(self) -> str:
         return digest_of([b"%d" % self.file_bytes, self.content])
@@ -89,7 +94,7 @@ def survey(footer: Footer, path: str, wanted: Collection[str] | None) -> Survey:
         if min(rows, default=0) < 0 or sum(rows) >> 48:
             raise ValueError("a row group has an impossible size")
         filled = {number: group for number, group in enumerate(groups) if group.num_rows}
-        sizes = _sizes(footer, filled, _numbers_of(footer.schema(), wanted))
+        sizes = _sizes(footer, filled, _numbers_of(footer, wanted))
     except (pa.ArrowException, OSError, ValueError) as error:
         raise FormatError(
             f"Cannot use the footer of {_remote.shown(path)}: {str(error).strip().rstrip('.')}. "
@@ -100,12 +105,11 @@ def survey(footer: Footer, path: str, wanted: Collection[str] | None) -> Survey:
     return Survey(schema, *known, rows, group_bytes, *sizes)
 
 
-def _numbers_of(schema: Any, wanted: Collection[str] | None) -> list[int]:
-    """Parquet has a column for each part of a nested one."""
+def _numbers_of(footer: Footer, wanted: Collection[str] | None) -> list[int]:
     if wanted is None:
-        return [*range(len(schema))]
+        return [*range(footer.metadata.num_columns)]
     prefixes = tuple(f"{name}." for name in wanted)
-    return [n for n in range(len(schema)) if f"{schema.column(n).path}.".startswith(prefixes)]
+    return [n for n, name in enumerate(footer.leaf_names()) if f"{name}.".startswith(prefixes)]
 
 
 class _FirstRead(Exception):
@@ -136,9 +140,8 @@ def _check_chunks(footer: Footer, groups: list[int], columns: list[int]) -> None
     try:
         reader.read_row_groups(groups, columns, use_threads=False)
     except _FirstRead as stop:
-        stop.__traceback__ = (
-            None  # It leads to the reader, which keeps it where no collector looks.
-        )
+        # It leads to the reader, which keeps it where no collector looks.
+        stop.__traceback__ = None
 
 
 def _sizes(
