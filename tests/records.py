@@ -94,3 +94,22 @@ def tar(members, format=tarfile.PAX_FORMAT):
             info.size = len(content or b"")
             archive.addfile(info, io.BytesIO(content or b""))
     return file.getvalue()
+
+
+def llmc(tokens, dtype="<u2", start=(20240520, 1)):
+    header = np.zeros(256, "<i4")
+    header[:3] = *start, len(tokens)
+    return header.tobytes() + np.asarray(tokens, dtype).tobytes()
+
+
+def megatron(prefix, documents, dtype="<u2", code=8):
+    """Each document is a list of sequences, and each of those a list of tokens."""
+    sequences = [np.asarray(each, dtype) for document in documents for each in document]
+    sizes = np.array([*map(len, sequences)], "<i4")
+    starts = (sizes.cumsum() - sizes).astype("<i8") * np.dtype(dtype).itemsize
+    firsts = np.cumsum([0, *map(len, documents)]).astype("<i8")
+    header = b"MMIDIDX\0\0" + struct.pack("<QBQQ", 1, code, len(sizes), len(firsts))
+    tables = sizes.tobytes() + starts.tobytes() + firsts.tobytes()
+    prefix.with_name(f"{prefix.name}.idx").write_bytes(header + tables)
+    prefix.with_name(f"{prefix.name}.bin").write_bytes(b"".join(map(bytes, sequences)))
+    return prefix

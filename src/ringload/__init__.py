@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from ringload.sources.tar._source import TarShards
     from ringload.sources.tfrecord._features import Feature
     from ringload.sources.tfrecord._source import TFRecords
+    from ringload.sources.tokens._source import TokenFile
 else:
     __getattr__, __dir__ = lazily(
         __name__,
@@ -37,6 +38,7 @@ else:
         TextLines=".sources.lines._sources",
         TFRecords=".sources.tfrecord._source",
         TarShards=".sources.tar._source",
+        TokenFile=".sources.tokens._source",
     )
 
 __all__ = [
@@ -59,6 +61,7 @@ __all__ = [
     "TFRecords",
     "TarShards",
     "TextLines",
+    "TokenFile",
     "WorkerError",
     "ops",
 ]

@@ -24,7 +24,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pytest
-from records import example, framed, tar, zstd
+from records import example, framed, llmc, megatron, tar, zstd
 
 import ringload as rl
 from ringload import ops
@@ -199,6 +199,22 @@ def arrow_files(folder, numbers, padding):
     return rl.Arrow(folder)
 
 
+def token_windows(folder, numbers, padding):
+    for path, part in shards(folder, numbers, ".bin"):
+        path.write_bytes(llmc(np.repeat(part, 3)))
+    return rl.TokenFile(folder, 3)
+
+
+def token_documents(folder, numbers, padding):
+    for path, part in shards(folder, numbers, ""):
+        megatron(path, [[[number] * (1 + number % 3)] for number in part])
+    return rl.TokenFile(folder)
+
+
+def first_token(sample):
+    return sample["input_ids"][0]
+
+
 def halves(folder, numbers, padding, writers):
     """Every other number goes to the same part, and the weights are the parts' sizes."""
     parts = [(write, numbers[n::2], folder / f"{n}") for n, write in enumerate(writers)]
@@ -326,6 +342,8 @@ ROWS = [
     Row("Parquet", parquet, Kind.SHARDS, damage=damage_page),
     Row("Parquet direct", direct_parquet, number=itemgetter("image"), damage=remove_file),
     Row("Arrow", arrow_files),
+    Row("TokenFile", token_windows, number=first_token),
+    Row("TokenFile documents", token_documents, number=first_token),
     Row("Pipeline filtered rows", partial(filtered, write=arrays), Kind.COMBINED),
     Row("Pipeline filtered lines", partial(filtered, write=json_lines), Kind.COMBINED),
     Row("Pipeline flat-mapped", flat_mapped, Kind.COMBINED),

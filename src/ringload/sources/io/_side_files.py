@@ -1,11 +1,15 @@
 """Telling shards from the indexes, statistics and notes that tools write beside them."""
 
+import itertools
 import re
+import warnings
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
-from ringload._core._errors import printable
+from ringload._core._errors import FormatError, printable
+from ringload.sources.io import _remote
+from ringload.sources.io._locations import Listing
 
 _SIDE_ENDINGS = frozenset(
     """count crc csv done dvc html idx index jpeg jpg json jsonl license lock log md mdsum mdsums
@@ -16,6 +20,7 @@ _SIDE_ENDINGS = frozenset(
 _is_leftover = re.compile(
     r"(?i)(?:\.(?:aria2|bak|crdownload|incomplete|old|orig|part|partial|(?:gs)?tmp)|~)$"
 ).search
+_split_of = re.compile(r"(?:^|[/_.-])(train|test|val|dev)(?:idation|id)?(?=[/_.-])").findall
 _FILES_OPENED = 3
 
 
@@ -79,6 +84,42 @@ def sort_out(
     if not shards and (damaged := [path for path in unknown if not _is_leftover(path)]):
         return Sorted(damaged, [])  # Reading them says what is wrong.
     return Sorted([path for path in files if path in shards], unknown)
+
+
+def data_files_in(
+    listing: Listing,
+    files: list[str],
+    reader: str,
+    is_named: Callable[[str], object],
+    starts_well: Callable[[str], bool | None],
+    own_endings: Iterable[str],
+) -> list[str]:
+    """`sort_out` for some `files` of a folder or glob. The user hears of anything doubtful."""
+    shown = _remote.shown(listing.name)
+    parts, unknown = sort_out(files, is_named, starts_well, False, own_endings)
+    if not parts:
+        others = f", only {tally(map(_remote.shown, listing.files))}" if listing.files else ""
+        raise FormatError(f"There are no {reader} files at {shown}{others}. Check the path.")
+    if unknown:
+        warnings.warn(
+            f"{reader} has left out {tally(map(_remote.shown, unknown))}. "
+            "To read such a file, pass its path too.",
+            stacklevel=3,
+        )
+    shared = shared_folders(parts)
+    below = ["/".join(path.split("/")[shared:]) for path in parts]
+    if len(splits := {name for path in below for name in _split_of(path)[-1:]}) > 1:
+        warnings.warn(
+            f"The files at {shown} seem to be of several splits ({', '.join(sorted(splits))}), "
+            'and all are read. For one of them, pass a pattern such as "data/train-*".',
+            stacklevel=3,
+        )
+    return parts
+
+
+def shared_folders(paths: list[str]) -> int:
+    levels = zip(*(path.split("/")[:-1] for path in paths), strict=False)
+    return len([*itertools.takewhile(lambda names: len({*names}) == 1, levels)])
 
 
 def tally(names: Iterable[str]) -> str:

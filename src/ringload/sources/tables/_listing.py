@@ -1,9 +1,7 @@
 """Which files make up a table, and the columns that their Hive partitions add."""
 
-import itertools
 import re
 import urllib.parse
-import warnings
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -11,13 +9,12 @@ from ringload._core._errors import FormatError
 from ringload.sources.io import _remote
 from ringload.sources.io._locations import Listing, listings
 from ringload.sources.io._ranges import open_ranges
-from ringload.sources.io._side_files import sort_out, tally
+from ringload.sources.io._side_files import data_files_in, shared_folders
 from ringload.sources.tables._pyarrow import ArrowData, pa
 from ringload.sources.tables._saved import data_files
 
 _HIVE_NULL = "__HIVE_DEFAULT_PARTITION__"
 _is_integer = re.compile(r"-?[0-9]{1,18}").fullmatch
-_split_of = re.compile(r"(?:^|[/_.-])(train|test|val|dev)(?:idation|id)?(?=[/_.-])").findall
 
 
 class Format(NamedTuple):
@@ -54,25 +51,7 @@ class TableFiles:
             )
         is_named = re.compile(rf"(?i)\.(?:{'|'.join(kind.endings)})$").search
         files = data_files(listing.files, self._options) if kind is ARROW else listing.files
-        parts, unknown = sort_out(files, is_named, self._starts_well, False, kind.endings)
-        if not parts:
-            others = f", only {tally(map(_remote.shown, listing.files))}" if listing.files else ""
-            raise FormatError(f"There are no {kind.name} files at {shown}{others}. Check the path.")
-        if unknown:
-            warnings.warn(
-                f"{kind.name} has left out {tally(map(_remote.shown, unknown))}. "
-                "To read such a file, pass its path too.",
-                stacklevel=2,
-            )
-        shared = _shared_folders(parts)
-        below = ["/".join(path.split("/")[shared:]) for path in parts]
-        if len(splits := {name for path in below for name in _split_of(path)[-1:]}) > 1:
-            warnings.warn(
-                f"The files at {shown} seem to be of several splits ({', '.join(sorted(splits))}), "
-                'and all are read. For one of them, pass a pattern such as "data/train-*".',
-                stacklevel=2,
-            )
-        return parts
+        return data_files_in(listing, files, kind.name, is_named, self._starts_well, kind.endings)
 
     def shown(self, part: int) -> str:
         return _remote.shown(self.paths[part])
@@ -108,15 +87,10 @@ def _type_of(value: int | str | None) -> Any:
     return pa.null() if value is None else pa.string() if isinstance(value, str) else pa.int64()
 
 
-def _shared_folders(paths: list[str]) -> int:
-    levels = zip(*(path.split("/")[:-1] for path in paths), strict=False)
-    return len([*itertools.takewhile(lambda names: len({*names}) == 1, levels)])
-
-
 def _partitions(paths: list[str], found: list[Listing]) -> dict[str, list[Any]]:
     """Each file's value for each folder `name=value` below the one that the user has named."""
     fixed = [re.split(r"[*?[]", f"{each.name}/")[0] for each in found if each.kind != "file"]
-    shared = _shared_folders([*fixed, *paths])
+    shared = shared_folders([*fixed, *paths])
     columns: dict[str, list[Any]] = {}
     for part, path in enumerate(paths):
         for folder in _remote.shown(path).split("/")[shared:-1]:
