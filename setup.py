@@ -135,6 +135,7 @@ setup(
             extension("records", "tar"),
             extension("records", "tar_samples", "../ring/sys.c"),
             extension("records", "lines"),
+            extension("records", "bins"),
             extension("tables", "cells"),
             extension("tables", "columns"),
             extension("image", "effects", *EFFECT_SOURCES.split()),

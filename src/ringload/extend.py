@@ -8,6 +8,7 @@ from ringload._core._columns import Ragged
 from ringload._core._errors import Origin
 from ringload._core._field_op import FieldOp
 from ringload._core._indexed import IndexedSource, Reader
+from ringload._core._join_op import JoinOp
 from ringload._core._op import Op
 from ringload._core._sharded import Block, Parser, ShardedSource
 from ringload._native.deferred import DeferredArray
@@ -19,6 +20,7 @@ __all__ = [
     "DeferredArray",
     "FieldOp",
     "IndexedSource",
+    "JoinOp",
     "Op",
     "Origin",
     "Parser",

@@ -102,8 +102,8 @@ class Config:
         decides_order = isinstance(self.source, Mix) or any(map(changes_count, self.ops))
         if decides_order and self.any_sampler is not None:
             raise ValueError(
-                "A sampler names the samples of each batch, so it cannot go with Mix, Filter or "
-                "FlatMap. Leave it out, and pass shuffle=True if the order is to be random."
+                "A sampler names the samples of each batch, so it cannot go with Mix, Filter, "
+                "FlatMap or Pack. Leave it out, and pass shuffle=True if the order is to be random."
             )
         if self.sampler is not None and self.shuffle:
             raise ValueError("A sampler decides the order. Leave out shuffle=True.")

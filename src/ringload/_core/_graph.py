@@ -1,9 +1,10 @@
 """A loader's sources and ops as one tree, whose root gives the rows of the batches.
 
 A *leaf* is a source that reads data. A *mixture* blends nodes. An *expansion* runs the ops up to
-the last that changes the number of samples, on chunks of its input. Leaves and expansions are the
-*producers*: each has a number, by which a key says whose sample it is, and a *route*: the ops that
-its samples go through before they reach a batch or the next expansion's output.
+the last that changes the number of samples, on chunks of its input. A `JoinOp` always ends one.
+Leaves and expansions are the *producers*: each has a number, by which a key says whose sample it
+is, and a *route*: the ops that its samples go through before they reach a batch or the next
+expansion's output.
 """
 
 from dataclasses import dataclass
@@ -12,6 +13,7 @@ from typing import Any
 from ringload._core._combined import Mix, unwrapped
 from ringload._core._datasets import as_indexed
 from ringload._core._indexed import IndexedSource
+from ringload._core._join_op import JoinOp
 from ringload._core._op import AnyOp, Op, changes_count, name_of
 from ringload._core._pattern import Pattern
 from ringload._core._sharded import ShardedSource
@@ -61,6 +63,12 @@ class Expansion(Producer):
     inner: "Node"
     changers: tuple[Op, ...]
     """Its ops that change the number of samples."""
+    last_op: int
+    """The number of the last of those."""
+
+    @property
+    def join(self) -> JoinOp | None:
+        return last if isinstance(last := self.changers[-1], JoinOp) else None
 
 
 @dataclass(frozen=True)
@@ -118,16 +126,28 @@ class Graph:
         source, ops = unwrapped(source, ops)
         numbers = tuple(range(len(self.ops), len(self.ops) + len(ops)))
         self.ops, self.op_places = self.ops + ops, self.op_places + (place,) * len(ops)
-        changers = [number for number in numbers if changes_count(self.ops[number])]
-        if not changers:
+        return self._node_through(source, numbers, route, later, share, place)
+
+    def _node_through(
+        self,
+        source: Any,
+        numbers: tuple[int, ...],
+        route: tuple[int, ...],
+        later: tuple[int, ...],
+        share: float,
+        place: str,
+    ) -> Node:
+        ops = [self.ops[number] for number in numbers]
+        if not (ends := [end for end, op in enumerate(ops, 1) if changes_count(op)]):
             return self._source_node(source, numbers + route, later, share, place)
-        cut = numbers.index(changers[-1]) + 1
-        route = numbers[cut:] + route
-        inner = self._source_node(source, numbers[:cut], route + later, share, place)
+        start = max([0, *(end for end in ends[:-1] if isinstance(ops[end - 1], JoinOp))])
+        own, route = numbers[start : ends[-1]], numbers[ends[-1] :] + route
+        inner = self._node_through(source, numbers[:start], own, route + later, share, place)
         expansion = Expansion(
             **self._producer(route, share, place),
             inner=inner,
-            changers=tuple(op for op in ops if isinstance(op, Op) and op.changes_count),
+            changers=tuple(op for op in ops[start:] if isinstance(op, Op) and op.changes_count),
+            last_op=own[-1],
         )
         self.producers.append(expansion)
         return expansion
@@ -162,6 +182,11 @@ class Graph:
             "place": place,
         }
 
+    def unjoined_leaves(self) -> list[Leaf]:
+        """Those whose fields may reach a batch in the shapes in which they are read."""
+        joins = {number for number, op in enumerate(self.ops) if isinstance(op, JoinOp)}
+        return [leaf for leaf in self.leaves if joins.isdisjoint(leaf.path)]
+
     def store_bytes(self) -> dict[int, int]:
         """The blob stores that are wanted, by an op's number or the complement of a leaf's."""
         ops = {n: op._blob_store_bytes() for n, op in enumerate(self.ops) if isinstance(op, Op)}
@@ -181,8 +206,8 @@ class Graph:
             for op in (self.ops[number] for number in producer.route):
                 if isinstance(op, Op) and multiplier and op._blob_store_bytes():
                     raise ValueError(
-                        f"{name_of(op)} cannot stand between {multiplier} and a later Filter or "
-                        "FlatMap. Put it before the first or after the last."
+                        f"{name_of(op)} cannot stand between {multiplier} and a later Filter, "
+                        "FlatMap or Pack. Put it before the first or after the last."
                     )
                 if isinstance(op, Op) and op.changes_count and not op._only_drops:
                     multiplier = name_of(op)

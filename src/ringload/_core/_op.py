@@ -173,18 +173,17 @@ def returned(result: Any) -> Any:
 def compile_ops(ops: Sequence[AnyOp], shared: bool) -> list[Step]:
     """The steps of ops inside another op."""
     refuse_count_changes("another op", ops)
-    return compile_route(ops, shared, {})
+    return compile_route(ops, False, shared, {})
 
 
 def compile_route(
-    ops: Sequence[AnyOp], shared: bool, made: dict[tuple[int, int, bool], Step]
+    ops: Sequence[AnyOp], deferred: bool, shared: bool, made: dict[tuple[int, int, bool], Step]
 ) -> list[Step]:
     """One step for each op. User code gets computed arrays that it is free to change.
 
     Routes that end in the same ops share their steps through `made`.
     """
     steps: list[Step] = []
-    deferred = False
     for number, op in enumerate(ops):
         if not isinstance(op, Op):
             steps.append(_adapt(op, deferred, shared))

@@ -41,7 +41,8 @@ def _converted(kind: Any, saved: Any) -> Any:
     if kind is range:
         return range(*(_converted(int, number) for number in saved))
     if issubclass(kind, tuple):
-        fields = zip(_hints(kind).values(), saved, strict=True)
+        # Earlier states lack the fields that have been added, with defaults, at the end.
+        fields = zip([*_hints(kind).values()][: len(saved)], saved, strict=True)
         return kind(*(_converted(*field) for field in fields))
     if type(saved) is not kind or (kind is int and not 0 <= saved < 2**63):
         raise ValueError(saved)

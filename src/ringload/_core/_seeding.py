@@ -21,6 +21,7 @@ class SeedUse(enum.IntEnum):
     SUBSTITUTES = 5
     RANKS = 6
     CHUNKS = 7
+    JOINED_ROWS = 8
 
 
 def reseed(key: int) -> None:

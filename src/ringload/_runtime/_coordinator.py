@@ -48,7 +48,7 @@ class Coordinator:
         output = output_for(config.output, config.device, config.pin_memory)
         schedule = schedule_for(config, self._present_ranks(), self.clock, self.errors)
         self._progress, order = Progress(schedule), schedule.order
-        sources = [leaf.as_read for leaf in config.graph.leaves]
+        sources = [leaf.as_read for leaf in config.graph.unjoined_leaves()]
         ragged = [field for source in sources for field in source._ragged]
         numeric = [field for source in sources for field in source._numeric]
         spec = PipelineSpec(

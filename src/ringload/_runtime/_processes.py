@@ -22,7 +22,7 @@ from ringload._native.memory import Ring
 from ringload._native.meter import Now
 from ringload._native.rows import mix
 from ringload._runtime._spec import PipelineSpec
-from ringload._runtime._threads import use_one_thread
+from ringload._runtime._threads import tokenize_serially, tokenizers_quiet_at_fork, use_one_thread
 from ringload._runtime._worker import Worker
 from ringload._stats._counters import map_counters
 
@@ -89,6 +89,7 @@ def _work(spec: PipelineSpec, ring: Ring, number: int, workers: WorkerConfig) ->
     counters = counters_of(ring, spec, workers)[number]
     counters["now"][Now.SINCE] = time.monotonic_ns()  # From now on it may be asked for its stack.
     worker = Worker(spec, ring, counters, number)
+    tokenize_serially()
     if worker.runs_user_code or spec.worker_init_fn:
         use_one_thread()
         with contextlib.suppress(Exception):  # A killed worker would lose what is buffered.
@@ -132,8 +133,9 @@ class Processes:
             mask = signal.pthread_sigmask(signal.SIG_BLOCK, blocked)
             self._starting = descriptors
             try:
-                process.start()
-                self._all.append(process)
+                with tokenizers_quiet_at_fork():
+                    process.start()
+                    self._all.append(process)
             finally:
                 self._starting = None
                 signal.pthread_sigmask(signal.SIG_SETMASK, mask)

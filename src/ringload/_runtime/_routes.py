@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import Any
 
 from ringload._core._errors import Quarantined
-from ringload._core._graph import Leaf, Producer
+from ringload._core._graph import Expansion, Leaf, Producer
 from ringload._core._indexed import Reader
 from ringload._core._op import AnyOp, Op, Step, changes_count, compile_route, is_pure
 from ringload._native.blobs import BlobStore
@@ -19,6 +19,11 @@ def _is_read_by_index(producer: Producer) -> bool:
     return isinstance(producer, Leaf) and producer.stream is None
 
 
+def _is_joined(producer: Producer) -> bool:
+    """Its samples may hold deferred arrays."""
+    return isinstance(producer, Expansion) and producer.join is not None
+
+
 def fetch_stage(producer: Producer) -> int:
     return LoopStage.READ if _is_read_by_index(producer) else LoopStage.PARSE
 
@@ -26,7 +31,8 @@ def fetch_stage(producer: Producer) -> int:
 def is_pure_route(producer: Producer, ops: tuple[AnyOp, ...]) -> bool:
     """Whether it needs no seeding. An iterable's records, like outputs, are only unpickled."""
     reads_purely = not isinstance(producer, Leaf) or producer.is_pure or producer.is_iterable
-    return reads_purely and all(is_pure(ops[number]) for number in producer.route)
+    joins = [producer.last_op] if isinstance(producer, Expansion) and producer.join else []
+    return reads_purely and all(is_pure(ops[number]) for number in (*joins, *producer.route))
 
 
 class Routes:
@@ -42,6 +48,7 @@ class Routes:
         self.all = [*map(self._route, producers)]
         self.chunks_compute = any(
             _is_read_by_index(producer)
+            or _is_joined(producer)
             or any(isinstance(op, Op) and not op.changes_count for op in self.ops_of(producer))
             for producer in producers
             if producer.feeds_chunks
@@ -75,7 +82,7 @@ class Routes:
         route = Route(
             read,
             fetch_stage(producer),
-            compile_route(ops, reader.shared, self._made),
+            compile_route(ops, _is_joined(producer), reader.shared, self._made),
             list(producer.route),
             [*map(changes_count, ops)],
         )

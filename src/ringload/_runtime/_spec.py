@@ -6,6 +6,7 @@ from typing import Any
 
 from ringload._collate._padding import Padding
 from ringload._core._blob_stores import MemoryBlobStore
+from ringload._core._join_op import JoinOp
 from ringload._core._op import AnyOp, changes_count, is_pure, name_of
 from ringload._schedule._order import Order
 from ringload._stats._counters import StageInfo
@@ -23,7 +24,7 @@ def batch_name(epoch: int, position: int) -> str:
 
 def _is_users(op: AnyOp) -> bool:
     """Whether `stats()` calls it the user's code. Nothing runs differently for that."""
-    makers = (getattr(op, name) for name in ("make_step", "make_edit") if hasattr(op, name))
+    makers = (getattr(op, n) for n in ("make_step", "make_edit", "join") if hasattr(op, n))
     modules = (each.__module__ or "" for each in makers)  # `exec` leaves a function without one.
     return not is_pure(op) or any(not module.startswith("ringload.") for module in modules)
 
@@ -57,7 +58,8 @@ class PipelineSpec:
 
         def of_op(op: AnyOp, kind: str, place: str = "") -> StageInfo:
             name = f"{place}: {name_of(op)}" if place else name_of(op)
-            return StageInfo(name, kind, _is_users(op), changes_count=changes_count(op))
+            filters = changes_count(op) and not isinstance(op, JoinOp)
+            return StageInfo(name, kind, _is_users(op), changes_count=filters)
 
         own_collate = bool(self.collate_fn)
         places = zip(self.ops, self.order.graph.op_places, strict=True)

@@ -4,6 +4,7 @@ import contextlib
 import ctypes
 import os
 import sys
+from collections.abc import Iterator
 
 _THREAD_VARIABLES = (
     "OMP_NUM_THREADS",
@@ -14,6 +15,27 @@ _THREAD_VARIABLES = (
     "OPENCV_FOR_THREADS_NUM",
     "RAYON_NUM_THREADS",
 )
+
+
+_TOKENIZERS = "TOKENIZERS_PARALLELISM"
+
+
+def tokenize_serially() -> None:
+    """Hugging Face's `tokenizers` reads this at each call, also if it has a pool already."""
+    os.environ[_TOKENIZERS] = "false"
+
+
+@contextlib.contextmanager
+def tokenizers_quiet_at_fork() -> Iterator[None]:
+    """Unless the variable is set, some versions print a warning before any code of ours runs."""
+    is_needed = "tokenizers" in sys.modules and _TOKENIZERS not in os.environ
+    if is_needed:
+        os.environ[_TOKENIZERS] = "true"  # As by default.
+    try:
+        yield
+    finally:
+        if is_needed:
+            os.environ.pop(_TOKENIZERS, None)
 
 
 def use_one_thread() -> None:
@@ -28,7 +50,6 @@ def use_one_thread() -> None:
         os.environ.update({name: "1" for name in _THREAD_VARIABLES if "NUMBA" not in name})
     else:
         os.environ.update(dict.fromkeys(_THREAD_VARIABLES, "1"))
-    os.environ["TOKENIZERS_PARALLELISM"] = "false"
     if torch := sys.modules.get("torch"):
         torch.set_num_threads(1)
     if arrow := sys.modules.get("pyarrow"):

@@ -57,6 +57,7 @@ class Worker:
         self._bulk_stage = fetch_stage(self._fillers[0])
         self._parts = counters["parts"] if len(graph.leaves) > 1 else None
         self._counts_outputs = spec.order.parallel_readers() is not None
+        self._part_sample = 0.0
         pure = not spec.collate_fn and all(is_pure_route(each, spec.ops) for each in self._fillers)
         self._reseeds = spec.order.draws.reseeds and not pure
         self._reseeds_chunks = any(
@@ -147,7 +148,8 @@ class Worker:
         self._now[Now.POSITION] = -1
         enter(LoopStage.WRITE, 0)
         if self._counts_outputs:  # So that reading is measured against the samples that it gives.
-            count(Event.RECORDS, len(outputs) - len(keys))
+            samples, self._part_sample = divmod(self._part_sample + outputs.samples(), 1)
+            count(Event.RECORDS, int(samples) - len(keys))
         return None
 
     def _fill(self) -> None:

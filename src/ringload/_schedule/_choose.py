@@ -25,7 +25,7 @@ def schedule_for(
             raise ValueError(
                 "A stream has no indices to sample. Use ringload.Loader with shuffle=True instead."
             )
-        return StreamedSchedule(config, ranks, draws, errors)
+        return StreamedSchedule(config, ranks, draws, clock, errors)
     if not sampled:
         known = before.sizes if isinstance(before, IndexedSchedule) else None
         sizes = known or tuple(len(leaf.source) for leaf in graph.leaves)

@@ -7,9 +7,19 @@ from dataclasses import dataclass
 from typing import Any
 
 from ringload._core._errors import RingloadError
+from ringload._core._sharded import Block
+from ringload._native.leaves import Array
 from ringload._native.memory import BLOCKS, Ring
 from ringload._native.pool import REQUESTS, Pool
-from ringload._shards._summary import Summary, summary_of, write_request
+from ringload._shards._summary import (
+    NO_REMARKS,
+    BlockWriter,
+    Summary,
+    remarks_of,
+    spans_between,
+    summary_of,
+    write_request,
+)
 
 _SPARE_BYTES = 16 << 20
 
@@ -72,18 +82,7 @@ class BlockPool:
 
     def send(self, request: Any, worker: int | None, can_wait: bool = False) -> Sent:
         """To that worker, counting round them, or else to one that has few such requests."""
-        is_anyones = worker is None
-        if not (free := self._free[is_anyones]):
-            if len(self._backed) == BLOCKS:
-                raise RingloadError(
-                    f"The batches under way span more than {BLOCKS:,} blocks of the stream. "
-                    "Use a smaller batch_size, or fewer and larger shards."
-                )
-            free.append(len(self._backed))
-            self._is_anyones.append(is_anyones)
-            self._backed.append(0)
-            self._used.append(0)
-        block = heapq.heappop(free)
+        block = self._free_block(is_anyones := worker is None)
         backed = write_request(self.ring, block, self._backed[block], request)
         self._account(block, backed, backed)
         if worker is None:
@@ -97,6 +96,32 @@ class BlockPool:
         self._pending[worker].append(sent)
         self._sent += 1
         return sent
+
+    def write(self, content: bytes, bounds: Array, labels: Array) -> Summary:
+        """Fill a block here in the trainer, with records that follow each other."""
+        number, block = self._free_block(True), Block(0)
+        writer = BlockWriter(self.ring, Summary(number, backed_bytes=self._backed[number]), block)
+        block._append(content)
+        block._keep_only(spans_between(bounds))
+        writer.close(Summary(number, len(labels)), NO_REMARKS, labels)
+        summary = summary_of(self.ring, number)
+        self._account(number, summary.backed_bytes, summary.used_bytes)
+        if failure := remarks_of(self.ring, summary).failure:
+            raise failure.exception()
+        return summary
+
+    def _free_block(self, is_anyones: bool) -> int:
+        if free := self._free[is_anyones]:
+            return heapq.heappop(free)
+        if len(self._backed) == BLOCKS:
+            raise RingloadError(
+                f"The batches under way span more than {BLOCKS:,} blocks of the stream. "
+                "Use a smaller batch_size, or fewer and larger shards."
+            )
+        self._is_anyones.append(is_anyones)
+        self._backed.append(0)
+        self._used.append(0)
+        return len(self._backed) - 1
 
     def hold(self, blocks: list[int]) -> list[int]:
         """Keep these from being used again before all requests so far are done. Returns them."""

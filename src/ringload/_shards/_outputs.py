@@ -11,7 +11,7 @@ from ringload._native.memory import Ring
 from ringload._native.packing import pack, packed_bytes, unpack
 from ringload._native.samples import realize
 from ringload._shards._records import TRACE_VARIANT
-from ringload._shards._summary import BlockWriter, Remarks, Summary
+from ringload._shards._summary import BlockWriter, Remarks, Summary, spans_between
 
 _VARIANT_FACTOR = 1_000_003
 
@@ -50,22 +50,26 @@ class Outputs:
         self._bad_bytes = 0
         self._shortage: Failure | None = None
 
-    def __len__(self) -> int:
+    def samples(self) -> float:
+        """How many the expansion will deliver for these."""
         return len(self._rows)
 
     def add(self, row: int, sample: Any) -> None:
         """It was made of the chunk's sample `row`."""
-        block = self._block
         try:
-            if nbytes := packed_bytes(sample):
-                pack(block.space(nbytes), sample)
-                block._used += nbytes
-            else:
-                block._append(pickled(sample))
+            self._write(sample)
         except MemoryError as error:
             self._shortage = Failure.of(error, "a chunk of samples", "write")
         self._rows.append(row)
-        self._ends.append(block._used)
+        self._ends.append(self._block._used)
+
+    def _write(self, sample: Any) -> None:
+        block = self._block
+        if nbytes := packed_bytes(sample):
+            pack(block.space(nbytes), sample)
+            block._used += nbytes
+        else:
+            block._append(pickled(sample))
 
     def add_computed(self, row: int, sample: Any) -> None:
         self.add(row, realize(sample, False))
@@ -83,10 +87,13 @@ class Outputs:
         labels = traces[rows]
         labels[:, TRACE_VARIANT] *= _VARIANT_FACTOR
         labels[:, TRACE_VARIANT] += np.arange(len(rows)) - rows.searchsorted(rows) + 1
-        self._block._keep_only(np.repeat(self._ends, 2)[1:-1].reshape(-1, 2))
+        self._block._keep_only(spans_between(self._ends))
         # A failure's size varies from run to run, so it must not shape the order.
         summary = Summary(self._number, len(rows), seen=self._ends[-1] - self._bad_bytes)
-        self._writer.close(summary, Remarks(bad=tuple(self._bad)), labels)
+        self._writer.close(summary, self._remarks(), labels)
+
+    def _remarks(self) -> Remarks:
+        return Remarks(bad=tuple(self._bad))
 
     def fail(self, failure: Failure) -> None:
         """In place of `close`: the stream ends here."""

@@ -16,7 +16,7 @@ from ringload._core._sharded import Block, Mark
 from ringload._native.leaves import Array
 from ringload._native.memory import Ring
 
-KEY_BITS = 32
+KEY_BITS, BLOCK_MASK = 32, 0xFFFF
 WORD_BYTES = 8
 BOUNDS_BYTES = 2 * WORD_BYTES  # Of one record.
 _MAX_SPARE_BYTES = 128 << 10
@@ -71,9 +71,16 @@ class Remarks(NamedTuple):
     """Why the rest of the shard is left out."""
     bad: tuple[tuple[int, Failure], ...] = ()
     """The records that stand for a bad sample."""
+    sizes: bytes = b""
+    """Of the records that a `JoinOp` is to join, as int64."""
 
 
 NO_REMARKS = Remarks()
+
+
+def spans_between(bounds: list[int] | Array) -> Array:
+    """The start and the end of each of the records that follow each other."""
+    return np.repeat(bounds, 2)[1:-1].reshape(-1, 2)
 
 
 def write_request(ring: Ring, block: int, backed_bytes: int, request: Any) -> int:

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from time import monotonic_ns, sleep
 from typing import Any, NamedTuple
 
+from ringload._stats._counters import JoinCount
 from ringload.outputs import device_event, relaxed_capture
 
 _MAX_SPANS = 1 << 18
@@ -39,6 +40,8 @@ class Clock:
         self.startup_ns = self.inside_ns = self.blocked_ns = self.between_ns = 0
         self.tallies: dict[tuple[str, str], Tally] = {}
         """By kind and name."""
+        self.joins: dict[int, JoinCount] = {}
+        """By the numbers of the expansions."""
         self.outermost = Tally()
         """The sections that lay between two batches of an epoch, and in no other section."""
         self._outermost_spans: deque[tuple[Mark, Mark]] = deque(maxlen=1024)

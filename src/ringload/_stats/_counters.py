@@ -119,3 +119,24 @@ class Totals:
         ranked = sorted(slowest.items(), key=lambda item: item[1], reverse=True)[:_SLOWEST]
         events, parts = (counters[name].sum(axis=0) for name in ("events", "parts"))
         return Totals(sums, self.events + events, dict(ranked), self.parts + parts)
+
+
+@dataclass
+class JoinCount:
+    """A `Pack` has made `rows` with so many `tokens` and so much `padding`, also ahead of the loop.
+
+    The latest pass that has ended left out a `remainder` of tokens. The trainer counts these.
+    """
+
+    name: str
+    rows: int = 0
+    tokens: int = 0
+    padding: int = 0
+    remainder: int = 0
+
+    def __str__(self) -> str:
+        share = self.padding / max(self.tokens + self.padding, 1)
+        left = f"; {self.remainder:,} left over at the end of a pass" * bool(self.remainder)
+        return (
+            f"{self.name}: {self.tokens:,} tokens in {self.rows:,} rows, {share:.1%} padding{left}"
+        )

@@ -63,6 +63,7 @@ def gather(
             if (how := leaf.as_read._how_it_is_read())
         ],
         filters=_filters(totals),
+        packs=[replace(counts) for _, counts in sorted(clock.joins.items())],
         parts=_parts(totals, leaves),
         verdict=judge(costs, workers, wait_share),
         stages=sorted(rows, key=lambda row: (row.kind in WAITING_KINDS, -row.seconds)),

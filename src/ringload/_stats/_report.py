@@ -6,6 +6,7 @@ from dataclasses import asdict, dataclass
 from typing import Any
 
 from ringload._core._errors import printable
+from ringload._stats._counters import JoinCount
 from ringload._stats._stage import WORKER_KINDS, Row
 from ringload._stats._verdict import Verdict
 
@@ -77,6 +78,7 @@ class Stats:
     index: dict[str, int]
     cache: dict[str, int]
     filters: list[FilterCount]
+    packs: list[JoinCount]
     parts: list[PartShare]
     verdict: Verdict
     stages: list[Row]
@@ -99,7 +101,8 @@ class Stats:
                 shown = (f"{n:,} {name}" for name, n in counts.items() if n or name == "hits")
                 lines.append(f"{title}: {', '.join(shown)}")
         return lines + [
-            printable(str(each)) for each in (*self.sources, *self.filters, *self.parts)
+            printable(str(each))
+            for each in (*self.sources, *self.filters, *self.packs, *self.parts)
         ]
 
     def _groups(self) -> list[tuple[str, list[tuple[Row, float]]]]:

@@ -12,6 +12,7 @@ _MAX_WORKERS = 256
 _REMEDIES = {
     "decode": "If memory allows, put ops.Cache after Decode and a Resize.",
     "write": "Smaller samples are cheaper: send uint8, and normalise in device_ops.",
+    "Tokenize": "Tokenise beforehand, and read the ids with TokenFile.",
     "parse": "Name only the fields that you need.",
 }
 

@@ -27,7 +27,9 @@ if TYPE_CHECKING:
     )
     from ringload.ops._map import Map
     from ringload.ops._mixing import CutMix, MixUp
+    from ringload.ops._pack import Pack
     from ringload.ops._policies import RandAugment, TrivialAugmentWide
+    from ringload.ops._tokenize import Tokenize
     from ringload.ops._values import ExpandDims, MinMax, Normalize, ToCHW
 else:
     __getattr__, __dir__ = lazily(
@@ -45,6 +47,7 @@ else:
         MinMax="._values",
         MixUp="._mixing",
         Normalize="._values",
+        Pack="._pack",
         RandAugment="._policies",
         RandomChoice="._branches",
         RandomCrop="._geometry",
@@ -56,6 +59,7 @@ else:
         RandomVerticalFlip="._geometry",
         Resize="._geometry",
         ToCHW="._values",
+        Tokenize="._tokenize",
         TrivialAugmentWide="._policies",
         Views="._branches",
     )
@@ -75,6 +79,7 @@ __all__ = [
     "MinMax",
     "MixUp",
     "Normalize",
+    "Pack",
     "RandAugment",
     "RandomChoice",
     "RandomCrop",
@@ -86,6 +91,7 @@ __all__ = [
     "RandomVerticalFlip",
     "Resize",
     "ToCHW",
+    "Tokenize",
     "TrivialAugmentWide",
     "Views",
 ]

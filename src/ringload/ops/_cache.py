@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import KW_ONLY, dataclass
 from typing import Any
 
+from ringload._core._join_op import JoinOp
 from ringload._core._launchers import local_ranks
 from ringload._core._op import AnyOp, Op, Step, is_pure, name_of
 from ringload._core._resources import available_memory
@@ -54,6 +55,10 @@ class Cache(Op):
         for op in earlier:
             if isinstance(op, Cache):
                 raise ValueError("A loader takes one Cache. Keep only the later one.")
+            if isinstance(op, JoinOp):
+                raise ValueError(
+                    f"The rows of {name_of(op)} differ from pass to pass. Put Cache before it."
+                )
             if isinstance(op, Op) and op.draws_randomly():
                 raise ValueError(
                     f"{name_of(op)} is random, and Cache would repeat its first draw for ever. "

@@ -7,6 +7,7 @@ from typing import Any, Generic, NamedTuple, TypeVar
 
 from ringload._collate._error_policy import ErrorLog
 from ringload._core._errors import Failure
+from ringload._native.leaves import Array
 from ringload._schedule._ranks import Ranks
 from ringload._schedule.streamed._segments import Segment
 from ringload._shards._block_pool import BlockPool
@@ -67,12 +68,16 @@ class Feed(Generic[State]):
         """Behind the last sample taken, whatever has been read ahead."""
         raise NotImplementedError
 
-    def chunk_rows(self) -> int:
+    def chunk_rows(self, most_bytes: int) -> int:
         """How many of the next samples are worth a request. It is asked only if some are ready.
 
         A leaf's are of one pass.
         """
         return CHUNK_ROWS
+
+    def sizes(self) -> Array:
+        """Of the samples that are ready, if the stream `has_sizes`. None of them is 0."""
+        raise NotImplementedError
 
     def passes(self) -> list[int]:
         """For each leaf, the pass of the last sample taken."""
@@ -85,6 +90,9 @@ class Feed(Generic[State]):
 
 class Stream(Generic[State]):
     """The order of one node of the graph, for this rank. It pickles with the schedule."""
+
+    has_sizes = False
+    """Its samples are joined rows, each with a size such as its number of tokens."""
 
     def start(self, pass_number: int) -> State:
         raise NotImplementedError
@@ -117,6 +125,10 @@ class Passes:
         self.feeds = deque([stream.open(state, context)])
         self._is_fresh = state == stream.start(number)
         self._first_state = self.feeds[0].state()
+
+    @property
+    def ready(self) -> int:
+        return sum(feed.ready for feed in self.feeds)
 
     @property
     def has_run_dry(self) -> bool:

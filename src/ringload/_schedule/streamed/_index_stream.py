@@ -116,7 +116,7 @@ class _IndexFeed(Feed[IndexState]):
     def state(self) -> IndexState:
         return self._state
 
-    def chunk_rows(self) -> int:
+    def chunk_rows(self, most_bytes: int) -> int:
         left, number, rank, world_size = self._state
         own = (self._stream.whole(n, rank, world_size) for n in itertools.count(number))
         size = next(filter(None, (len(turns.rounds) for turns in itertools.chain(left, own))))

@@ -1,37 +1,42 @@
 """A mix of which some part is a stream."""
 
-import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
-
-import numpy as np
 
 from ringload._core._errors import Failure, RingloadError
 from ringload._core._graph import Mixture
 from ringload._core._plain_json import record_from_json
+from ringload._native.leaves import Array
 from ringload._schedule.streamed._feed import Context, Feed, Passes, Settings, Stream, Taken
+from ringload._schedule.streamed._mix_turns import MixTurns, SizedTurns
 from ringload._schedule.streamed._segments import MixedPart, Segments
 
 EMPTY_PART = "A part of a Mix has no samples. Leave it out, or give it the weight 0."
 
 
 class MixState(NamedTuple):
-    """At `position` of the pattern. Part i has started again `repeats[i]` times in this pass."""
+    """At `position` of the pattern. Part i has started again `repeats[i]` times in this pass.
+
+    If the weights are shares of the samples' sizes, those of part i add up to `served[i]` so far.
+    """
 
     pass_number: int
     position: int
     repeats: tuple[int, ...]
     parts: tuple[Any, ...]
+    served: tuple[int, ...] = ()
 
 
 class MixStream(Stream[MixState]):
     def __init__(self, mixture: Mixture, parts: list[Stream[Any]], settings: Settings) -> None:
         self.pattern, self.parts = mixture.pattern, parts
         self.until_all = mixture.until_all and not settings.endless
+        self.has_sizes = all(part.has_sizes for part in parts)
 
     def start(self, pass_number: int) -> MixState:
         parts = tuple(part.start(pass_number) for part in self.parts)
-        return MixState(pass_number, 0, (0,) * len(parts), parts)
+        zeros = (0,) * len(parts)
+        return MixState(pass_number, 0, zeros, parts, zeros * self.has_sizes)
 
     def open(self, state: MixState, context: Context) -> Feed[MixState]:
         return _MixFeed(self, state, context)
@@ -56,44 +61,46 @@ class MixStream(Stream[MixState]):
 
 class _MixFeed(Feed[MixState]):
     def __init__(self, stream: MixStream, state: MixState, context: Context) -> None:
-        self._pattern, self._until_all = stream.pattern, stream.until_all
-        self._pass_number, self._position = state.pass_number, state.position
+        self._until_all, self._pass_number = stream.until_all, state.pass_number
         self._parts = [
             Passes(part, state.pass_number + repeats, saved, context, stream.until_all)
             for part, repeats, saved in zip(stream.parts, state.repeats, state.parts, strict=True)
         ]
+        self._turns = (
+            SizedTurns(stream.pattern, state.position, state.served, self._parts)
+            if stream.has_sizes
+            else MixTurns(stream.pattern, state.position)
+        )
 
     def pump(self, wanted: int) -> None:
         if self.ended:
             return
-        pattern, parts = self._pattern, self._parts
-        counts, limits = pattern.counts(self._position), []
+        turns, parts = self._turns, self._parts
         for number, part in enumerate(parts):
-            part.pump(math.ceil(wanted * pattern.shares[number]) + len(parts).bit_length() + 1)
-            ready = sum(feed.ready for feed in part.feeds)
-            limits.append(pattern.needed(number, counts[number] + ready + 1) - 1)
+            part.pump(turns.wanted_of(number, wanted))
+        turns.update()
+        limits = [turns.reach(number, part.ready + 1) - 1 for number, part in enumerate(parts)]
         limit = min(limits)
         short = parts[limits.index(limit)]  # The first that cannot fill its position.
         last = short.feeds[-1]
         if self._until_all:
             unseen = [n for n, part in enumerate(parts) if part.number == self._pass_number]
-            ends = (pattern.needed(n, counts[n] + parts[n].feeds[0].ready) for n in unseen)
-            end = max([self._position, *ends])
+            end = max([0, *(turns.reach(n, parts[n].feeds[0].ready) for n in unseen)])
             firsts = [parts[number].feeds[0] for number in unseen]
             self.ended = end <= limit and all(feed.ended for feed in firsts)
             if self.ended:
                 self.failure = next((feed.failure for feed in firsts if feed.failure), None)
             if self.ended or end < limit:  # Beyond `end`, the epoch is not yet known to go on.
-                self.ready = end - self._position
+                self.ready = end
                 return
-        self.ready = limit - self._position
+        self.ready = limit
         if last.ended and (last.failure or short.has_run_dry or not self._until_all):
             empty = Failure(EMPTY_PART, "read", kind=RingloadError) if short.has_run_dry else None
             self.ended, self.failure = True, last.failure or empty
 
     def take(self, count: int, into: Taken) -> None:
         places, segments = [], []
-        for number, where, _ in self._pattern.split(np.arange(count) + self._position):
+        for number, where in self._turns.take(count):
             part, taken, wanted = self._parts[number], Taken([], into.spent), len(where)
             while wanted > (feed := part.feeds[0]).ready:
                 wanted -= feed.ready
@@ -103,13 +110,15 @@ class _MixFeed(Feed[MixState]):
             places.append(where)
             segments.append(Segments(taken.segments))
         into.segments.append(MixedPart(count, places, segments))
-        self._position += count
         self.ready -= count
+
+    def sizes(self) -> Array:
+        return self._turns.sizes(self.ready)
 
     def state(self) -> MixState:
         repeats = tuple(part.number - self._pass_number for part in self._parts)
         parts = tuple(part.feeds[0].state() for part in self._parts)
-        return MixState(self._pass_number, self._position, repeats, parts)
+        return MixState(self._pass_number, self._turns.position, repeats, parts, self._turns.served)
 
     def passes(self) -> list[int]:
         return [number for part in self._parts for number in part.feeds[0].passes()]

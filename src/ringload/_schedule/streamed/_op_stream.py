@@ -10,8 +10,7 @@ import logging
 import sys
 from collections import deque
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -23,53 +22,30 @@ from ringload._core._seeding import SeedUse
 from ringload._native.leaves import Array
 from ringload._native.rows import KEY_TAG_SHIFT, mix, source_rows
 from ringload._schedule._order import MAX_SUBSTITUTES
+from ringload._schedule.streamed._chunks import (
+    Chunk,
+    ChunkRequest,
+    Forming,
+    Group,
+    Made,
+    OpState,
+    Partial,
+)
 from ringload._schedule.streamed._feed import Context, Feed, Settings, Stream, Taken
 from ringload._schedule.streamed._segments import OutputPart, Segments
-from ringload._shards._block_pool import Sent
 from ringload._shards._records import TRACE_RECORD, TRACE_SHARD
-from ringload._shards._summary import KEY_BITS, Summary, labels_of, remarks_of
+from ringload._shards._summary import KEY_BITS, Remarks, Summary, labels_of, remarks_of
 
 # Saved states depend on these. Chunks start small, so that little data keeps all workers busy.
-_CHUNKS_OF_A_SIZE, _MAX_DOUBLINGS = 8, 16
+_CHUNKS_OF_A_SIZE, _MAX_DOUBLINGS, _CHUNK_BYTES = 8, 16, 1 << 20
 _MULTIPLIED_ROWS = 16  # The most in a chunk whose ops may multiply them.
 _GROUP_INPUTS, _GROUPS_IN_WINDOW = 1024, 4
 _UNSHUFFLED_OUTPUTS = 32  # So that a bad one has substitutes.
 _KEY_SHIFT = 11  # What is left of a key is exact as a float, for other readers of JSON.
 
-_MAX_PENDING, _CHUNK_BYTES = 256, 1 << 20
+_MAX_PENDING = 256
 # When to give up on ops that keep nothing, and when to say that they may.
 _DRY_INPUTS, _DRY_PASSES, _DRY_ITERABLE_INPUTS, _DRY_LOGGED = 1000, 100, 2_000_000, 100_000
-
-
-class ChunkRequest(NamedTuple):
-    """Run the ops of expansion `number` on these samples, with the draws of `key`."""
-
-    number: int
-    key: int
-    rows: Segments
-
-
-class Partial(NamedTuple):
-    """A group of which `taken` outputs are gone: `chunks` from number `chunk`, cut from `inner`."""
-
-    inner: Any
-    key: int
-    chunk: int
-    chunks: int
-    taken: int
-
-
-class OpState(NamedTuple):
-    """After the `partials` come the chunks from number `chunk`, cut from `inner`.
-
-    If `joined`, the last partial ends just where `inner` stands.
-    """
-
-    partials: tuple[Partial, ...]
-    inner: Any
-    key: int
-    chunk: int
-    joined: bool = False
 
 
 class OpStream(Stream[OpState]):
@@ -90,7 +66,7 @@ class OpStream(Stream[OpState]):
         return OpState((), self.inner.start(pass_number), self._key(pass_number), 0)
 
     def open(self, state: OpState, context: Context) -> Feed[OpState]:
-        return _OpFeed(self, state, context)
+        return OpFeed(self, state, context)
 
     def load(self, saved: Any) -> OpState:
         state, load = record_from_json(OpState, saved), self.inner.load
@@ -108,44 +84,23 @@ class OpStream(Stream[OpState]):
         return f"{'FlatMap' if self.multiplies else 'Filter'}({self.inner.shape()})"
 
 
-class _Chunk(NamedTuple):
-    """A request that is under way. If it starts a group, `group` says where, with no chunks yet.
+class OpFeed(Feed[OpState]):
+    """Each output is a sample. A subclass may make others of a group's outputs."""
 
-    `rest` is the state behind it. The `spent` blocks of the stream below are free once it is done.
-    """
+    _chunk_bytes = _CHUNK_BYTES
+    _substitutes_behind = MAX_SUBSTITUTES
 
-    sent: Sent
-    inputs: int
-    group: Partial
-    rest: OpState
-    spent: list[int]
-    passes: list[int]
-
-
-@dataclass
-class _Group:
-    """`outputs` has a row for each that is to be delivered, and `places` its number among all."""
-
-    partial: Partial
-    rest: OpState
-    outputs: Array
-    places: Array
-    blocks: list[int]
-    passes: list[int]
-    taken: int = 0
-
-
-class _OpFeed(Feed[OpState]):
     def __init__(self, stream: OpStream, state: OpState, context: Context) -> None:
         self._stream, self._context, self._pool = stream, context, context.pool
-        self._shuffles = stream.multiplies and stream.settings.shuffle
+        self._shuffles = self._needs_whole_group = stream.multiplies and stream.settings.shuffle
         self._state = self._unsent = state
         self._inner: Feed[Any] | None = None
         self._sent_of_partial = 0
-        self._pending: deque[_Chunk] = deque()
-        self._forming: list[tuple[_Chunk, Summary]] = []
-        self._groups: deque[_Group] = deque()
-        self._inputs = self._outputs = self._chunks = self._group_size = self._dry_inputs = 0
+        self._pending: deque[Chunk] = deque()
+        self._forming = Forming()
+        self._groups: deque[Group] = deque()
+        self._inputs = self._chunks = self._group_size = self._dry_inputs = 0
+        self._samples = 0.0
         self._rows = 1  # Of the latest chunk.
         self._passes = [sys.maxsize] * stream.leaves  # No pass has been begun.
         self._dry_since: list[int] | None = None
@@ -159,17 +114,22 @@ class _OpFeed(Feed[OpState]):
         inner = self._send(self._shortfall(wanted))
         if inner.ended and not (inner.ready or self._pending):
             self._form_group()
-            self.ended, self.failure = True, inner.failure
-            if self._is_fresh and self._inputs and not (self._outputs or self.failure):
+            self.ended, self.failure = True, self.failure or inner.failure
+            if self._is_fresh and self._inputs and not (self._samples or self.failure):
                 self._give_up("")
+            if not self.failure:
+                self._end()
+
+    def _end(self) -> None:
+        """The last group has been formed."""
 
     def _shortfall(self, wanted: int) -> int:
         """How many chunks to have under way."""
         workers, share = self._pool.workers, self._stream.node.share
         slack = max(round(2 * workers * share), 1) + 1
-        forming = sum(summary.records for _, summary in self._forming)
-        missing = wanted + self._group_size * self._shuffles - self.ready - forming
-        each = self._rows * (self._outputs + 1) / (self._inputs + 1)
+        missing = wanted + self._group_size * self._needs_whole_group - self.ready
+        missing -= int(self._forming.samples)
+        each = self._rows * (self._samples + 1) / (self._inputs + 1)
         in_window = int(self._stream.settings.shuffle_bytes * share) // (4 * _CHUNK_BYTES)
         most = slack + min(self._chunks, max(in_window, 2), _MAX_PENDING)
         chunks = min(slack + int(missing / each), most)
@@ -192,7 +152,8 @@ class _OpFeed(Feed[OpState]):
         while inner.ready and len(self._pending) < chunks and self._pool.has_room():
             unsent = self._unsent
             number = partial.chunk + self._sent_of_partial if partial else unsent.chunk
-            rows = min(1 << min(number // _CHUNKS_OF_A_SIZE, _MAX_DOUBLINGS), inner.chunk_rows())
+            rows = 1 << min(number // _CHUNKS_OF_A_SIZE, _MAX_DOUBLINGS)
+            rows = min(rows, inner.chunk_rows(self._chunk_bytes))
             self._rows = rows = min(rows, _MULTIPLIED_ROWS) if self._stream.multiplies else rows
             if inner.ready < rows and not inner.ended:
                 break
@@ -214,63 +175,70 @@ class _OpFeed(Feed[OpState]):
                     taken.spent.extend(inner.close())
                     self._inner = None
             self._pending.append(
-                _Chunk(sent, rows, group, self._unsent, taken.spent, inner.passes())
+                Chunk(sent, rows, group, self._unsent, taken.spent, inner.passes())
             )
             if is_last:
                 return True
         return False
 
-    def _accept(self, chunk: _Chunk, summary: Summary) -> None:
+    def _accept(self, chunk: Chunk, summary: Summary) -> None:
         self._pool.free(chunk.spent)
-        if self._forming and len(chunk.passes) == 1 and chunk.passes != self._forming[0][0].passes:
+        earlier = self._forming.made
+        if earlier and len(chunk.passes) == 1 and chunk.passes != earlier[0].chunk.passes:
             self._form_group()  # A pass is finished before the next begins.
-        self._forming.append((chunk, summary))
+        remarks = remarks_of(self._pool.ring, summary)
+        self._forming.add(made := Made(chunk, summary, remarks, self._samples_in(summary, remarks)))
         self._chunks += 1
         self._inputs += chunk.inputs
-        remarks = remarks_of(self._pool.ring, summary)
-        if remarks.failure:
-            self.ended, self.failure = True, remarks.failure
+        if failure := self.failure or remarks.failure:
+            self.ended, self.failure = True, failure
             return
-        self._outputs += summary.records
-        if chunk.group.chunks:
-            is_complete = len(self._forming) == chunk.group.chunks
-        else:
-            limit = self._stream.settings.shuffle_bytes * self._stream.node.share
-            outputs = sum(each.records for _, each in self._forming)
-            is_complete = (
-                (outputs >= _UNSHUFFLED_OUTPUTS and not self._shuffles)
-                or sum(each.inputs for each, _ in self._forming) >= _GROUP_INPUTS
-                or sum(each.seen for _, each in self._forming) * _GROUPS_IN_WINDOW >= limit
-            )
-        if is_complete:
+        self._samples += made.samples
+        resumed = chunk.group.chunks
+        if len(self._forming.made) == resumed if resumed else self._is_complete():
             self._form_group()
-        if summary.records > len(remarks.bad) * self._stream.settings.skips_bad_samples:
+        if not self._is_dry(made):
             self._dry_inputs, self._dry_since = 0, None
-        else:
+        elif not self.failure:
             self._note_dry(chunk)
 
+    def _samples_in(self, summary: Summary, remarks: Remarks) -> float:
+        return summary.records
+
+    def _is_dry(self, made: Made) -> bool:
+        return made.samples <= len(made.remarks.bad) * self._stream.settings.skips_bad_samples
+
+    def _is_complete(self) -> bool:
+        forming = self._forming
+        is_enough = forming.outputs >= _UNSHUFFLED_OUTPUTS and not self._shuffles
+        return is_enough or forming.inputs >= _GROUP_INPUTS or self._fills_its_share()
+
+    def _fills_its_share(self) -> bool:
+        limit = self._stream.settings.shuffle_bytes * self._stream.node.share
+        return self._forming.nbytes * _GROUPS_IN_WINDOW >= limit
+
     def _form_group(self) -> None:
-        if not self._forming:
-            return
-        forming, self._forming = self._forming, []
-        partial, last = forming[0][0].group._replace(chunks=len(forming)), forming[-1][0]
-        blocks = [summary.block for _, summary in forming]
-        outputs = np.empty((sum(summary.records for _, summary in forming), 3), np.int64)
+        made, self._forming = self._forming.made, Forming()
+        if made and (
+            group := self._deliverable(made, made[0].chunk.group._replace(chunks=len(made)))
+        ):
+            self._groups.append(group)
+            self._group_size = len(group.places) - group.taken
+            self.ready += self._group_size
+
+    def _deliverable(self, made: list[Made], partial: Partial) -> Group | None:
+        """None if nothing of it is left to deliver. It sees to the chunks' blocks either way."""
+        blocks, last = [each.summary.block for each in made], made[-1].chunk
+        outputs = np.empty((sum(each.summary.records for each in made), 3), np.int64)
         start = 0
         bad: dict[int, Failure] = {}
-        for _, summary in forming:
+        for _, summary, remarks, _ in made:
             rows = outputs[start : start + summary.records]
-            tagged = self._stream.node.number << KEY_TAG_SHIFT | summary.block << KEY_BITS
-            rows[:, 0] = np.arange(tagged, tagged + summary.records)
+            rows[:, 0] = self._keys_of(summary)
             rows[:, 1:] = labels_of(self._pool.ring, summary)[:, TRACE_SHARD : TRACE_RECORD + 1]
-            bad.update(
-                (start + n, failure) for n, failure in remarks_of(self._pool.ring, summary).bad
-            )
+            bad.update((start + n, failure) for n, failure in remarks.bad)
             start += summary.records
-        order = places = np.arange(len(outputs))
-        if self._shuffles and len(places):
-            key = mix(partial.key, partial.chunk, SeedUse.WINDOWS)
-            order = source_rows(key, len(outputs), 0, 0, 1, len(outputs), False)
+        order, places = self._order_of(partial, len(outputs)), np.arange(len(outputs))
         # An outer expansion's chunks must not depend on `on_error`, so it gets the bad ones too.
         if self._stream.settings.skips_bad_samples and not self._stream.node.feeds_chunks:
             failures = []
@@ -278,18 +246,31 @@ class _OpFeed(Feed[OpState]):
                 is_bad = np.isin(order, failed)
                 failures = [bad[n] for n in order[is_bad & (places >= partial.taken)].tolist()]
                 order, places = order[~is_bad], places[~is_bad]
-            tried = max(sum(chunk.inputs for chunk, _ in forming), len(outputs))
-            if excess := self._context.errors.enter_chunk(failures, tried):
+            if excess := self._log(failures, made):
                 self.ended, self.failure = True, excess
         taken = int(places.searchsorted(partial.taken))  # Those stay, as substitutes.
         if taken == len(places) or self.failure:
-            return self._pool.free(blocks)
-        group = _Group(partial, last.rest, outputs[order], places, blocks, last.passes, taken)
-        self._groups.append(group)
-        self._group_size = len(places) - taken
-        self.ready += len(places) - taken
+            self._pool.free(blocks)
+            return None
+        return Group(partial, last.rest, outputs[order], places, blocks, last.passes, taken)
 
-    def _note_dry(self, chunk: _Chunk) -> None:
+    def _keys_of(self, summary: Summary) -> Array:
+        first = self._stream.node.number << KEY_TAG_SHIFT | summary.block << KEY_BITS
+        return np.arange(first, first + summary.records)
+
+    def _order_of(self, partial: Partial, outputs: int) -> Array:
+        if not (self._shuffles and outputs):
+            return np.arange(outputs)
+        key = mix(partial.key, partial.chunk, SeedUse.WINDOWS)
+        return source_rows(key, outputs, 0, 0, 1, outputs, False)
+
+    def _log(self, failures: list[Failure], made: list[Made]) -> Failure | None:
+        """A group's bad samples. Returns why the run must end."""
+        inputs = sum(each.chunk.inputs for each in made)
+        outputs = sum(each.summary.records for each in made)
+        return self._context.errors.enter_chunk(failures, max(inputs, outputs))
+
+    def _note_dry(self, chunk: Chunk) -> None:
         """A rank that has been through as many passes as there are ranks has met all the data."""
         stream, before = self._stream, self._dry_inputs
         self._dry_inputs += chunk.inputs
@@ -300,7 +281,7 @@ class _OpFeed(Feed[OpState]):
             self._give_up("")
         elif stream.may_never_end and self._dry_inputs >= _DRY_ITERABLE_INPUTS:
             self._give_up(" If that is meant, filter inside the iterable.")
-        elif before < _DRY_LOGGED <= self._dry_inputs and not self._outputs:
+        elif before < _DRY_LOGGED <= self._dry_inputs and not self._samples:
             logging.getLogger("ringload").warning(
                 "%s has kept none of the first %s samples.", stream.names, f"{self._dry_inputs:,}"
             )
@@ -317,29 +298,14 @@ class _OpFeed(Feed[OpState]):
         while count:
             group = self._groups[0]
             length = min(count, len(group.places) - group.taken)
-            low, high = (
-                max(group.taken - MAX_SUBSTITUTES, 0),
-                group.taken + length + MAX_SUBSTITUTES,
-            )
-            outputs = group.outputs[low:high]
+            low = max(group.taken - self._substitutes_behind, 0)
+            outputs = group.outputs[low : group.taken + length + MAX_SUBSTITUTES]
             into.segments.append(OutputPart(self._stream.leaf, outputs, group.taken - low, length))
             group.taken += length
             count -= length
-            self._state, self._passes = group.rest, group.passes
+            self._state, self._passes = group.state(), group.passes
             if group.taken == len(group.places):
                 into.spent.extend(self._groups.popleft().blocks)
-                continue
-            rest = group.rest
-            partial = group.partial._replace(taken=group.places.item(group.taken - 1) + 1)
-            self._state = rest._replace(
-                partials=(partial, *rest.partials), joined=rest.joined or self._is_joined(group)
-            )
-
-    def _is_joined(self, group: _Group) -> bool:
-        """Whether the stream's own chunks go on from the group's last."""
-        partial, rest = group.partial, group.rest
-        follows = partial.key == rest.key and partial.chunk + partial.chunks == rest.chunk
-        return follows and not rest.partials
 
     def state(self) -> OpState:
         return self._state
@@ -349,6 +315,6 @@ class _OpFeed(Feed[OpState]):
 
     def close(self) -> list[int]:
         blocks = [block for group in self._groups for block in group.blocks]
-        blocks += [summary.block for _, summary in self._forming]
+        blocks += [each.summary.block for each in self._forming.made]
         blocks += [block for chunk in self._pending for block in (chunk.sent.block, *chunk.spent)]
         return self._pool.hold(blocks + (self._inner.close() if self._inner else []))

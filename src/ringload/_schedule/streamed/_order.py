@@ -10,19 +10,22 @@ import numpy as np
 
 from ringload._collate._repairs import Substitute
 from ringload._core._errors import Failure, Origin, WorkerError
+from ringload._core._graph import Expansion
 from ringload._core._indexed import Reader
 from ringload._native.blobs import BlobStore
 from ringload._native.blocks import Records
 from ringload._native.claims import Claim
 from ringload._native.leaves import Array
 from ringload._native.memory import Ring
+from ringload._native.meter import LoopStage
 from ringload._native.rows import KEY_TAG_SHIFT
 from ringload._schedule._by_key import LeafRows
 from ringload._schedule._order import MAX_SUBSTITUTES, ChunkRunner, Order, RowSource
 from ringload._schedule._tasks import Task
-from ringload._schedule.streamed._op_stream import ChunkRequest
+from ringload._schedule.streamed._chunks import ChunkRequest
 from ringload._schedule.streamed._segments import Segments
 from ringload._shards._outputs import OUTPUT_PARSER, Outputs
+from ringload._shards._pieces import JoinInputs, row_reader
 from ringload._shards._readers import ShardReaders
 from ringload._shards._records import TRACE_LEAF, TRACE_RECORD, TRACE_WORDS, Trace, record_reader
 from ringload._shards._summary import SUMMARY_BYTES, Summary, message_in, summary_of
@@ -92,6 +95,8 @@ class _StreamedRows(LeafRows):
     def open_reader(self, producer: int, store: BlobStore | None) -> Reader:
         if producer in self._indexed:
             return super().open_reader(producer, store)
+        if isinstance(node := self._producers[producer], Expansion) and node.join:
+            return row_reader(node.join, LoopStage.OPS + node.last_op, self._records)
         readers = self._readers.get(producer)
         return record_reader(
             readers.source.open_parser() if readers else OUTPUT_PARSER, self._records
@@ -116,7 +121,13 @@ class _StreamedRows(LeafRows):
             self._readers[leaf].serve(reader, opening, summary)
 
     def _serve_chunk(self, request: ChunkRequest, summary: Summary, run: ChunkRunner) -> None:
-        keys, outputs = request.rows[0 : len(request.rows)], Outputs(self._ring, summary)
+        keys, node = request.rows[0 : len(request.rows)], self._producers[request.number]
+        assert isinstance(node, Expansion)
+        outputs = (
+            JoinInputs(self._ring, summary, node.join.length)
+            if node.join
+            else Outputs(self._ring, summary)
+        )
         try:
             if self.tells_epochs:
                 self._tell_passes(request.rows)

@@ -19,12 +19,14 @@ from ringload._schedule._tasks import Bookmark, Position, Task, TaskQueue
 from ringload._schedule.streamed._bookmarks import Bookmarks, Restored
 from ringload._schedule.streamed._feed import Settings, Stream
 from ringload._schedule.streamed._index_stream import IndexStream
+from ringload._schedule.streamed._join_stream import JoinStream
 from ringload._schedule.streamed._mix_stream import MixStream
 from ringload._schedule.streamed._op_stream import OpStream
 from ringload._schedule.streamed._order import StreamedOrder
 from ringload._schedule.streamed._queue import Anchor, StreamedQueue
 from ringload._schedule.streamed._shard_stream import ShardStream
 from ringload._shards._readers import damage_of
+from ringload._stats._clock import Clock
 
 _SPARE_WINDOWS = 1.5  # A whole window is freed at once, and is soon needed again.
 
@@ -50,12 +52,14 @@ class StreamedSchedule(Schedule):
     kind = "stream"
     state_version = 2
 
-    def __init__(self, config: Config, ranks: Ranks, draws: Draws, errors: ErrorLog) -> None:
+    def __init__(
+        self, config: Config, ranks: Ranks, draws: Draws, clock: Clock, errors: ErrorLog
+    ) -> None:
         graph, endless = config.graph, bool(config.steps_per_epoch)
         if ranks.world_size > 1 and not (endless or isinstance(graph.root, Leaf)):
             raise ValueError(
-                f"With Filter, FlatMap or a Mix of streams, each of {ranks.world_size} ranks has "
-                "an unknown length, so they would fall out of step. Pass steps_per_epoch."
+                f"With Filter, FlatMap, Pack or a Mix of streams, each of {ranks.world_size} ranks "
+                "has an unknown length, so they would fall out of step. Pass steps_per_epoch."
             )
         self._settings = Settings(
             seed=config.seed,
@@ -65,7 +69,7 @@ class StreamedSchedule(Schedule):
             endless=endless,
             skips_bad_samples=config.on_error != "raise",
         )
-        self._errors = errors
+        self._clock, self._errors = clock, errors
         self._streamed_share = sum(leaf.share for leaf in graph.leaves if leaf.stream is not None)
         self._shards: dict[int, ShardStream] = {}
         self._root = root = self._stream_of(graph.root)
@@ -100,6 +104,8 @@ class StreamedSchedule(Schedule):
 
     def _stream_of(self, node: Node) -> Stream[Any]:
         settings = self._settings
+        if isinstance(node, Expansion) and node.join:
+            return JoinStream(node, self._stream_of(node.inner), settings, self._clock)
         if isinstance(node, Expansion):
             return OpStream(node, self._stream_of(node.inner), settings)
         if not isinstance(node, Leaf):
@@ -166,8 +172,8 @@ class StreamedSchedule(Schedule):
     def _items(self) -> int:
         if self._plain is None:
             raise TypeError(
-                "The length of this stream is not known, because of Filter, FlatMap or a Mix of "
-                "streams. Pass steps_per_epoch."
+                "The length of this stream is not known, because of Filter, FlatMap, Pack or a "
+                "Mix of streams. Pass steps_per_epoch."
             )
         counts = self._plain.counts or self._plain.source._counts_at_hand()
         if counts is None:

@@ -267,10 +267,10 @@ class _ShardFeed(Feed[ShardState]):
         owed = max(owed - (window.taken - start), 0)
         return ShardState(stretches, next_pass, rank, world_size, owed, end)
 
-    def chunk_rows(self) -> int:
+    def chunk_rows(self, most_bytes: int) -> int:
         most = _MAX_ITERABLE_CHUNK_ROWS if self._stream.source._is_iterable else _MAX_CHUNK_ROWS
         window = self._windows[0]
-        nbytes = max(self._assignment.block_bytes, _MIN_CHUNK_BYTES)
+        nbytes = min(max(self._assignment.block_bytes, _MIN_CHUNK_BYTES), most_bytes)
         rows = max(min(nbytes // max(window.record_bytes, 1), most), 1)
         left = window.stop - window.taken
         return left if 2 * left < 3 * rows else rows

@@ -1,0 +1,3 @@
+from ringload._native.leaves import Array
+
+def first_fit(sizes: Array, capacity: int) -> Array: ...

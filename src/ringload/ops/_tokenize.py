@@ -1,0 +1,152 @@
+"""Text to token ids, with the user's tokeniser."""
+
+import functools
+import json
+import sys
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+
+from ringload._core._config import at_least
+from ringload._core._op import Op, Step
+from ringload._native.leaves import Array
+from ringload._native.samples import get_field
+
+# Put before a special token's text. It is a noncharacter, and no word has a space inside.
+_UNMATCHABLE = "\uffff \uffff"
+
+
+class Tokenize(Op):
+    """Replaces the text under `key` with its token ids under `out`, as an int64 array.
+
+    A sample that is a bare string becomes a dict. The text is never truncated or padded.
+
+    Args:
+        tokenizer: A tokeniser of `tokenizers` or `transformers`, a tiktoken encoding, or a function
+            from a string to ids. It is not changed.
+        eos: A token id to append.
+        add_special_tokens: Add those that a Hugging Face tokeniser adds by itself, such as a BOS.
+        parse_special_tokens: Take text such as "<|endoftext|>" for that special token. Set it only
+            for text that you have formatted yourself. Neither option affects a function.
+    """
+
+    def __init__(
+        self,
+        tokenizer: Any,
+        key: str = "text",
+        out: str = "input_ids",
+        eos: int | None = None,
+        *,
+        add_special_tokens: bool = True,
+        parse_special_tokens: bool = False,
+    ) -> None:
+        self.key, self.out = key, out
+        self.eos = None if eos is None else at_least(0, "eos, a token id,", eos)
+        backend = getattr(tokenizer, "backend_tokenizer", tokenizer)
+        transformers = sys.modules.get("transformers.tokenization_utils_base")
+        self._encode: Callable[[str], Any] = tokenizer
+        if hasattr(backend, "to_str") and hasattr(backend, "encode_batch"):
+            self._encode = _RustTokenizer(backend, add_special_tokens, parse_special_tokens)
+            self.pure = True
+        elif hasattr(tokenizer, "encode_ordinary"):
+            # tiktoken's batch calls are these, on a pool of threads.
+            parsing = functools.partial(tokenizer.encode, allowed_special="all")
+            self._encode = parsing if parse_special_tokens else tokenizer.encode_ordinary
+            self.pure = True
+        elif transformers and isinstance(tokenizer, transformers.PreTrainedTokenizerBase):
+            self._encode = functools.partial(
+                tokenizer.encode,
+                add_special_tokens=add_special_tokens,
+                split_special_tokens=not parse_special_tokens,
+                verbose=False,
+            )
+        elif not callable(tokenizer):
+            raise TypeError(
+                f"Tokenize needs a tokeniser or a function, not {tokenizer!r}. For a name, pass "
+                "transformers.AutoTokenizer.from_pretrained(name); for another kind of tokeniser, "
+                "its method that gives ids."
+            )
+
+    def make_step(self) -> Step:
+        def step(sample: Any, _: Any) -> dict[Any, Any]:
+            sample = sample if isinstance(sample, Mapping) else {self.key: sample}
+            ids = self._ids_of(get_field(sample, self.key))
+            return {name: x for name, x in sample.items() if name != self.key} | {self.out: ids}
+
+        return step
+
+    def _ids_of(self, text: Any) -> Array:
+        if not isinstance(text, str):
+            raise TypeError(
+                f"Field {self.key!r} must be a str, and is {type(text).__name__}. Convert it in an "
+                "op before Tokenize, or drop such samples with a Filter."
+            )
+        ids = np.asarray(given := self._encode(text))
+        if ids.ndim != 1 or (ids.size and ids.dtype.kind not in "iu"):
+            raise TypeError(
+                f"The tokeniser must return one list of ids, not {type(given).__name__} "
+                f"{ids.shape}. Pass the tokeniser itself, or a function that picks out the ids."
+            )
+        tokens = np.empty(len(ids) + (self.eos is not None), np.int64)
+        tokens[: len(ids)] = ids
+        if self.eos is not None:
+            tokens[-1] = self.eos
+        return tokens
+
+    def draws_randomly(self) -> bool:
+        return False  # As far as is known. A function is not pure, so Cache asks the user.
+
+    def _lends_arrays(self) -> bool:
+        return False
+
+
+class _RustTokenizer:
+    """A private copy of a `tokenizers.Tokenizer`, as a function."""
+
+    def __init__(self, tokenizer: Any, adds_special: bool, parses_special: bool) -> None:
+        from tokenizers import Tokenizer
+
+        try:
+            described = tokenizer.to_str()
+        except Exception as error:
+            raise TypeError(
+                f"Tokenize cannot copy this tokeniser ({error}). Pass a function that calls it."
+            ) from None
+        self._tokenizer = Tokenizer.from_str(described if parses_special else _hidden(described))
+        self._tokenizer.no_truncation()
+        self._tokenizer.no_padding()
+        self._adds_special, self._parses_special = adds_special, parses_special
+
+    def __call__(self, text: str) -> Any:
+        tokenizer = self._tokenizer
+        tokenizer.encode_special_tokens = not self._parses_special  # A pickle forgets it.
+        # Only the batch call can leave out the offsets. On one core, longer batches gain nothing.
+        encode = getattr(tokenizer, "encode_batch_fast", tokenizer.encode_batch)
+        try:
+            return encode([text], add_special_tokens=self._adds_special)[0].ids
+        except TypeError:
+            if (at := next((n for n, c in enumerate(text) if "\ud800" <= c < "\ue000"), -1)) < 0:
+                raise
+        raise ValueError(
+            f"Character {at + 1:,} of the text is half of a surrogate pair. Remove it in an op, as "
+            'with text.encode(errors="ignore").decode(), or pass on_error="skip".'
+        )
+
+
+def _hidden(described: str) -> str:
+    """Renames the special tokens of a model that would find them in text as words of its own."""
+    tokenizer = json.loads(described)
+    model = tokenizer["model"]
+    if model["type"] not in ("Unigram", "WordLevel"):
+        return described
+    special = [token for token in tokenizer["added_tokens"] if token["special"]]
+    names = {token["content"]: _UNMATCHABLE + token["content"] for token in special}
+    for token in special:
+        token["content"] = names[token["content"]]
+    if model["type"] == "Unigram":
+        model["vocab"] = [[names.get(word, word), score] for word, score in model["vocab"]]
+    else:
+        model["vocab"] = {names.get(word, word): id_ for word, id_ in model["vocab"].items()}
+        model["unk_token"] = names.get(model["unk_token"], model["unk_token"])
+    return json.dumps(tokenizer)
