@@ -9,6 +9,7 @@ from __future__ import annotations
 import collections
 import itertools
 import json
+import logging
 import multiprocessing
 import os
 import random
@@ -43,6 +44,7 @@ def in_fresh_process(function: Callable[..., Any], *arguments: Any) -> Any:
 
 
 def _with_forks(function: Callable[..., Any], *arguments: Any) -> Any:
+    logging.getLogger("ringload").setLevel(logging.ERROR)  # Each epoch has a remainder.
     multiprocessing.set_start_method("fork", force=True)
     return function(*arguments)
 

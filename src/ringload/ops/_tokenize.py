@@ -1,7 +1,10 @@
 """Text to token ids, with the user's tokeniser."""
 
+import contextlib
+import ctypes
 import functools
 import json
+import os
 import sys
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -41,7 +44,7 @@ class Tokenize(Op):
         add_special_tokens: bool = True,
         parse_special_tokens: bool = False,
     ) -> None:
-        self.key, self.out = key, out
+        self.key, self.out, self._pid = key, out, os.getpid()
         self.eos = None if eos is None else at_least(0, "eos, a token id,", eos)
         backend = getattr(tokenizer, "backend_tokenizer", tokenizer)
         transformers = sys.modules.get("transformers.tokenization_utils_base")
@@ -69,6 +72,9 @@ class Tokenize(Op):
             )
 
     def make_step(self) -> Step:
+        if os.getpid() != self._pid:
+            _leave_inherited_heap(os.getpid())
+
         def step(sample: Any, _: Any) -> dict[Any, Any]:
             sample = sample if isinstance(sample, Mapping) else {self.key: sample}
             ids = self._ids_of(get_field(sample, self.key))
@@ -101,11 +107,21 @@ class Tokenize(Op):
         return False
 
 
+@functools.cache
+def _leave_inherited_heap(pid: int) -> None:
+    """Half of a tokeniser's time is in malloc, which the holes in the trainer's heap slow down.
+
+    When an allocation fails, glibc moves the thread to another arena. Nothing else can ask for one.
+    """
+    with contextlib.suppress(OSError):
+        ctypes.CDLL("libc.so.6").malloc(ctypes.c_size_t(sys.maxsize // 2))
+
+
 class _RustTokenizer:
     """A private copy of a `tokenizers.Tokenizer`, as a function."""
 
     def __init__(self, tokenizer: Any, adds_special: bool, parses_special: bool) -> None:
-        from tokenizers import Tokenizer
+        from tokenizers import Tokenizer, models
 
         try:
             described = tokenizer.to_str()
@@ -113,7 +129,9 @@ class _RustTokenizer:
             raise TypeError(
                 f"Tokenize cannot copy this tokeniser ({error}). Pass a function that calls it."
             ) from None
-        self._tokenizer = Tokenizer.from_str(described if parses_special else _hidden(described))
+        if not parses_special and isinstance(tokenizer.model, models.Unigram | models.WordLevel):
+            described = _hidden(described)
+        self._tokenizer = Tokenizer.from_str(described)
         self._tokenizer.no_truncation()
         self._tokenizer.no_padding()
         self._adds_special, self._parses_special = adds_special, parses_special
@@ -122,7 +140,7 @@ class _RustTokenizer:
         tokenizer = self._tokenizer
         tokenizer.encode_special_tokens = not self._parses_special  # A pickle forgets it.
         # Only the batch call can leave out the offsets. On one core, longer batches gain nothing.
-        encode = getattr(tokenizer, "encode_batch_fast", tokenizer.encode_batch)
+        encode = getattr(tokenizer, "encode_batch_fast", tokenizer.encode_batch)  # Since 0.20.
         try:
             return encode([text], add_special_tokens=self._adds_special)[0].ids
         except TypeError:
@@ -138,8 +156,6 @@ def _hidden(described: str) -> str:
     """Renames the special tokens of a model that would find them in text as words of its own."""
     tokenizer = json.loads(described)
     model = tokenizer["model"]
-    if model["type"] not in ("Unigram", "WordLevel"):
-        return described
     special = [token for token in tokenizer["added_tokens"] if token["special"]]
     names = {token["content"]: _UNMATCHABLE + token["content"] for token in special}
     for token in special:
