@@ -195,3 +195,14 @@ def output_of(folder, code, *arguments, **environment):
         out, errors = process.communicate(timeout=110)
         assert process.returncode == 0, errors
         return out
+
+
+def torchrun(ranks, *arguments):
+    launcher = [sys.executable, "-m", "torch.distributed.run", "--standalone"]
+    command = [
+        *launcher,
+        "--local-addr=127.0.0.1",
+        f"--nproc-per-node={ranks}",
+        *map(str, arguments),
+    ]
+    return subprocess.run(command, capture_output=True, text=True)

@@ -16,6 +16,7 @@ TESTS=(
     tests/sources/test_tar_shards.py
     tests/sources/test_tfrecords.py
     tests/tables/test_types.py
+    tests/text/test_pack.py::test_fit_is_first_fit_decreasing
 )
 # The others spend their time in torchvision, or in repeating draws.
 QUICK="not (statistics or real_photos or distribution or torchvisions_boxes or evenly"

@@ -13,6 +13,7 @@ import sys
 import tempfile
 from pathlib import Path
 
+import numpy as np
 import pytest
 from records import numbered_shards
 from support import labels
@@ -63,6 +64,27 @@ def table(folder, read):
     )
 
 
+def document(sample):
+    label = int(sample["label"])
+    return {"input_ids": range(100 * label, 100 * label + 7 * label % 23)}
+
+
+def first_token(row):
+    return {"label": row["input_ids"][0]}
+
+
+def packed(folder):
+    split = rl.Pipeline(records(folder), [document, ops.Pack(8)])
+    rows = [{"label": n} for n in range(300, 500)]
+    fit = rl.Pipeline(rows, [document, ops.Pack(16, mode="fit")])
+    return rl.Pipeline(rl.Mix([split, fit], [2, 1]), first_token)
+
+
+def token_windows(folder):
+    np.save(folder / "tokens.npy", np.arange(999, dtype=np.uint16))
+    return rl.Pipeline(rl.TokenFile(folder / "tokens.npy", 8, overlap=1), first_token)
+
+
 # A source, its steps_per_epoch, and the world size and the steps of each job in turn.
 CASES = {
     "one rank": (records, None, [(1, 13)]),
@@ -77,6 +99,8 @@ CASES = {
 CASES_SINCE_2 = {
     "other ranks in an epoch": (records, None, [(2, 3), (3, 2)]),
     "combined": (combined, 5, [(3, 8), (2, 3)]),
+    "packed": (packed, 5, [(3, 8), (2, 3)]),
+    "token windows": (token_windows, None, [(2, 3), (3, 2)]),
     **{
         f"table {read}": (functools.partial(table, read=read), None, [(2, 3), (3, 2)])
         for read in ("windows", "direct", "Arrow")

@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from records import numbered_shards
-from support import Numbered, encoded, labels, photo, real_labels, wait_until
+from support import Numbered, encoded, labels, photo, real_labels, torchrun, wait_until
 from torch.utils import data
 
 import ringload as rl
@@ -90,8 +90,6 @@ def test_samplers_are_never_sharded_twice_or_on_a_guess(monkeypatch):
     assert draws[0] != draws[1]
 
 
-TORCHRUN = [sys.executable, "-m", "torch.distributed.run", "--standalone", "--local-addr=127.0.0.1"]
-
 PROGRAM = """
 import json, os, signal, sys, pathlib, ringload as rl
 from torch import distributed
@@ -110,11 +108,6 @@ for step, batch in enumerate(loader):
             os.kill(os.getpid(), signal.SIGKILL)
 distributed.destroy_process_group()
 """
-
-
-def torchrun(ranks, *arguments):
-    command = [*TORCHRUN, f"--nproc-per-node={ranks}", *map(str, arguments)]
-    return subprocess.run(command, capture_output=True, text=True)
 
 
 @pytest.mark.timeout(300)

@@ -26,7 +26,7 @@ class Mix:
     Args:
         sources: Their samples must have the same fields by the time that they are batched.
         weights: The parts' shares of the samples, in any unit. By default they are equal. A part
-            with the weight 0 is left out.
+            with the weight 0 is left out. If all parts end in `Pack`, they are shares of tokens.
         stop: An epoch ends when the `"first"` part runs out, or when `"all"` have been seen once,
             for which the others start again. Under `steps_per_epoch` it has no effect: each part
             then carries on through its own data, and starts again when that is used up.
