@@ -8,7 +8,8 @@ from collections import Counter
 import numpy as np
 import pytest
 from contract.loading import through_json
-from support import in_ring, same
+from records import megatron
+from support import in_ring, ring_bytes, same
 
 import ringload as rl
 from ringload import ops
@@ -175,13 +176,15 @@ def test_ops_go_before_between_and_after_packs():
 
 
 BAD = {
-    r"'input_ids' must be a list of token ids, and is str.*Tokenize": {"input_ids": "text"},
+    r"'input_ids' must be one list of token ids, and is str.*Tokenize": {"input_ids": "text"},
     r"no field 'input_ids'; its fields are 'text'": {"text": "text"},
     r"is float64 \(1,\)": {"input_ids": [0.5]},
     r"is int64 \(1, 2\)": {"input_ids": [[1, 2]]},
     r"'mask' has 1 items for 2 tokens": {"input_ids": [1, 2], "mask": [1]},
     r"'labels' has 0 items for 2 tokens": {"input_ids": [1, 2], "labels": []},
-    r"'labels' must be a list of token ids, and is NoneType": {"input_ids": [1], "labels": None},
+    r"'labels' must be one list of token ids, and is NoneType": {"input_ids": [1], "labels": None},
+    r"'mask' has nulls": {"input_ids": [1, 2], "mask": [1, None]},
+    r"packed already": {"input_ids": [1, 2, 3], "position_ids": [0, 1, 0]},
     r"Pack makes 'segment_ids'": {"input_ids": [1], "segment_ids": [1]},
 }
 
@@ -214,13 +217,15 @@ def test_a_state_from_before_a_bad_document_holds_once_that_is_repaired(mode, sh
 
 def test_documents_with_other_fields_are_refused():
     samples = [{"input_ids": [1], "mask": [1]}, {"input_ids": [2]}]
-    with pytest.raises(rl.SampleError, match=r"failed in Pack\(2\).*Only some documents.*'mask'"):
+    with pytest.raises(
+        rl.SampleError, match=r"failed in Pack\(2\).*number 2 lacks the field 'mask'"
+    ):
         rows(samples, ops.Pack(2))
 
 
 @pytest.mark.parametrize("steps", [None, 3])
 def test_documents_without_tokens_end_in_an_error(steps):
-    with pytest.raises(rl.RingloadError, match=r"Pack\(4\) has kept none"):
+    with pytest.raises(rl.RingloadError, match=r"Pack\(4\) has kept none.*not empty"):
         rows([{"input_ids": []}] * 50, ops.Pack(4), steps_per_epoch=steps)
 
 
@@ -261,6 +266,30 @@ def test_a_resume_reads_few_documents_again():
     resumed.load_state_dict(state := through_json(loader))
     next(iter(resumed))
     assert len(seen) < 4000 and len(json.dumps(state)) < 1500
+
+
+@pytest.mark.parametrize("mode", ["split", "fit"])
+def test_more_ranks_share_the_rest_of_a_small_pass_evenly(mode):
+    samples, found, states = documents([7] * 110), [], None
+    for world_size, steps in (1, 2), (4, 10), (5, 8):
+        options = {"shuffle": True, "steps_per_epoch": 99, "world_size": world_size}
+        ranks = [
+            rl.Loader(samples, ops.Pack(8, mode=mode), rank=rank, num_workers=0, **options)
+            for rank in range(world_size)
+        ]
+        for loader in ranks:
+            if states:
+                loader.load_state_dict(states)
+            found += [b["input_ids"][b["segment_ids"] > 0] for b in itertools.islice(loader, steps)]
+        states = [*map(through_json, ranks)]
+    assert len(np.unique(np.concatenate(found))) == 82 * (8 if mode == "split" else 7)
+
+
+def test_long_documents_of_a_token_file_are_held_a_few_at_a_time(tmp_path):
+    source = rl.TokenFile([megatron(tmp_path / "books", [[np.ones(100_000)]] * 50)] * 10)
+    options = {"batch_size": 4, "shuffle": True, "shuffle_bytes": 8 << 20, "num_workers": 2}
+    with rl.Loader(source, ops.Pack(32_768), **options) as loader:
+        assert max(ring_bytes() for _ in loader) < 80 << 20  # 64 documents take 49 MiB.
 
 
 @pytest.mark.parametrize("nested", [False, True])

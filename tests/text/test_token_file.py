@@ -149,6 +149,11 @@ REFUSED = {
     r"a\.npy has [\d,]+ bytes.*1,000 tokens": lambda at: (cut(FORMATS["npy"](at)[0], 4), 8),
     r"header of .*a\.npy is damaged": lambda at: (cut(FORMATS["npy"](at)[0], 4050), 8),
     r"holds uint16, not uint32": lambda at: (FORMATS["llm.c"](at)[0], 8, "uint32"),
+    r"llm\.c header with the magic 20240522": lambda at: (
+        written(at / "a.bin", llmc(TOKENS, start=(20240522, 1))),
+        8,
+        "u2",
+    ),
     r"holds float64": lambda at: (saved(at / "a.npy", np.ones(9)), 8),
     r"holds object": lambda at: (saved(at / "a.npy", np.array([[1], [2, 3]], object)), 8),
     r"Fortran order": lambda at: (saved(at / "a.npy", TOKENS.reshape(8, -1).T), 8),
@@ -178,6 +183,17 @@ def test_a_wrong_dtype_gets_a_warning(tmp_path, real, given):
     path = written(tmp_path / "a.bin", np.tile(TOKENS, 5).astype(real).tobytes())
     with pytest.warns(UserWarning, match=rf"As {given}.*Check that it was written"):
         rl.TokenFile(path, 8, given)
+
+
+def test_megatrons_caches_are_not_read_as_tokens(tmp_path, recwarn):
+    (cache := (prefix := pair(tmp_path)) / "cache").mkdir(parents=True)
+    np.save(cache / "0f3-GPTDataset-train-document_index.npy", TOKENS)
+    np.save(tmp_path / "a_train_indexmap_9ns_2048sl_1234s_doc_idx.npy", TOKENS)
+    assert rows(rl.TokenFile(prefix, 5)) == rows(rl.TokenFile(tmp_path, 5)) == [[1, 2, 3, 4, 5]]
+    assert not recwarn
+    np.save(tmp_path / "other.npy", TOKENS)
+    with pytest.warns(UserWarning, match=r"left out 1 file.*other\.npy"):
+        assert len(rl.TokenFile(tmp_path, 5)) == 1
 
 
 def test_a_folder_with_train_and_val_gets_a_warning(tmp_path):

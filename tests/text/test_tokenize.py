@@ -53,6 +53,7 @@ def test_a_function_gets_the_text_and_other_fields_stay():
 def test_misuse_is_explained():
     for make, message in [
         (lambda: ops.Tokenize("gpt2"), "from_pretrained"),
+        (lambda: ops.Tokenize(list, 2), "Pass eos=2 by name"),
         (lambda: ops.Tokenize(list, eos="</s>"), "eos, a token id, must be an integer"),
         (lambda: ops.Tokenize(list)({"text": None}), "'text' must be a str, and is NoneType"),
         (lambda: ops.Tokenize(list)({"content": ""}), "no field 'text'; its fields are 'content'"),
@@ -83,6 +84,9 @@ def test_the_users_tokeniser_stays_as_it_is_and_cuts_nothing(gpt2):
         == gpt2(["a b c d", "a"])["input_ids"]
     )
     assert tokenizer.encode("<|endoftext|> b c").ids == [EOS, 275, 0, 0, 0]
+    tokenizer.model.dropout = 0.1
+    with pytest.raises(ValueError, match="dropout"):
+        ops.Tokenize(tokenizer)
 
 
 @frameworks

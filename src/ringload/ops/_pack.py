@@ -3,6 +3,7 @@
 import operator
 from collections.abc import Mapping
 from dataclasses import KW_ONLY, dataclass
+from numbers import Number
 from typing import Any
 
 import numpy as np
@@ -64,16 +65,13 @@ class Pack(JoinOp):
 
     def fields_of(self, sample: Any) -> dict[str, Array]:
         sample = sample if isinstance(sample, Mapping) else {self.key: sample}
-        tokens = _integers(sample, self.key, " For text, put Tokenize before Pack.")
+        tokens = _integers(get_field(sample, self.key), self.key)
         fields = {self.key: tokens}
         for name, value in sample.items():
-            if name == self.key or name == "position_ids":
+            if name == self.key:
                 continue
-            if name == "labels":
-                array = _integers(sample, name, " Rename or drop it before Pack.")
-            elif (found := _numbers(value)) is not None and found.size:
-                array = found
-            else:
+            array = _integers(value, name) if name == "labels" else _numbers(value, name)
+            if array is None or not (array.size or name == "labels"):
                 continue
             if name == "segment_ids":
                 raise ValueError("Pack makes 'segment_ids'. Rename or drop that field before it.")
@@ -84,7 +82,12 @@ class Pack(JoinOp):
                 )
             fields[name] = array
         if (mask := fields.pop("attention_mask", None)) is not None and not mask.all():
-            return {name: array[mask != 0] for name, array in fields.items()}
+            fields = {name: array[mask != 0] for name, array in fields.items()}
+        if (old := fields.pop("position_ids", None)) is not None and (np.diff(old) != 1).any():
+            raise ValueError(
+                "Its 'position_ids' start again, so it is packed already. Take its documents apart "
+                "in a FlatMap, or drop that field to have it count as one."
+            )
         return fields
 
     def rows_at_once(self) -> int:
@@ -137,10 +140,10 @@ class Pack(JoinOp):
         return row
 
     def _in_step(self, name: str, pieces: list[dict[str, Array]]) -> DeferredArray:
-        if not all(name in piece for piece in pieces):
+        if lacking := [number for number, piece in enumerate(pieces, 1) if name not in piece]:
             raise ValueError(
-                f"Only some documents in the row that it starts have the field {name!r}. Give it "
-                "to all of them, or drop it before Pack."
+                f"In the row that it starts, document number {lacking[0]:,} lacks the field "
+                f"{name!r}. Give that to all documents, or drop it before Pack."
             )
         parts = [piece[name] for piece in pieces]
         dtype = np.result_type(*dict.fromkeys(part.dtype for part in parts))
@@ -157,15 +160,17 @@ def _fill(out: Array, parts: list[Array], padding: int) -> None:
     out[end:] = padding
 
 
-def _integers(sample: Mapping[Any, Any], name: str, remedy: str) -> Array:
-    array = _numbers(given := get_field(sample, name))
+def _integers(value: Any, name: str) -> Array:
+    array = _numbers(value, name)
     if array is None or array.ndim != 1 or (array.size and array.dtype.kind not in "iu"):
-        what = type(given).__name__ if array is None else f"{array.dtype} {array.shape}"
-        raise TypeError(f"Field {name!r} must be a list of token ids, and is {what}.{remedy}")
+        what = type(value).__name__ if array is None else f"{array.dtype} {array.shape}"
+        is_text = isinstance(value, str) and name != "labels"
+        remedy = "Put Tokenize before Pack." if is_text else "Correct it in an op before Pack."
+        raise TypeError(f"Field {name!r} must be one list of token ids, and is {what}. {remedy}")
     return array
 
 
-def _numbers(value: Any) -> Array | None:
+def _numbers(value: Any, name: str) -> Array | None:
     """A list, array or tensor of numbers as an array."""
     if type(value) is not np.ndarray:
         if not (isinstance(value, list | tuple | range) or hasattr(value, "__array__")):
@@ -174,4 +179,9 @@ def _numbers(value: Any) -> Array | None:
             value = np.asarray(value)
         except ValueError:  # Its lists differ in length.
             return None
+    if value.dtype.hasobject and any(isinstance(item, Number) for item in value.flat):
+        raise ValueError(
+            f"Field {name!r} has nulls or other objects among its numbers. Fill them in, or drop "
+            "it before Pack."
+        )
     return as_column_value(value) if value.ndim else None

@@ -44,6 +44,8 @@ class Tokenize(Op):
         add_special_tokens: bool = True,
         parse_special_tokens: bool = False,
     ) -> None:
+        if not isinstance(key, str):
+            raise TypeError(f"Tokenize's second argument names a field. Pass eos={key!r} by name.")
         self.key, self.out, self._pid = key, out, os.getpid()
         self.eos = None if eos is None else at_least(0, "eos, a token id,", eos)
         backend = getattr(tokenizer, "backend_tokenizer", tokenizer)
@@ -129,6 +131,11 @@ class _RustTokenizer:
             raise TypeError(
                 f"Tokenize cannot copy this tokeniser ({error}). Pass a function that calls it."
             ) from None
+        if getattr(tokenizer.model, "dropout", None):
+            raise ValueError(
+                "With dropout this tokeniser gives other ids each time, which no seed controls, so "
+                "a run could not be repeated or resumed. Set its model's dropout to None."
+            )
         if not parses_special and isinstance(tokenizer.model, models.Unigram | models.WordLevel):
             described = _hidden(described)
         self._tokenizer = Tokenizer.from_str(described)

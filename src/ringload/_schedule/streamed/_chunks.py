@@ -23,6 +23,7 @@ class Partial(NamedTuple):
     """A group of which `taken` outputs are gone: `chunks` from number `chunk`, cut from `inner`.
 
     Under a `JoinOp` the group has `size` places, of which the first `head` end an earlier row.
+    Those from `stop` on are another rank's.
     """
 
     inner: Any
@@ -32,6 +33,7 @@ class Partial(NamedTuple):
     taken: int
     head: int = 0
     size: int = 0
+    stop: int = 0
 
 
 class OpState(NamedTuple):

@@ -12,7 +12,8 @@ from ringload._schedule._ranks import Ranks
 from ringload._schedule.streamed._segments import Segment
 from ringload._shards._block_pool import BlockPool
 
-CHUNK_ROWS = 64  # Where the size of the samples is not known. Saved states depend on it.
+# The first is for samples whose size is not known. Saved states depend on both.
+CHUNK_ROWS, MAX_CHUNK_ROWS = 64, 1024
 
 State = TypeVar("State")
 """What a feed has left. It is made of named tuples, and never changes."""

@@ -7,13 +7,22 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ringload._core._datasets import as_indexed
 from ringload._core._graph import Leaf
 from ringload._core._pattern import turn_of
 from ringload._core._plain_json import record_from_json
 from ringload._native.leaves import Array
 from ringload._native.rows import rows_at
 from ringload._schedule._indexed import shuffle_key
-from ringload._schedule.streamed._feed import CHUNK_ROWS, Context, Feed, Settings, Stream, Taken
+from ringload._schedule.streamed._feed import (
+    CHUNK_ROWS,
+    MAX_CHUNK_ROWS,
+    Context,
+    Feed,
+    Settings,
+    Stream,
+    Taken,
+)
 from ringload._schedule.streamed._segments import IndexPart
 from ringload._schedule.streamed._shares import evenly
 
@@ -39,6 +48,7 @@ class IndexState(NamedTuple):
 class IndexStream(Stream[IndexState]):
     def __init__(self, leaf: Leaf, settings: Settings) -> None:
         self.leaf, self.size, self.settings = leaf.number, len(leaf.source), settings
+        self.sample_bytes = as_indexed(leaf.source)._sample_bytes
         self._key = shuffle_key(settings.seed, leaf.number) if settings.shuffle else None
         if settings.endless and not self.size:
             raise ValueError("The source is empty, so steps_per_epoch cannot be met.")
@@ -120,7 +130,12 @@ class _IndexFeed(Feed[IndexState]):
         left, number, rank, world_size = self._state
         own = (self._stream.whole(n, rank, world_size) for n in itertools.count(number))
         size = next(filter(None, (len(turns.rounds) for turns in itertools.chain(left, own))))
-        return min(size, CHUNK_ROWS)
+        nbytes = self._stream.sample_bytes
+        return (
+            min(size, max(most_bytes // nbytes, 1), MAX_CHUNK_ROWS)
+            if nbytes
+            else min(size, CHUNK_ROWS)
+        )
 
     def passes(self) -> list[int]:
         return [self._pass_number]

@@ -19,6 +19,7 @@ from ringload._native.rows import mix, source_rows
 from ringload._schedule.streamed._chunks import Group, Made, OpState, Partial
 from ringload._schedule.streamed._feed import Context, Feed, Settings, Stream, Taken
 from ringload._schedule.streamed._op_stream import OpFeed, OpStream
+from ringload._schedule.streamed._shares import evenly
 from ringload._shards._pieces import PIECE_BYTES
 from ringload._shards._records import TRACE_RECORD, TRACE_SHARD, TRACE_VARIANT, TRACE_WORDS
 from ringload._shards._summary import BLOCK_MASK, KEY_BITS, Remarks, Summary, labels_of
@@ -36,6 +37,7 @@ KEY, START, STOP, TRACE = range(4)
 
 class JoinStream(OpStream):
     has_sizes = True
+    advice = "Check that the samples are not empty, and that any filter keeps some."
 
     def __init__(
         self, node: Expansion, inner: Stream[Any], settings: Settings, clock: Clock
@@ -52,6 +54,15 @@ class JoinStream(OpStream):
     def open(self, state: OpState, context: Context) -> Feed[OpState]:
         return _JoinFeed(self, state, context)
 
+    def _share_of(self, partials: list[Partial]) -> list[Partial]:
+        """By rows, since a group may be all that is left of a small data set."""
+        length, ranks, mine = self.op.length, self.settings.ranks, []
+        rows = [-((each.taken - each.stop) // length) for each in partials]
+        for at, part in evenly(rows, ranks.rank, ranks.world_size):
+            start, stop = (partials[at].taken + row * length for row in (part.start, part.stop))
+            mine.append(partials[at]._replace(taken=start, stop=min(stop, partials[at].stop)))
+        return mine
+
     def shape(self) -> str:
         inner = super().shape() if len(self.node.changers) > 1 else self.inner.shape()
         return f"{name_of(self.op)} of {inner}"
@@ -60,6 +71,10 @@ class JoinStream(OpStream):
 def _ends(pieces: Array) -> Array:
     ends: Array = (pieces[:, STOP] - pieces[:, START]).cumsum()
     return ends
+
+
+def _size_of(pieces: Array) -> int:
+    return int((pieces[:, STOP] - pieces[:, START]).sum())
 
 
 def _cut(pieces: Array, first: int, step: int) -> tuple[Array, Array]:
@@ -95,10 +110,10 @@ class _JoinFeed(OpFeed):
         super().__init__(stream, state, context)
         self._length, self._rows_at_once = stream.op.length, stream.op.rows_at_once()
         self._needs_whole_group = bool(stream.settings.shuffle or self._rows_at_once)
-        self._carry = np.empty((0, TRACE + TRACE_WORDS), np.int64)
+        self._carry: list[Array] = []
         """The pieces that have not filled a row yet."""
-        self._carried: set[int] = set()
-        """Their blocks."""
+        self._carry_size = 0
+        self._carry_blocks: set[int] = set()
 
     def _samples_in(self, summary: Summary, remarks: Remarks) -> float:
         return int(np.frombuffer(remarks.sizes, np.int64).sum()) / self._length
@@ -115,19 +130,42 @@ class _JoinFeed(OpFeed):
         )
 
     def _deliverable(self, made: list[Made], partial: Partial) -> Group | None:
-        self._carried.update(each.summary.block for each in made)
+        blocks = [each.summary.block for each in made]
         # Before any row of the group, so that a state from here holds whatever the repair is.
         failures = [failure for each in made for _, failure in each.remarks.bad]
         skips = self._stream.settings.skips_bad_samples
         fatal = (each for each in failures if not (skips and each.is_the_samples_fault))
         if failure := next(fatal, None) or self._log(failures, made):
             self.ended, self.failure = True, failure
+            self._pool.free(blocks)
             return None
 
-        pieces, carried = self._laid_out(made, partial), self._carried_size()
-        size = int(_ends(pieces)[-1]) if len(pieces) else 0
-        if not partial.taken:
-            partial = partial._replace(head=-carried % self._length)
+        partial, pieces = self._left_of(partial, self._laid_out(made, partial))
+        if not len(pieces):
+            self._pool.free(blocks)
+            return None
+        carried = self._carry_size
+        self._carry.append(pieces)
+        self._carry_blocks.update(blocks)
+        rows, self._carry_size = divmod(carried + _size_of(pieces), self._length)
+        if not rows:
+            return None
+
+        pieces, ends = _cut(np.concatenate(self._carry), 0, self._length)
+        used = int(ends.searchsorted(rows * self._length, "right"))
+        block, outputs, sizes = self._write_rows(pieces[:used], ends[:used], rows)
+        self._carry, keys = [pieces[used:]], pieces[used:, KEY]
+        needed = set((keys[keys != GAP] >> KEY_BITS & BLOCK_MASK).tolist())
+        spent, self._carry_blocks = [block, *sorted(self._carry_blocks - needed)], needed
+        places = np.arange(1, rows + 1) * self._length + (partial.taken - carried - 1)
+        last, has_tail = made[-1].chunk, bool(self._carry_size)
+        return Group(partial, last.rest, outputs, places, spent, last.passes, 0, has_tail, sizes)
+
+    def _left_of(self, partial: Partial, pieces: Array) -> tuple[Partial, Array]:
+        """The partial with all that a state needs, and its pieces in the order of delivery."""
+        size = _size_of(pieces)
+        if not partial.size:
+            partial = partial._replace(head=-self._carry_size % self._length, size=size, stop=size)
         elif size != partial.size:
             logging.getLogger("ringload").warning(
                 "%s gets other samples than before the resume, so about %s rows may repeat or miss "
@@ -135,40 +173,21 @@ class _JoinFeed(OpFeed):
                 self._stream.name,
                 f"{partial.size // self._length + 1:,}",
             )
-        partial = partial._replace(size=size)
+            stop = size if partial.stop == partial.size else min(partial.stop, size)
+            partial = partial._replace(size=size, stop=stop)
         if self._stream.settings.shuffle:
             pieces = _shuffled(pieces, partial, self._length)
         if partial.taken:
-            pieces, ends = _cut(pieces, partial.taken, size + 1)
-            pieces = pieces[ends > partial.taken]
-
-        pieces, ends = _cut(np.concatenate([self._carry, pieces]), 0, self._length)
-        rows = ends.item(-1) // self._length if len(ends) else 0
-        used = int(ends.searchsorted(rows * self._length, "right"))
-        self._carry, before = pieces[used:], self._carried
-        keys = self._carry[:, KEY]
-        self._carried = set((keys[keys != GAP] >> KEY_BITS & BLOCK_MASK).tolist())
-        spent = sorted(before - self._carried)
-        if not rows:
-            self._pool.free(spent)
-            return None
-
-        block, outputs, sizes = self._write_rows(pieces[:used], ends[:used], rows)
-        places = np.arange(1, rows + 1) * self._length + (partial.taken - carried - 1)
-        last, has_tail = made[-1].chunk, bool(len(self._carry))
-        return Group(
-            partial, last.rest, outputs, places, [block, *spent], last.passes, 0, has_tail, sizes
-        )
-
-    def _carried_size(self) -> int:
-        return int((self._carry[:, STOP] - self._carry[:, START]).sum())
+            pieces, ends = _cut(pieces, partial.taken, max(partial.stop - partial.taken, 1))
+            pieces = pieces[(ends > partial.taken) & (ends <= partial.stop)]
+        return partial, pieces
 
     def _laid_out(self, made: list[Made], partial: Partial) -> Array:
         """The group's pieces, as the op arranges them."""
         sizes = np.frombuffer(b"".join(each.remarks.sizes for each in made), np.int64)
         order = self._order_of(partial, len(sizes))
         if not len(order := order[sizes[order] > 0]):
-            return self._carry[:0]
+            return np.empty((0, TRACE + TRACE_WORDS), np.int64)
         arranged = self._stream.op.arrange(sizes[order])
         arranged = arranged[arranged[:, STOP] > arranged[:, START]]
         self._check(arranged[arranged[:, KEY] != GAP], sizes[order])
@@ -201,7 +220,7 @@ class _JoinFeed(OpFeed):
         return summary.block, outputs, np.diff(_ends(pieces)[bounds[1:] - 1], prepend=0)
 
     def _end(self) -> None:
-        counts, left = self._stream.counts(), self._carried_size()
+        counts, left = self._stream.counts(), self._carry_size
         if left and not counts.remainder:
             logging.getLogger("ringload").warning(
                 "%s leaves out the last %s tokens of this pass, which do not fill a row. With "
@@ -223,4 +242,4 @@ class _JoinFeed(OpFeed):
         super().take(count, into)
 
     def close(self) -> list[int]:
-        return super().close() + self._pool.hold(sorted(self._carried))
+        return super().close() + self._pool.hold(sorted(self._carry_blocks))

@@ -11,7 +11,10 @@ from ringload._schedule.streamed._feed import Context, Feed, Passes, Settings, S
 from ringload._schedule.streamed._mix_turns import MixTurns, SizedTurns
 from ringload._schedule.streamed._segments import MixedPart, Segments
 
-EMPTY_PART = "A part of a Mix has no samples. Leave it out, or give it the weight 0."
+EMPTY_PART = (
+    "A part of a Mix has no samples. Leave it out, or give it the weight 0. If it has too few "
+    'tokens for one row of Pack, pass mode="fit" or steps_per_epoch.'
+)
 
 
 class MixState(NamedTuple):

@@ -49,6 +49,9 @@ _DRY_INPUTS, _DRY_PASSES, _DRY_ITERABLE_INPUTS, _DRY_LOGGED = 1000, 100, 2_000_0
 
 
 class OpStream(Stream[OpState]):
+    advice = "Check the function on a sample that it should keep."
+    """For ops that keep nothing."""
+
     def __init__(self, node: Expansion, inner: Stream[Any], settings: Settings) -> None:
         self.node, self.inner, self.settings = node, inner, settings
         leaves = leaves_of(node)
@@ -74,11 +77,13 @@ class OpStream(Stream[OpState]):
         return state._replace(partials=partials, inner=load(state.inner))
 
     def take_over(self, states: Sequence[OpState]) -> OpState:
-        ranks = self.settings.ranks
-        partials = [partial for state in states for partial in state.partials]
+        partials = self._share_of([partial for state in states for partial in state.partials])
         inner = self.inner.take_over([state.inner for state in states])
         key = self._key(mix(states[0].key, states[0].chunk))
-        return OpState(tuple(partials[ranks.rank :: ranks.world_size]), inner, key, 0)
+        return OpState(tuple(partials), inner, key, 0)
+
+    def _share_of(self, partials: list[Partial]) -> list[Partial]:
+        return partials[self.settings.ranks.rank :: self.settings.ranks.world_size]
 
     def shape(self) -> str:
         return f"{'FlatMap' if self.multiplies else 'Filter'}({self.inner.shape()})"
@@ -289,7 +294,7 @@ class OpFeed(Feed[OpState]):
     def _give_up(self, remedy: str) -> None:
         message = (
             f"{self._stream.names} has kept none of the last {self._dry_inputs:,} samples, so no "
-            f"batch can be made. Check the function on a sample that it should keep.{remedy}"
+            f"batch can be made. {self._stream.advice}{remedy}"
         )
         self.ended, self.failure = True, Failure(message, "read", kind=RingloadError)
 

@@ -16,7 +16,7 @@ from ringload._native.leaves import Array
 from ringload._native.memory import BLOCKS
 from ringload._native.rows import mix
 from ringload._schedule.streamed._cursors import ENDLESS, Cursor, ShardState, Stretch, WindowEnd
-from ringload._schedule.streamed._feed import Context, Feed, Settings, Stream, Taken
+from ringload._schedule.streamed._feed import MAX_CHUNK_ROWS, Context, Feed, Settings, Stream, Taken
 from ringload._schedule.streamed._handover import MAX_EMPTY_PASSES, Dealer
 from ringload._schedule.streamed._segments import WindowPart
 from ringload._schedule.streamed._turns import Filled, ReaderTurns
@@ -27,7 +27,7 @@ from ringload._shards._summary import BLOCK, BOUNDS_BYTES, TABLE_COLUMNS, Summar
 _MAX_WINDOW_BLOCKS = BLOCKS // 8
 _PAGE_BYTES = 4096  # No block takes less.
 _MIN_CHUNK_BYTES = 64 << 10
-_MAX_CHUNK_ROWS, _MAX_ITERABLE_CHUNK_ROWS = 1024, 128
+_MAX_ITERABLE_CHUNK_ROWS = 128
 
 _NO_RECORDS = (
     "The stream has no records for this rank, so {} Leave empty shards out, pass shuffle=True, or "
@@ -268,7 +268,7 @@ class _ShardFeed(Feed[ShardState]):
         return ShardState(stretches, next_pass, rank, world_size, owed, end)
 
     def chunk_rows(self, most_bytes: int) -> int:
-        most = _MAX_ITERABLE_CHUNK_ROWS if self._stream.source._is_iterable else _MAX_CHUNK_ROWS
+        most = _MAX_ITERABLE_CHUNK_ROWS if self._stream.source._is_iterable else MAX_CHUNK_ROWS
         window = self._windows[0]
         nbytes = min(max(self._assignment.block_bytes, _MIN_CHUNK_BYTES), most_bytes)
         rows = max(min(nbytes // max(window.record_bytes, 1), most), 1)

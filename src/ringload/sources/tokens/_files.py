@@ -14,6 +14,8 @@ from ringload.sources.io._side_files import data_files_in
 from ringload.sources.tokens._megatron import MegatronIndex, open_index
 
 _is_named = re.compile(r"(?i)\.(?:bin|npy|tokens|ds)$").search
+# Megatron's orders of samples, and datatrove's notes.
+_is_side_file = re.compile(r"(?:_(?:idx|index)\.npy|\.ds\.metadata)$").search
 # Any bytes would pass for tokens, so only the name can tell these.
 _is_other_format = re.compile(
     r"(?i)\.(?:gz|zstd?|bz2|xz|zip|npz|tar|pt|pth|pkl|safetensors|parquet|arrow|jsonl?|txt|csv)$"
@@ -21,6 +23,7 @@ _is_other_format = re.compile(
 
 # llm.c's header has 256 int32: one of these pairs of magic and version, and the number of tokens.
 _LLMC_TYPES = {(20240520, 1): "<u2", (20240801, 7): "<u4"}
+_LLMC_MAGICS = (20240520, 20240522, 20240801)
 _LLMC_START, _LLMC_HEADER_BYTES = struct.Struct("<iiI"), 1024
 
 _AGAIN = "Copy or write it again."
@@ -51,17 +54,22 @@ def _data_path(path: Any) -> str:
     name = local_path(path, "TokenFile")
     if name.endswith(".idx"):
         return name.removesuffix(".idx") + ".bin"
-    return f"{name}.bin" if not os.path.exists(name) and os.path.exists(f"{name}.bin") else name
+    is_pair = os.path.exists(f"{name}.idx") and not os.path.isfile(name)
+    # Megatron makes a folder of the prefix, for its cache.
+    return f"{name}.bin" if is_pair else name
 
 
 def _in(listing: Listing) -> list[str]:
     if listing.kind == "file":
         return listing.files
-    names = set(listing.files)
-    for path in listing.files:
-        if path.endswith(".idx") and f"{path[:-4]}.bin" not in names:
-            raise FormatError(f"{path} has no .bin file beside it. Add that, or remove the index.")
-    return data_files_in(listing, listing.files, "TokenFile", _is_named, lambda _: False, ["npy"])
+    files = [path for path in listing.files if not _is_side_file(path)]
+    paired = {f"{path[:-4]}.bin" for path in files if path.endswith(".idx")}
+    if missing := paired.difference(files):
+        raise FormatError(
+            f"{min(missing)[:-4]}.idx has no .bin file beside it. Add that, or remove the index."
+        )
+    is_named = {*map(os.path.basename, paired)}.__contains__ if paired else _is_named
+    return data_files_in(listing, files, "TokenFile", is_named, lambda _: False, ["npy"])
 
 
 def _opened(path: str, dtype: np.dtype[Any] | None) -> Tokens:
@@ -77,7 +85,7 @@ def _opened(path: str, dtype: np.dtype[Any] | None) -> Tokens:
             found = Tokens(path, 0, size // index.dtype.itemsize, index.dtype, megatron=index)
         elif head.startswith(np.lib.format.MAGIC_PREFIX):
             found = _npy(path, file, size)
-        elif len(head) == _LLMC_START.size and _LLMC_START.unpack(head)[:2] in _LLMC_TYPES:
+        elif len(head) == _LLMC_START.size and _LLMC_START.unpack(head)[0] in _LLMC_MAGICS:
             found = _llmc(path, head, size)
         else:
             found = _bare(path, size, dtype)
@@ -110,6 +118,11 @@ def _npy(path: str, file: BinaryIO, size: int) -> Tokens:
 
 def _llmc(path: str, head: bytes, size: int) -> Tokens:
     magic, version, tokens = _LLMC_START.unpack(head)
+    if (magic, version) not in _LLMC_TYPES:
+        raise FormatError(
+            f"{path} has an llm.c header with the magic {magic} and the version {version}, which "
+            "is not one for training tokens. Leave it out, or save its tokens with np.save."
+        )
     found = Tokens(path, _LLMC_HEADER_BYTES, tokens, np.dtype(_LLMC_TYPES[magic, version]))
     if size == found.offset + 4 * tokens > found.offset:  # Forks keep GPT-2's magic for wider ids.
         found = found._replace(dtype=np.dtype("<u4"))

@@ -54,10 +54,11 @@ class TokenFile(IndexedSource):
         self._files = files = token_files(paths, dtype)
         counts = [*map(self._samples_in, files)]
         self._starts = [0, *itertools.accumulate(counts)]
-        self.leftover_tokens = 0
+        self.leftover_tokens, total = 0, sum(file.tokens for file in files)
+        self._sample_bytes = _INT64.itemsize * total // max(len(self), 1)
         if self.length:
             used = self.length * len(self) + self.overlap * sum(map(bool, counts))
-            self.leftover_tokens = sum(file.tokens for file in files) - used
+            self.leftover_tokens = total - used
             self._check_leftover(used)
         elif any(file.megatron for file in files) or len({file.row for file in files}) > 1:
             self._ragged = (_KEY,)
