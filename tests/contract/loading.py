@@ -12,6 +12,7 @@ from typing import Any
 
 import numpy as np
 from support import same
+from support import workers as living_workers
 
 import ringload as rl
 from contract.sources import Kind, Row
@@ -163,3 +164,50 @@ def check_resume_from_every_position(make, workers, later_workers):
         with resumed(later_workers * (done % 2), through_json(first)) as second:
             found += itertools.islice(endless(second), 12 - done)
         assert same(found, expected[done:]), done
+
+
+def usual_options(rng):
+    return {"shuffle": rng.random() < 0.6, "shuffle_bytes": rng.choice([1, 20_000, 1 << 26])}
+
+
+def check_cuts_and_kills(rng, source, options):
+    """Resumes and dead workers at random steps, against one run without workers."""
+    with rl.Loader(source, num_workers=0, **options) as loader:
+        expected = list(itertools.islice(endless(loader), 45))
+    found, state = [], None
+    while len(found) < len(expected):
+        with rl.Loader(source, num_workers=rng.choice([0, 0, 1, 3]), **options) as loader:
+            if state:
+                loader.load_state_dict(state)
+            for batch in itertools.islice(endless(loader), rng.randint(0, 15)):
+                found.append(batch)
+                if rng.random() < 0.1 and (alive := living_workers()):
+                    rng.choice(alive).kill()
+            state = through_json(loader)
+    assert same(found[: len(expected)], expected)
+
+
+def after_other_world_sizes(rng, source, options, items_in):
+    """What three short jobs deliver, and a function from a batch size to one rank that goes on."""
+    found, states = [], None
+
+    def resumed(batch_size, rank=0, world_size=1, count=0):
+        ranks = {"rank": rank, "world_size": world_size, "num_workers": count}
+        loader = rl.Loader(source, batch_size=batch_size, **ranks, **options)
+        if states:
+            loader.load_state_dict(rng.sample(states, len(states)))
+        return loader
+
+    for _ in range(3):
+        steps, saved = rng.randint(0, 9), []
+        world_size, batch_size, count = (
+            rng.randint(1, 4),
+            rng.randint(1, 5),
+            rng.choice([0, 0, 0, 2]),
+        )
+        for rank in range(world_size):
+            with resumed(batch_size, rank, world_size, count) as loader:
+                found += items_in(itertools.islice(endless(loader), steps))
+                saved.append(through_json(loader))
+        states = saved
+    return found, resumed

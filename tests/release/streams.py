@@ -15,7 +15,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from records import numbered_shards
+from records import megatron, numbered_shards
 from support import labels
 
 import ringload as rl
@@ -77,7 +77,9 @@ def packed(folder):
     split = rl.Pipeline(records(folder), [document, ops.Pack(8)])
     rows = [{"label": n} for n in range(300, 500)]
     fit = rl.Pipeline(rows, [document, ops.Pack(16, mode="fit")])
-    return rl.Pipeline(rl.Mix([split, fit], [2, 1]), first_token)
+    books = [[range(10**5 * n, 10**5 * n + 9000)] for n in range(1, 61)]
+    long = rl.Pipeline(rl.TokenFile(megatron(folder / "books", books, "<i4", 4)), ops.Pack(5000))
+    return rl.Pipeline(rl.Mix([split, fit, long], [2, 1, 2000]), first_token)
 
 
 def token_windows(folder):

@@ -12,9 +12,15 @@ from collections import Counter
 from dataclasses import dataclass, field
 
 import pytest
-from contract.loading import endless, through_json, whole_passes
+from contract.loading import (
+    after_other_world_sizes,
+    check_cuts_and_kills,
+    endless,
+    usual_options,
+    whole_passes,
+)
 from records import example, framed, tar, zstd
-from support import labels, same, workers
+from support import labels
 
 import ringload as rl
 from ringload import ops
@@ -139,10 +145,6 @@ def by_leaf(found, tree):
     return {leaf: [n for n in found if n // LEAF % 100 == leaf] for leaf in tree.expected}
 
 
-def usual_options(rng):
-    return {"shuffle": rng.random() < 0.6, "shuffle_bytes": rng.choice([1, 20_000, 1 << 26])}
-
-
 @pytest.mark.parametrize("seed", SEEDS)
 def test_unshuffled_each_source_comes_as_plain_python_gives_it(tmp_path, seed):
     rng = random.Random(seed)
@@ -170,19 +172,7 @@ def test_cuts_kills_and_workers_change_no_batch(tmp_path, seed):
     world_size = rng.randint(1, 3) if steps else 1
     options = {"batch_size": rng.randint(2, 9), "steps_per_epoch": steps, **usual_options(rng)}
     options |= {"rank": rng.randrange(world_size), "world_size": world_size}
-    with rl.Loader(source, num_workers=0, **options) as loader:
-        expected = list(itertools.islice(endless(loader), 45))
-    found, state = [], None
-    while len(found) < len(expected):
-        with rl.Loader(source, num_workers=rng.choice([0, 0, 1, 3]), **options) as loader:
-            if state:
-                loader.load_state_dict(state)
-            for batch in itertools.islice(endless(loader), rng.randint(0, 15)):
-                found.append(batch)
-                if rng.random() < 0.1 and (alive := workers()):
-                    rng.choice(alive).kill()
-            state = through_json(loader)
-    assert same(found[: len(expected)], expected)
+    check_cuts_and_kills(rng, source, options)
 
 
 @pytest.mark.parametrize("seed", SEEDS)
@@ -192,24 +182,9 @@ def test_other_world_sizes_lose_and_repeat_nothing(tmp_path, seed):
     options = {"steps_per_epoch": rng.choice([3, 1000]), **usual_options(rng)}
     # Shuffled copies of a mix's samples reach across its parts' passes.
     tree = Tree(rng, tmp_path, multiplies_mixes=not options["shuffle"])
-    source, found, states = tree.node(), [], None
-
-    def job(world_size, batch_size, count=0):
-        for rank in range(world_size):
-            ranks = {"rank": rank, "world_size": world_size, "num_workers": count}
-            with rl.Loader(source, batch_size=batch_size, **ranks, **options) as loader:
-                if states:
-                    loader.load_state_dict(rng.sample(states, len(states)))
-                yield loader
-
-    for _ in range(3):
-        steps, saved = rng.randint(0, 9), []
-        for loader in job(rng.randint(1, 4), rng.randint(1, 5), rng.choice([0, 0, 0, 2])):
-            found += labels(itertools.islice(endless(loader), steps))
-            saved.append(through_json(loader))
-        states = saved
+    found, last = after_other_world_sizes(rng, tree.node(), options, labels)
     most = max(Counter(found).values(), default=0)
-    for loader in job(1, 50):
+    with last(50) as loader:
         batches, leaves = endless(loader), set(tree.expected)
         while leaves:
             found += labels(itertools.islice(batches, 10))

@@ -10,9 +10,15 @@ import random
 from collections import Counter
 
 import pytest
-from contract.loading import check_resume_from_every_position, endless, through_json, whole_passes
+from contract.loading import (
+    after_other_world_sizes,
+    check_cuts_and_kills,
+    check_resume_from_every_position,
+    endless,
+    usual_options,
+    whole_passes,
+)
 from records import megatron, zstd
-from support import same, workers
 
 import ringload as rl
 from ringload import ops
@@ -68,10 +74,6 @@ def some_source(rng, folder, most):
     return rl.Mix(parts, weights, stop) if len(parts) > 1 else parts[0], tokens
 
 
-def usual_options(rng):
-    return {"shuffle": rng.random() < 0.6, "shuffle_bytes": rng.choice([1, 20_000, 1 << 26])}
-
-
 def tokens_in(batches):
     return [n for batch in batches for n in batch["input_ids"][batch["segment_ids"] > 0].tolist()]
 
@@ -108,19 +110,7 @@ def test_cuts_kills_and_workers_change_no_row(tmp_path, seed):
     world_size = rng.randint(1, 3) if steps else 1
     options = {"batch_size": rng.randint(2, 40), "steps_per_epoch": steps, **usual_options(rng)}
     options |= {"rank": rng.randrange(world_size), "world_size": world_size}
-    with rl.Loader(source, drawn, num_workers=0, **options) as loader:
-        expected = list(itertools.islice(endless(loader), 45))
-    found, state = [], None
-    while len(found) < len(expected):
-        with rl.Loader(source, drawn, num_workers=rng.choice([0, 0, 1, 3]), **options) as loader:
-            if state:
-                loader.load_state_dict(state)
-            for batch in itertools.islice(endless(loader), rng.randint(0, 15)):
-                found.append(batch)
-                if rng.random() < 0.1 and (alive := workers()):
-                    rng.choice(alive).kill()
-            state = through_json(loader)
-    assert same(found[: len(expected)], expected)
+    check_cuts_and_kills(rng, rl.Pipeline(source, drawn), options)
 
 
 @pytest.mark.parametrize("seed", SEEDS)
@@ -128,24 +118,10 @@ def test_other_world_sizes_lose_and_repeat_no_token(tmp_path, seed, caplog):
     """In the end one rank reads on, until every token has come equally often."""
     rng = random.Random(seed + 2000)
     options = {"steps_per_epoch": rng.choice([3, 1000]), **usual_options(rng)}
-    (source, tokens), found, states = some_source(rng, tmp_path, 300), [], None
-
-    def job(world_size, batch_size, count=0):
-        for rank in range(world_size):
-            ranks = {"rank": rank, "world_size": world_size, "num_workers": count}
-            with rl.Loader(source, batch_size=batch_size, **ranks, **options) as loader:
-                if states:
-                    loader.load_state_dict(states)
-                yield loader
-
-    for _ in range(3):
-        steps, saved = rng.randint(0, 9), []
-        for loader in job(rng.randint(1, 4), rng.randint(1, 5), rng.choice([0, 0, 0, 2])):
-            found += tokens_in(itertools.islice(endless(loader), steps))
-            saved.append(through_json(loader))
-        states = saved
+    source, tokens = some_source(rng, tmp_path, 300)
+    found, last = after_other_world_sizes(rng, source, options, tokens_in)
     most = max(Counter(found).values(), default=0)
-    for loader in job(1, 200):
+    with last(200) as loader:
         batches = endless(loader)
         for wanted in tokens:
             while whole_passes(own := [n for n in found if n in wanted], wanted) <= most:

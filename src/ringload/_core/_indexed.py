@@ -59,7 +59,7 @@ class IndexedSource:
     _state_remedy = ""
     """What may help if a saved state is for other data."""
     _sample_bytes = 0
-    """About how large a sample is, if that is known. Saved states depend on it."""
+    """About how large a stored sample is, if that is known. Saved states depend on it."""
     _ragged: tuple[str, ...] = ()
     """Fields that come as lists of arrays unless they are padded."""
     _numeric: tuple[str, ...] = ()

@@ -200,7 +200,8 @@ class OpFeed(Feed[OpState]):
             return
         self._samples += made.samples
         resumed = chunk.group.chunks
-        if len(self._forming.made) == resumed if resumed else self._is_complete():
+        is_complete = len(self._forming.made) == resumed if resumed else self._is_complete()
+        if is_complete:
             self._form_group()
         if not self._is_dry(made):
             self._dry_inputs, self._dry_since = 0, None
@@ -224,9 +225,9 @@ class OpFeed(Feed[OpState]):
 
     def _form_group(self) -> None:
         made, self._forming = self._forming.made, Forming()
-        if made and (
-            group := self._deliverable(made, made[0].chunk.group._replace(chunks=len(made)))
-        ):
+        if not made:
+            return
+        if group := self._deliverable(made, made[0].chunk.group._replace(chunks=len(made))):
             self._groups.append(group)
             self._group_size = len(group.places) - group.taken
             self.ready += self._group_size

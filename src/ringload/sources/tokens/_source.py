@@ -4,7 +4,6 @@ import bisect
 import itertools
 import operator
 import warnings
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -54,11 +53,11 @@ class TokenFile(IndexedSource):
         self._files = files = token_files(paths, dtype)
         counts = [*map(self._samples_in, files)]
         self._starts = [0, *itertools.accumulate(counts)]
-        self.leftover_tokens, total = 0, sum(file.tokens for file in files)
-        self._sample_bytes = _INT64.itemsize * total // max(len(self), 1)
+        self.leftover_tokens, self._tokens = 0, sum(file.tokens for file in files)
+        self._sample_bytes = files[0].dtype.itemsize * self._tokens // max(len(self), 1)
         if self.length:
             used = self.length * len(self) + self.overlap * sum(map(bool, counts))
-            self.leftover_tokens = total - used
+            self.leftover_tokens = self._tokens - used
             self._check_leftover(used)
         elif any(file.megatron for file in files) or len({file.row for file in files}) > 1:
             self._ragged = (_KEY,)
@@ -124,7 +123,7 @@ class TokenFile(IndexedSource):
                 return None
             numbers = starts.searchsorted(indices, "right") - 1
             places = offsets[numbers] + (indices - starts[numbers]) * (step * first.dtype.itemsize)
-            names: Sequence[str] = [paths[number] for number in numbers.tolist()]
+            names = [paths[number] for number in numbers.tolist()]
             rows = opened.gather(names, places.tolist(), width * first.dtype.itemsize)
             out = allocate((len(indices), width), _INT64)
             out[...] = rows.view(first.dtype)
@@ -147,10 +146,9 @@ class TokenFile(IndexedSource):
     def _how_it_is_read(self) -> str | None:
         if not self.leftover_tokens:
             return None
-        total = sum(file.tokens for file in self._files)
         return (
-            f"TokenFile leaves out {self.leftover_tokens:,} of {total:,} tokens, which lie behind "
-            "the last whole window of their file."
+            f"TokenFile leaves out {self.leftover_tokens:,} of {self._tokens:,} tokens, which lie "
+            "behind the last whole window of their file."
         )
 
 
