@@ -13,11 +13,13 @@ import logging
 import multiprocessing
 import os
 import random
+import signal
 import sys
 import tempfile
 import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import ProcessPoolExecutor
+from multiprocessing.connection import Connection
 from pathlib import Path
 from statistics import median
 from typing import Any
@@ -34,8 +36,12 @@ from workloads import read_through
 
 OPENWEBTEXT = Path(os.environ["RINGLOAD_DATA"], "text", "openwebtext_gpt2")
 GPT2, EOS, LENGTH = "openai-community/gpt2", 50256, 2048
-WORKERS, ROUNDS, SHARDS = 2, 5, 8
+WORKERS, ROUNDS, SHARDS = 2, 5, 24
 PACKED_BATCH, WINDOW_BATCH, TEXTS_IN_CALL = 8, 32, 250
+SLICE_SECONDS = 0.25
+
+Work = Callable[[], int]
+"""One epoch, with its start. It returns the number of tokens."""
 
 
 def in_fresh_process(function: Callable[..., Any], *arguments: Any) -> Any:
@@ -59,6 +65,44 @@ def in_turns(contenders: dict[str, tuple[Any, ...]], before: Path) -> dict[str, 
     return figures
 
 
+def _on_signal(connection: Connection, prepare: Callable[..., Work], *arguments: Any) -> None:
+    os.setpgid(0, 0)
+    work = _with_forks(prepare, *arguments)
+    connection.send(None)
+    connection.recv()
+    connection.send(work())
+
+
+def rates_in_slices(contenders: dict[str, tuple[Any, ...]]) -> dict[str, float]:
+    """Each does its whole work in short turns, while the others' processes are stopped.
+
+    The work takes many seconds, over which the machine's speed drifts by more than they differ.
+    """
+    context, running = multiprocessing.get_context("spawn"), {}
+    seconds, rates = dict.fromkeys(contenders, 0.0), {}
+    try:
+        for name, call in contenders.items():
+            here, there = context.Pipe()
+            (process := context.Process(target=_on_signal, args=(there, *call))).start()
+            there.close()
+            here.recv()
+            os.killpg(process.pid, signal.SIGSTOP)
+            running[name] = process.pid, here
+            here.send(None)
+        while len(rates) < len(running):
+            for name in [name for name in running if name not in rates]:
+                (group, connection), start = running[name], time.perf_counter()
+                os.killpg(group, signal.SIGCONT)
+                if connection.poll(SLICE_SECONDS):
+                    rates[name] = connection.recv() / (seconds[name] + time.perf_counter() - start)
+                os.killpg(group, signal.SIGSTOP)
+                seconds[name] += time.perf_counter() - start
+    finally:
+        for group, _ in running.values():
+            os.killpg(group, signal.SIGKILL)
+    return rates
+
+
 def ratio(ours: list[float], theirs: list[float]) -> float:
     return median(a / b for a, b in zip(ours, theirs, strict=True))
 
@@ -77,13 +121,14 @@ def packing(folder: Path, tokenizer: Tokenizer, mode: str = "split", **options: 
     return rl.Loader(rl.JsonLines(folder), steps, **options)
 
 
-def ours(folder: Path, mode: str) -> float:
-    """Tokens a second over one epoch, with the start."""
+def ours(folder: Path, mode: str) -> Work:
     tokenizer = Tokenizer.from_pretrained(GPT2)
-    start = time.perf_counter()
-    with packing(folder, tokenizer, mode) as loader:
-        tokens = sum(np.count_nonzero(batch["segment_ids"]) for batch in loader)
-        return tokens / (time.perf_counter() - start)
+
+    def epoch() -> int:
+        with packing(folder, tokenizer, mode) as loader:
+            return sum(int(np.count_nonzero(batch["segment_ids"])) for batch in loader)
+
+    return epoch
 
 
 def count_tokens(tokenizer: Tokenizer, texts: list[str]) -> int:
@@ -91,7 +136,7 @@ def count_tokens(tokenizer: Tokenizer, texts: list[str]) -> int:
     return sum(len(each.ids) + 1 for call in calls for each in tokenizer.encode_batch_fast(call))
 
 
-def bare(folder: Path, processes: int) -> float:
+def bare(folder: Path, processes: int) -> Work:
     """The texts are in memory already. One process has a thread on each core."""
     os.environ["TOKENIZERS_PARALLELISM"] = str(processes == 1).lower()
     os.environ["RAYON_NUM_THREADS"] = str(WORKERS)
@@ -101,13 +146,15 @@ def bare(folder: Path, processes: int) -> float:
     def share(number: int) -> None:
         counts.put(count_tokens(tokenizer, texts[number::processes]))
 
-    start = time.perf_counter()
-    for number in range(processes):
-        multiprocessing.Process(target=share, args=[number]).start()
-    return sum(counts.get() for _ in range(processes)) / (time.perf_counter() - start)
+    def epoch() -> int:
+        for number in range(processes):
+            multiprocessing.Process(target=share, args=[number]).start()
+        return sum(counts.get() for _ in range(processes))
+
+    return epoch
 
 
-def hugging_face(folder: Path) -> float:
+def hugging_face(folder: Path) -> Work:
     """As transformers' run_clm.py does it, but in one map."""
     os.environ["TOKENIZERS_PARALLELISM"] = "false"
     import datasets
@@ -121,14 +168,13 @@ def hugging_face(folder: Path) -> float:
         ids = np.fromiter(itertools.chain.from_iterable([*each, EOS] for each in found), np.int64)
         return {"input_ids": ids[: len(ids) - len(ids) % LENGTH].reshape(-1, LENGTH)}
 
-    start = time.perf_counter()
     lines = datasets.IterableDataset.from_json(sorted(map(str, folder.iterdir())))
     # By default its shuffle joins the shards, and leaves work for only one worker.
     lines = lines.shuffle(0, max_buffer_input_shards=1)
     packed = lines.map(rows, batched=True, remove_columns="text")
     assert packed.num_shards >= WORKERS
     loader = torch.utils.data.DataLoader(packed, PACKED_BATCH, num_workers=WORKERS)
-    return sum(batch["input_ids"].numel() for batch in loader) / (time.perf_counter() - start)
+    return lambda: sum(batch["input_ids"].numel() for batch in loader)
 
 
 def measure_tokenize(folder: Path) -> Iterator[str]:
@@ -141,7 +187,8 @@ def measure_tokenize(folder: Path) -> Iterator[str]:
         "fit": (ours, folder, "fit"),
         "datasets": (hugging_face, folder),
     }
-    rates = in_turns(contenders, folder)
+    rounds = [rates_in_slices(contenders) for _ in range(ROUNDS)]
+    rates = {name: [each[name] for each in rounds] for name in contenders}
     for mode in ("split", "fit"):
         yield (
             f"{mode}: {median(rates[mode]):,.0f} tokens a second; of the bare tokeniser, "
@@ -170,7 +217,7 @@ def measure_share(root: Path) -> Iterator[str]:
 
 
 def measure_padding(_: Path) -> Iterator[str]:
-    source = rl.TokenFile([OPENWEBTEXT] * SHARDS)
+    source = rl.TokenFile([OPENWEBTEXT] * 8)
     for length in (512, LENGTH, 8192, 32_768):
         pack = ops.Pack(length, mode="fit")
         with rl.Loader(source, pack, batch_size=PACKED_BATCH, shuffle=True) as loader:

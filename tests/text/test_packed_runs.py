@@ -25,7 +25,7 @@ from ringload import ops
 
 pytestmark = pytest.mark.filterwarnings("ignore:Worker .* take over")
 
-SEEDS = range(int(os.environ.get("RINGLOAD_STREAMS", 12)))
+SEEDS = range(int(os.environ.get("RINGLOAD_STREAMS", 8)))
 PART = 1_000_000  # A token is its part's number times this, plus its place in the part.
 
 

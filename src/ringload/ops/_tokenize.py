@@ -143,13 +143,14 @@ class _RustTokenizer:
         self._tokenizer.no_padding()
         self._adds_special, self._parses_special = adds_special, parses_special
 
-    def __call__(self, text: str) -> Any:
+    def __call__(self, text: str) -> Array:
         tokenizer = self._tokenizer
         tokenizer.encode_special_tokens = not self._parses_special  # A pickle forgets it.
         # Only the batch call can leave out the offsets. On one core, longer batches gain nothing.
         encode = getattr(tokenizer, "encode_batch_fast", tokenizer.encode_batch)  # Since 0.20.
         try:
-            return encode([text], add_special_tokens=self._adds_special)[0].ids
+            ids = encode([text], add_special_tokens=self._adds_special)[0].ids
+            return np.fromiter(ids, np.int64, len(ids))
         except TypeError:
             if (at := next((n for n, c in enumerate(text) if "\ud800" <= c < "\ue000"), -1)) < 0:
                 raise
