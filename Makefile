@@ -34,7 +34,8 @@ lint: $(VENV)/.installed-dev
 	find ext fuzz tests -name '*.[ch]' | xargs $(BIN)/clang-format --dry-run -Werror
 
 pillow-simd: | $(BIN)/python
-	$(BIN)/pip uninstall -y pillow && CC="cc -mavx2" $(BIN)/pip install --no-cache-dir pillow-simd
+	$(BIN)/pip uninstall -y pillow pillow-simd
+	CC="cc -mavx2" $(BIN)/pip install --no-cache-dir pillow-simd
 
 $(BIN)/python:
 	sh tools/install-headers.sh
