@@ -29,3 +29,12 @@ def test_the_rest_is_the_same_also_through_a_new_state(tmp_path, name, frozen):
             found = streams.run(loader, 1)
             later.load_state_dict(json.loads(json.dumps(loader.state_dict())))
             assert found + streams.run(later, streams.LATER_STEPS - 1) == rest
+
+
+def test_a_record_that_has_lost_its_last_field_is_refused(tmp_path):
+    (loader,) = streams.ranks_of(streams.records(tmp_path), None, 1)
+    streams.run(loader, 3)
+    state = loader.state_dict()
+    state["bookmark"]["stream"].pop()
+    with pytest.raises(ValueError, match="The state is damaged"):
+        loader.load_state_dict(state)
