@@ -13,7 +13,7 @@ import sys
 import tempfile
 import time
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from statistics import median
 from typing import Any
@@ -223,6 +223,14 @@ def measure_state(root: Path) -> Iterator[str]:
         )
 
 
+def run_parts(parts: dict[str, Callable[[Path], Iterator[str]]]) -> None:
+    """Those that the command line names, or else all. Each gets an empty folder."""
+    for part in sys.argv[1:] or parts:
+        with tempfile.TemporaryDirectory(prefix="ringload-bench-") as scratch:
+            for line in parts[part](Path(scratch)):
+                print(line, flush=True)
+
+
 PARTS = {
     "resume": measure_resume,
     "share": measure_share,
@@ -231,7 +239,4 @@ PARTS = {
 }
 
 if __name__ == "__main__":
-    for part in sys.argv[1:] or PARTS:
-        with tempfile.TemporaryDirectory(prefix="ringload-bench-") as scratch:
-            for line in PARTS[part](Path(scratch)):
-                print(line, flush=True)
+    run_parts(PARTS)

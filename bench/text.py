@@ -14,8 +14,6 @@ import multiprocessing
 import os
 import random
 import signal
-import sys
-import tempfile
 import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import ProcessPoolExecutor
@@ -31,7 +29,8 @@ from tokenizers import Tokenizer
 import ringload as rl
 from measure import consume
 from ringload import ops
-from streams import linked, zstd
+from run import ratio
+from streams import linked, run_parts, zstd
 from workloads import read_through
 
 OPENWEBTEXT = Path(os.environ["RINGLOAD_DATA"], "text", "openwebtext_gpt2")
@@ -103,10 +102,6 @@ def rates_in_slices(contenders: dict[str, tuple[Any, ...]]) -> dict[str, float]:
     return rates
 
 
-def ratio(ours: list[float], theirs: list[float]) -> float:
-    return median(a / b for a, b in zip(ours, theirs, strict=True))
-
-
 def shard_of(seed: int) -> bytes:
     """The 1,000 OpenWebText documents, as text and in an order of their own."""
     source, tokenizer = rl.TokenFile(OPENWEBTEXT), Tokenizer.from_pretrained(GPT2)
@@ -168,9 +163,7 @@ def hugging_face(folder: Path) -> Work:
         ids = np.fromiter(itertools.chain.from_iterable([*each, EOS] for each in found), np.int64)
         return {"input_ids": ids[: len(ids) - len(ids) % LENGTH].reshape(-1, LENGTH)}
 
-    lines = datasets.IterableDataset.from_json(sorted(map(str, folder.iterdir())))
-    # By default its shuffle joins the shards, and leaves work for only one worker.
-    lines = lines.shuffle(0, max_buffer_input_shards=1)
+    lines = datasets.IterableDataset.from_json(sorted(map(str, folder.iterdir()))).shuffle(0)
     packed = lines.map(rows, batched=True, remove_columns="text")
     assert packed.num_shards >= WORKERS
     loader = torch.utils.data.DataLoader(packed, PACKED_BATCH, num_workers=WORKERS)
@@ -310,7 +303,4 @@ PARTS = {
 }
 
 if __name__ == "__main__":
-    for part in sys.argv[1:] or PARTS:
-        with tempfile.TemporaryDirectory() as scratch:
-            for line in PARTS[part](Path(scratch)):
-                print(line, flush=True)
+    run_parts(PARTS)
