@@ -16,7 +16,7 @@ from ringload._core._sharded import Block, Mark
 from ringload._native.leaves import Array
 from ringload._native.memory import Ring
 
-KEY_BITS, BLOCK_MASK = 32, 0xFFFF
+KEY_BITS = 32
 WORD_BYTES = 8
 BOUNDS_BYTES = 2 * WORD_BYTES  # Of one record.
 _MAX_SPARE_BYTES = 128 << 10

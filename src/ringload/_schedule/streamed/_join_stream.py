@@ -15,14 +15,14 @@ from ringload._core._join_op import GAP
 from ringload._core._op import name_of
 from ringload._core._seeding import SeedUse
 from ringload._native.leaves import Array
-from ringload._native.rows import mix, source_rows
+from ringload._native.rows import KEY_TAG_SHIFT, mix, source_rows
 from ringload._schedule.streamed._chunks import Group, Made, OpState, Partial
 from ringload._schedule.streamed._feed import Context, Feed, Settings, Stream, Taken
 from ringload._schedule.streamed._op_stream import OpFeed, OpStream
 from ringload._schedule.streamed._shares import evenly
 from ringload._shards._pieces import PIECE_BYTES
 from ringload._shards._records import TRACE_RECORD, TRACE_SHARD, TRACE_VARIANT, TRACE_WORDS
-from ringload._shards._summary import BLOCK_MASK, KEY_BITS, Remarks, Summary, labels_of
+from ringload._shards._summary import KEY_BITS, Remarks, Summary, labels_of
 from ringload._stats._clock import Clock
 from ringload._stats._counters import JoinCount
 
@@ -155,7 +155,7 @@ class _JoinFeed(OpFeed):
         used = int(ends.searchsorted(rows * self._length, "right"))
         block, outputs, sizes = self._write_rows(pieces[:used], ends[:used], rows)
         self._carry, keys = [pieces[used:]], pieces[used:, KEY]
-        needed = set((keys[keys != GAP] >> KEY_BITS & BLOCK_MASK).tolist())
+        needed = set((keys[keys != GAP] % (1 << KEY_TAG_SHIFT) >> KEY_BITS).tolist())
         spent, self._carry_blocks = [block, *sorted(self._carry_blocks - needed)], needed
         places = np.arange(1, rows + 1) * self._length + (partial.taken - carried - 1)
         last, has_tail = made[-1].chunk, bool(self._carry_size)
