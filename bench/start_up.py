@@ -3,17 +3,16 @@
 from __future__ import annotations
 
 import argparse
-import multiprocessing
 import os
 import tempfile
 import time
 from collections.abc import Callable
-from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 from statistics import median
 from typing import Any
 
 import ringload as rl
+from fresh import in_fresh_process
 from overheads import cpu_seconds, worker_pids
 from ringload import ops
 from workloads import CROP, MEAN, STD, copied_imagenet
@@ -66,11 +65,6 @@ def short_epoch_ms(root: Path, native: bool) -> float:
     if sum(len(labels) for _, labels in loader) != SHORT_EPOCH:
         raise RuntimeError("Photos are missing from the epoch.")
     return 1e3 * (time.perf_counter() - start)
-
-
-def in_fresh_process(function: Callable[..., float], *arguments: Any) -> float:
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-        return pool.submit(function, *arguments).result()
 
 
 # The function, two sets of its arguments, and the aim for the first's result over the second's.

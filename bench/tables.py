@@ -5,9 +5,7 @@ It needs pyarrow and psutil. Name any of its parts to run only those.
 
 from __future__ import annotations
 
-import json
 import os
-import subprocess
 import sys
 import tempfile
 import time
@@ -18,6 +16,7 @@ from typing import Any
 import psutil
 
 import ringload as rl
+from fresh import in_fresh_process
 
 BATCH_SIZE, WORKERS, ROUNDS = 8192, 2, 5
 ROWS = 1 << 20  # Of a file, and of the row groups that pyarrow writes.
@@ -57,12 +56,6 @@ def epochs(folder: str, batch_size: int, rows: int) -> dict[str, Any]:
     return {"peak": peak, "rate": done / seconds, "busy": busy}
 
 
-def fresh(function: Any, *arguments: Any) -> Any:
-    """Its result in a new process."""
-    command = [sys.executable, __file__, "--call", function.__name__, json.dumps(arguments)]
-    return json.loads(subprocess.run(command, check=True, stdout=subprocess.PIPE).stdout)
-
-
 def repeated(path: Path, folder: Path, files: int) -> str:
     folder.mkdir()
     for number in range(files):
@@ -76,7 +69,7 @@ def measure_opening(scratch: Path) -> None:
     table = parquet_data.clicks(20_000)
     parquet_data.pq.write_table(table, scratch / "one", len(table) // 10)
     folder = repeated(scratch / "one", scratch / "files", 1000)
-    found = [fresh(first_batch, folder) for _ in range(ROUNDS)]
+    found = [in_fresh_process(first_batch, folder) for _ in range(ROUNDS)]
     opened, first = (median(each[key] for each in found) for key in ("open", "first"))
     print(
         f"Opening 1,000 files of 40 columns and 10 row groups: {opened:.2f} s (aim 2); "
@@ -89,7 +82,7 @@ def _compare_memory(name: str, path: Path, files: int, batch_size: int, rows: in
     peaks = []
     for count in (files, 10 * files):
         folder = repeated(path, path.with_name(f"{path.name}-{count}"), count)
-        peak = fresh(epochs, folder, batch_size, 10 * files * rows)["peak"]
+        peak = in_fresh_process(epochs, folder, batch_size, 10 * files * rows)["peak"]
         peaks.append(f"{peak / 1e6:,.0f} MB for {count * rows:,} rows")
     print(f"Memory of all processes, {name}: {', '.join(peaks)} (aim: unchanged)")
 
@@ -117,7 +110,9 @@ def measure_row_group(scratch: Path) -> None:
     found: dict[str, list[Any]] = {name: [] for name in sizes}
     for turn in range(3):
         for name in [*sizes][:: (-1) ** turn]:
-            found[name].append(fresh(epochs, str(scratch / name), BATCH_SIZE, 2 * len(table)))
+            found[name].append(
+                in_fresh_process(epochs, str(scratch / name), BATCH_SIZE, 2 * len(table))
+            )
     for name, runs in found.items():
         run = sorted(runs, key=lambda each: each["rate"])[1]
         print(
@@ -129,9 +124,6 @@ def measure_row_group(scratch: Path) -> None:
 PARTS = {"opening": measure_opening, "memory": measure_memory, "row-group": measure_row_group}
 
 if __name__ == "__main__":
-    if sys.argv[1:2] == ["--call"]:
-        print(json.dumps(globals()[sys.argv[2]](*json.loads(sys.argv[3]))))
-        sys.exit()
     for part in sys.argv[1:] or PARTS:
         with tempfile.TemporaryDirectory() as folder:
             PARTS[part](Path(folder))

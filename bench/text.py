@@ -16,7 +16,6 @@ import random
 import signal
 import time
 from collections.abc import Callable, Iterator
-from concurrent.futures import ProcessPoolExecutor
 from multiprocessing.connection import Connection
 from pathlib import Path
 from statistics import median
@@ -27,6 +26,7 @@ import psutil
 from tokenizers import Tokenizer
 
 import ringload as rl
+from fresh import in_fresh_process
 from measure import consume
 from ringload import ops
 from run import ratio
@@ -43,11 +43,6 @@ Work = Callable[[], int]
 """One epoch, with its start. It returns the number of tokens."""
 
 
-def in_fresh_process(function: Callable[..., Any], *arguments: Any) -> Any:
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-        return pool.submit(_with_forks, function, *arguments).result()
-
-
 def _with_forks(function: Callable[..., Any], *arguments: Any) -> Any:
     logging.getLogger("ringload").setLevel(logging.ERROR)  # Each epoch has a remainder.
     multiprocessing.set_start_method("fork", force=True)
@@ -60,7 +55,7 @@ def in_turns(contenders: dict[str, tuple[Any, ...]], before: Path) -> dict[str, 
     for turn in range(ROUNDS):
         for name in list(contenders)[:: (-1) ** turn]:
             read_through(before)
-            figures[name].append(in_fresh_process(*contenders[name]))
+            figures[name].append(in_fresh_process(_with_forks, *contenders[name]))
     return figures
 
 
@@ -286,7 +281,10 @@ def measure_sparse(folder: Path) -> Iterator[str]:
     ):
         with (path := folder / f"{name}.bin").open("wb") as file:
             file.truncate(nbytes)
-        tries = [[in_fresh_process(start_in, path, at, batches) for at in (0, 0.9)] for _ in "123"]
+        tries = [
+            [in_fresh_process(_with_forks, start_in, path, at, batches) for at in (0, 0.9)]
+            for _ in "123"
+        ]
         (opening, memory), (resuming, _) = np.median(tries, axis=0)
         yield (
             f"{name}: first batch after {opening:.2f} s, or {resuming:.2f} s on a resume at 90% "
