@@ -25,6 +25,7 @@ measure lines "$bench/lines.py"
 measure streams "$bench/streams.py"
 measure tables "$bench/tables.py"
 measure text "$bench/text.py"
+measure storage "$bench/storage.py"
 measure recovery "$bench/../tools/chaos.py" 40
 measure resnet "$bench/training.py" resnet
 measure cifar "$bench/training.py" cifar

@@ -81,7 +81,7 @@ def counters(data: Path, scratch: Path) -> Iterator[str]:
         spans = np.diff(times)
         cost = np.where(spans > 100_000, long, short).sum()
         # A resize also reads the clock twice for every 13th row.
-        resizes = [number for number, stage in enumerate(log.stages) if stage.name == "resize"]
+        resizes = [number for number, stage in enumerate(log.stages) if stage.name == "Resize"]
         cost += short * np.isin(stages, resizes).sum() * CROP / 13
         yield f"counters on {name}: {cost / (spans.sum() / 1e9):.2%} of a worker's time"
 

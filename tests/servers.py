@@ -1,27 +1,44 @@
 """Servers on this machine's loopback interface, for as long as a block runs."""
 
 import contextlib
+import html
 import http.server
 import re
 import subprocess
 import sys
 import threading
+import urllib.parse
+import zlib
+
+
+class _Server(http.server.ThreadingHTTPServer):
+    request_queue_size = 512
+
+    def handle_error(self, request, client_address):
+        """Workers are ended in the middle of their requests."""
 
 
 @contextlib.contextmanager
-def http_files(content_of):
-    """Serves `content_of(path)`, with ranges, unless that is None. Yields its address."""
+def http_files(content_of, fault=lambda request: None):
+    """Serves `content_of(path)`, with ranges, unless that is None. Yields its address.
+
+    `fault(request)` may wait, and may return a status to answer with, or that and its headers.
+    """
 
     class Handler(http.server.BaseHTTPRequestHandler):
         def do_HEAD(self):
-            if (body := content_of(self.path)) is None:
-                self.send_error(404)
-                return b""
-            if wanted := self.headers["Range"]:
+            status, headers = found if isinstance(found := fault(self), tuple) else (found, {})
+            if status or (body := content_of(self.path)) is None:
+                status, body = status or 404, b""
+            else:
+                status, headers, size = 200, {"ETag": f'"{zlib.crc32(body)}"'}, len(body)
+            if status == 200 and (wanted := self.headers["Range"]):
                 first, last = map(int, re.findall(r"\d+", wanted))
-                body = body[first : last + 1]
-            self.send_response(206 if wanted else 200)
-            self.send_header("Content-Length", str(len(body)))
+                status, body = 206 if first < size else 416, body[first : last + 1]
+                headers["Content-Range"] = f"bytes {first}-{first + len(body) - 1}/{size}"
+            self.send_response(status)
+            for name, value in {**headers, "Content-Length": len(body)}.items():
+                self.send_header(name, str(value))
             self.end_headers()
             return body
 
@@ -31,12 +48,28 @@ def http_files(content_of):
         def log_message(self, *arguments):
             pass
 
-    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
+    with _Server(("127.0.0.1", 0), Handler) as server:
         threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
         try:
             yield f"http://127.0.0.1:{server.server_port}"
         finally:
             server.shutdown()
+
+
+def http_folder(folder, fault=lambda request: None):
+    """With an index page for each folder, which also has the usual links that lead elsewhere."""
+
+    def content_of(path):
+        found = folder / urllib.parse.unquote(urllib.parse.urlsplit(path).path[1:])
+        if not found.is_dir():
+            return found.read_bytes() if found.exists() else None
+        links = [
+            urllib.parse.quote(each.name, "&") + "/" * each.is_dir() for each in found.iterdir()
+        ]
+        links += "../", "/", "?C=N;O=D"
+        return "".join(f'<a href="{html.escape(link)}">name</a>' for link in links).encode()
+
+    return http_files(content_of, fault)
 
 
 @contextlib.contextmanager

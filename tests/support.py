@@ -206,3 +206,10 @@ def torchrun(ranks, *arguments):
         *map(str, arguments),
     ]
     return subprocess.run(command, capture_output=True, text=True)
+
+
+def preloaded(name, folder):
+    """A library of tests/native, built in `folder`, for LD_PRELOAD."""
+    library, source = Path(folder, f"{name}.so"), Path(__file__).parent / "native" / f"{name}.c"
+    subprocess.run(["cc", "-O1", "-shared", "-fPIC", "-o", library, source, "-ldl"], check=True)
+    return str(library)

@@ -410,7 +410,7 @@ cdef class Image(View):
         if self.affine is None:
             plan.gain = NULL
         decoded.block, decoded.message[0], decoded.index = NULL, 0, INDEX_UNUSED
-        caller = enter(WRITE if self.encoded is None else named("decode"), self.encoded is not None)
+        caller = enter(WRITE if self.encoded is None else named("Decode"), self.encoded is not None)
         try:
             if self.encoded is not None:
                 pixels = self.decode(&plan, &decoded)
@@ -418,7 +418,7 @@ cdef class Image(View):
                 decoded.view = image_view(
                     <uint8_t *>pixels.data, cnp.PyArray_NBYTES(pixels) // pixels.shape[0], 0, 0,
                     self.channels, cnp.PyArray_ITEMSIZE(pixels), 0, type_of(pixels.descr), 0)
-            enter(named("resize") if self.resized() else WRITE, self.resized())
+            enter(named("Resize") if self.resized() else WRITE, self.resized())
             with nogil:
                 storing_ns = image_render(&plan, &decoded.view, out)
             if storing_ns > 0:

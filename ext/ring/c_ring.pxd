@@ -20,12 +20,13 @@ cdef extern from "sys.h" nogil:
     int sys_open_file(const char *path, int64_t *nbytes)
     int64_t sys_read_file(int fd, char *into, int64_t nbytes)
     int sys_read_at(int fd, void *into, uint64_t nbytes, int64_t offset)
-    void sys_read_ahead(const char *path)
     void sys_close(int fd)
     int sys_pid()
     int64_t sys_now_ns()
     int64_t sys_cpu_ns()
     int64_t sys_sleeps()
+    int sys_open_run_queue()
+    int64_t sys_run_queue_ns(int fd)
 
 
 cdef extern from "control.h" nogil:

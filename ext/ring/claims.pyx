@@ -102,15 +102,28 @@ cdef class Claim:
             status = ring_take(self.control, self.worker, ranges, self.next_request, timeout_ns,
                                &self.claim)
         if status == 1:
-            self.epoch, self.origin = self.claim.task.epoch, self.claim.task.origin
-            self.position, self.ticket = self.claim.task.position, self.claim.ticket
-            self.rows, self.range_rows = self.claim.task.rows, self.claim.task.range_rows
-            self.first, self.count, self.slot = self.claim.first, self.claim.count, self.claim.slot
-            self.layout = self.columns = self.signature = None
-            self.meta_window = self.data_window = None
-            self.meta_reach = self.data_reach = 0
-            self.data_windows = []
+            self.begin()
         return status
+
+    cdef begin(self):
+        self.epoch, self.origin = self.claim.task.epoch, self.claim.task.origin
+        self.position, self.ticket = self.claim.task.position, self.claim.ticket
+        self.rows, self.range_rows = self.claim.task.rows, self.claim.task.range_rows
+        self.first, self.count, self.slot = self.claim.first, self.claim.count, self.claim.slot
+        self.layout = self.columns = self.signature = None
+        self.meta_window = self.data_window = None
+        self.meta_reach = self.data_reach = 0
+        self.data_windows = []
+
+    def put_aside(self):
+        """Keep the rows for later, so that `take` may claim more. Returns what `take_up` needs."""
+        return PyBytes_FromStringAndSize(<char *>&self.claim, sizeof(ring_claim))
+
+    def take_up(self, bytes aside not None):
+        if len(aside) != sizeof(ring_claim):
+            raise ValueError("This is no claim.")
+        memcpy(&self.claim, <char *>aside, sizeof(ring_claim))
+        self.begin()
 
     def request(self):
         """The block of this worker's next request, or -1. It sets `request_can_wait`."""

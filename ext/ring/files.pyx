@@ -43,12 +43,9 @@ cpdef bytes read_file(bytes path):
         if got < 0:
             raise OSError(errno, os.strerror(errno), os.fsdecode(path))
     finally:
-        sys_close(fd)
+        with nogil:  # On a network file system, this too may wait for the server.
+            sys_close(fd)
     return content if got == size else content[:got]
-
-
-def read_ahead(bytes path):
-    sys_read_ahead(path)
 
 
 cdef inline Py_ssize_t item(cnp.ndarray numbers, Py_ssize_t index) except -1:
@@ -77,20 +74,23 @@ cdef class PathTable:
 cdef class FileSamples:
     """Called with an index, it gives a file's content for each field, and `label_of(index)`.
 
-    `why_missing(path)` may say more than the system does.
+    `read(path, index)` stands in for `read_file`. `why_missing(path)` may say more than the system.
     """
 
     cdef dict tables
-    cdef object label_of, why_missing
+    cdef object label_of, read, why_missing
 
-    def __init__(self, dict tables, label_of, why_missing=None):
-        self.tables, self.label_of, self.why_missing = tables, label_of, why_missing
+    def __init__(self, dict tables, label_of, read, why_missing=None):
+        self.tables, self.label_of, self.read, self.why_missing = tables, label_of, read, why_missing
+
+    cdef content(self, table, index):
+        cdef bytes path = (<PathTable?>table).path(index)
+        return read_file(path) if self.read is None else self.read(path, index)
 
     def __call__(self, index):
         index = PyNumber_Index(index)
         try:
-            sample = {field: read_file((<PathTable?>table).path(index))
-                      for field, table in self.tables.items()}
+            sample = {field: self.content(table, index) for field, table in self.tables.items()}
         except FileNotFoundError as error:
             if self.why_missing is None or not (reason := self.why_missing(error.filename)):
                 raise

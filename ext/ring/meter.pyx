@@ -5,6 +5,7 @@ these do nothing. Beside the stages of the loop there are *named* ones, which an
 bring. A worker numbers those as it meets them, and writes their names beside its counters.
 """
 
+from cpython.pythread cimport PyThread_get_thread_ident
 from cpython.ref cimport PyObject
 
 from c_ring cimport *
@@ -24,6 +25,9 @@ cdef class Meter:
     `log` takes (time, stage) at every switch until it is full, and usually has no rows.
     """
 
+    def __cinit__(self):
+        self.run_queue = -1
+
     def __init__(self, int64_t[::1] now not None, int64_t[::1] events not None,
                  int64_t[:, ::1] times not None, names, int64_t[:, ::1] log not None):
         self.names, self.numbers, self.first_named = names, {}, times.shape[0] - len(names)
@@ -36,7 +40,15 @@ cdef class Meter:
         global running_meter
         self.outer = <Meter>running_meter if running_meter else None
         running_meter = <PyObject *>self
+        if self.thread != <unsigned long>PyThread_get_thread_ident():
+            self.close_run_queue()
+            self.thread, self.run_queue = PyThread_get_thread_ident(), sys_open_run_queue()
         self.wall_mark, self.cpu_mark, self.sleeps = sys_now_ns(), sys_cpu_ns(), sys_sleeps()
+        self.queued_mark = sys_run_queue_ns(self.run_queue)
+
+    cdef void close_run_queue(self) noexcept:
+        if self.run_queue >= 0:
+            sys_close(self.run_queue)
 
     def stop(self):
         global running_meter
@@ -48,6 +60,7 @@ cdef class Meter:
         global running_meter
         if running_meter == <PyObject *>self:
             running_meter = NULL
+        self.close_run_queue()
 
     cdef int switch(self, int stage) noexcept:
         cdef int64_t clock = sys_now_ns(), elapsed = clock - self.now[<int>SINCE]
@@ -66,13 +79,16 @@ cdef class Meter:
         return left
 
     cdef void account_for_absence(self, int stage, int64_t elapsed, int64_t clock) noexcept:
-        cdef int64_t cpu = sys_cpu_ns(), sleeps
+        """Time off the CPU was spent waiting for a core, or else asleep if the thread has slept."""
+        cdef int64_t cpu = sys_cpu_ns(), sleeps, queued, blocked
         cdef int64_t absent = min(clock - self.wall_mark - (cpu - self.cpu_mark), elapsed)
         self.wall_mark, self.cpu_mark = clock, cpu
         if absent > LONG_NS // 8:
-            sleeps = sys_sleeps()
-            self.times[stage, <int>(PREEMPTED if sleeps == self.sleeps else BLOCKED)] += absent
-            self.sleeps = sleeps
+            sleeps, queued = sys_sleeps(), sys_run_queue_ns(self.run_queue)
+            blocked = absent - max(queued - self.queued_mark, 0) if sleeps != self.sleeps else 0
+            self.times[stage, <int>BLOCKED] += max(blocked, 0)
+            self.times[stage, <int>PREEMPTED] += absent - max(blocked, 0)
+            self.sleeps, self.queued_mark = sleeps, queued
 
     cdef int64_t own_ns(self) noexcept:
         """A clock for samples. It stops for writes, as the first one waits for the whole slot."""

@@ -140,10 +140,9 @@ cdef class Route:
     key what step `recall_step` would return.
     """
 
-    cdef object fetch
     cdef list steps, numbers, changes_count
     cdef int fetch_stage
-    cdef public object recall
+    cdef public object fetch, recall
     cdef public int recall_step
 
     def __init__(self, fetch, int fetch_stage, list steps, list numbers, list changes_count):

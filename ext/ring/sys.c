@@ -8,6 +8,7 @@
 #include <pthread.h>
 #include <sched.h>
 #include <signal.h>
+#include <stdlib.h>
 #include <sys/mman.h>
 #include <sys/resource.h>
 #include <sys/stat.h>
@@ -193,15 +194,6 @@ int64_t sys_append(int fd, const void *a, uint64_t a_bytes, const void *b, uint6
     return lseek(fd, 0, SEEK_CUR);
 }
 
-void sys_read_ahead(const char *path) {
-    int fd = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
-    if (fd < 0) {
-        return;
-    }
-    posix_fadvise(fd, 0, 0, POSIX_FADV_WILLNEED);
-    close(fd);
-}
-
 void sys_close(int fd) {
     close(fd);
 }
@@ -231,4 +223,18 @@ int64_t sys_sleeps(void) {
         return usage.ru_nvcsw;
     }
     return sys_now_ns();
+}
+
+int sys_open_run_queue(void) {
+    return open("/proc/thread-self/schedstat", O_RDONLY | O_CLOEXEC);
+}
+
+/* The file has three numbers: the time on a core, the time waiting for one, and the turns. */
+int64_t sys_run_queue_ns(int fd) {
+    char text[80] = {0};
+    char *rest = text;
+    if (pread(fd, text, sizeof text - 1, 0) <= 0 || !strtoll(text, &rest, 10)) {
+        return -1;
+    }
+    return strtoll(rest, NULL, 10);
 }

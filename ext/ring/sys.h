@@ -42,8 +42,6 @@ int sys_write_at(int fd, const void *from, uint64_t bytes, int64_t offset);
 /* Appends two parts and up to 8 zeros in one piece, and returns where they end. */
 int64_t sys_append(int fd, const void *a, uint64_t a_bytes, const void *b, uint64_t b_bytes,
                    uint64_t zeros);
-/* Asks for a file to be read into the page cache, without waiting. */
-void sys_read_ahead(const char *path);
 void sys_close(int fd);
 int sys_pid(void);
 
@@ -51,5 +49,9 @@ int64_t sys_now_ns(void);
 /* The calling thread's CPU time, and how often it has given up the processor to wait. */
 int64_t sys_cpu_ns(void);
 int64_t sys_sleeps(void);
+/* A descriptor for the calling thread, from which the second tells how long that thread has waited
+ * for a core. Both give -1 where the kernel does not count this. */
+int sys_open_run_queue(void);
+int64_t sys_run_queue_ns(int fd);
 
 #endif

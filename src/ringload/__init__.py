@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from ringload.sources._arrays import Arrays
     from ringload.sources._folder import ImageFolder
     from ringload.sources._sharded_iterable import ShardedIterable
+    from ringload.sources.io._file_cache import FileCache
     from ringload.sources.lines._sources import JsonLines, TextLines
     from ringload.sources.listfile._source import ListFile
     from ringload.sources.tables._arrow import Arrow
@@ -30,6 +31,7 @@ else:
         Arrays=".sources._arrays",
         Arrow=".sources.tables._arrow",
         Feature=".sources.tfrecord._features",
+        FileCache=".sources.io._file_cache",
         ImageFolder=".sources._folder",
         JsonLines=".sources.lines._sources",
         ListFile=".sources.listfile._source",
@@ -45,6 +47,7 @@ __all__ = [
     "Arrays",
     "Arrow",
     "Feature",
+    "FileCache",
     "FormatError",
     "ImageFolder",
     "JsonLines",

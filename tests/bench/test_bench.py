@@ -196,7 +196,7 @@ def test_trace_has_a_track_for_everyone(tmp_path):
     tracks = {e["tid"]: e["args"]["name"] for e in events if e["name"] == "thread_name"}
     spans = [event for event in events if event["ph"] == "X"]
     found = {(tracks[span["tid"]].split()[0], span["name"]) for span in spans}
-    assert found >= {("trainer", "next()"), ("worker", "decode"), ("slot", "ready")}
+    assert found >= {("trainer", "next()"), ("worker", "Decode"), ("slot", "ready")}
     for track in tracks:
         own = sorted((span["ts"], span["dur"]) for span in spans if span["tid"] == track)
         assert all(0 <= d <= b - a + 0.002 for (a, d), (b, _) in itertools.pairwise(own))

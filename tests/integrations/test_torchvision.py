@@ -67,7 +67,7 @@ def test_native_batches_match_and_unknown_transforms_are_named(folder, steps, un
     level = 1 if ours[0].dtype == torch.uint8 else 1 / 255 / min(STD)
     difference = (ours[0].float() - theirs[0].float()).abs()
     assert difference.max() <= 3 * level and difference.mean() < 0.5 * level
-    assert "decode" in {stage["name"] for stage in loader.stats().to_dict()["stages"]}
+    assert "Decode" in {stage["name"] for stage in loader.stats().to_dict()["stages"]}
 
 
 @pytest.mark.filterwarnings("error:These transforms")

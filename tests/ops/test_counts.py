@@ -77,7 +77,7 @@ def test_a_dropped_image_is_never_decoded(folder, filters_first):
         loader_batch = next(iter(loader))
         assert same(loader_batch, expected) and loader.indices.tolist() == list(range(8, 16))
         stats = loader.stats()
-    decoded = sum(row.calls for row in stats.stages if row.name == "decode")
+    decoded = sum(row.calls for row in stats.stages if row.name == "Decode")
     assert 0 < decoded <= stats.filters[0].kept < stats.filters[0].seen
 
 

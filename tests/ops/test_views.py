@@ -51,7 +51,7 @@ def test_views_decode_once():
     def decodes(*steps):
         with rl.Loader([DATA] * 8, [ops.Decode(), *steps], batch_size=8, num_workers=0) as loader:
             list(loader)
-            return next(stage.calls for stage in loader.stats().stages if stage.name == "decode")
+            return next(stage.calls for stage in loader.stats().stages if stage.name == "Decode")
 
     assert decodes(ops.Views({"a": CROP, "b": CROP, "c": CROP})) == decodes() > 0
 

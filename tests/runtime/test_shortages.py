@@ -1,12 +1,10 @@
 """When memory or disk space runs out, a loader raises. It never gives other or fewer samples."""
 
 import gzip
-import subprocess
-from pathlib import Path
 
 import pytest
 from records import framed, tar
-from support import output_of, script
+from support import output_of, preloaded, script
 
 import ringload as rl
 from ringload._native.image import CAN_INDEX
@@ -14,10 +12,7 @@ from ringload._native.image import CAN_INDEX
 
 @pytest.fixture(scope="module")
 def scarcity(tmp_path_factory):
-    library = tmp_path_factory.mktemp("scarcity") / "scarcity.so"
-    source = Path(__file__).parents[1] / "native" / "scarcity.c"
-    subprocess.run(["cc", "-O1", "-shared", "-fPIC", "-o", library, source, "-ldl"], check=True)
-    return str(library)
+    return preloaded("scarcity", tmp_path_factory.mktemp("scarcity"))
 
 
 FAIL_EACH_REQUEST = """

@@ -101,7 +101,7 @@ def test_a_fused_pass_is_split_and_never_booked_to_the_op_that_needs_it(folder):
 
     steps = [ops.Decode(), ops.Resize((600, 600)), ops.RandomRotation(9), glance]
     found = stages(run(rl.Loader(rl.ImageFolder(folder), steps, sampler=range(24))))
-    for name in ("read", "decode", "resize", "write", "Resize", "RandomRotation", "glance"):
+    for name in ("read", "Decode", "write", "Resize", "RandomRotation", "glance"):
         assert found[name]["calls"] == 24 and found[name]["seconds"] > 0
     assert found["glance"]["cpu_seconds"] < found["RandomRotation"]["cpu_seconds"]
 

@@ -92,12 +92,11 @@ class _Wrapper(IndexedSource):
             part, row = locate(index)
             return readers[part].read(row)
 
-        def read_ahead(index: int) -> None:
-            part, row = locate(index)
-            if hint := readers[part].read_ahead:
-                hint(row)
-
-        return Reader(read, read_ahead=read_ahead, shared=any(each.shared for each in readers))
+        return Reader(
+            read,
+            thread_safe=all(each.thread_safe for each in readers),
+            shared=any(each.shared for each in readers),
+        )
 
     def sample_origin(self, index: int) -> Origin:
         part, row = self._locate(index)

@@ -2,6 +2,7 @@
 
 import contextlib
 import pickle
+import re
 import traceback
 from dataclasses import dataclass
 from typing import Any
@@ -20,13 +21,23 @@ def printable(text: str, keep: str = "") -> str:
     return "".join(c if c.isprintable() or c in keep else ascii(c)[1:-1] for c in text)
 
 
+def redacted(text: str) -> str:
+    """Without the credentials and the queries of the URLs in it."""
+    if "://" not in text:
+        return text
+    text = re.sub(r"(?<=://)[^/\s]*@", "", text)
+    return re.sub(r"""(://[^\s?'"]*)\?(?:[^\s'"]*[^\s'".,:;)])?""", r"\1", text)
+
+
 class RingloadError(Exception):
     """The base of ringload's own exceptions."""
 
     _lineage: tuple[tuple[str, str, int], ...] = ()
 
     def __init__(self, *parts: Any) -> None:
-        super().__init__(*(printable(p, "\n\t") if isinstance(p, str) else p for p in parts))
+        super().__init__(
+            *(printable(redacted(p), "\n\t") if isinstance(p, str) else p for p in parts)
+        )
 
 
 class SampleError(RingloadError):
@@ -47,7 +58,11 @@ class FormatError(RingloadError):
 
 
 class MissingUrl(RingloadError):
-    """The server says that there is nothing at a shard's address."""
+    """The server says that there is nothing at an address."""
+
+
+class StorageError(RingloadError):
+    """Remote storage refuses us, is out of reach, or has changed. That is no sample's fault."""
 
 
 def is_damage(error: BaseException) -> bool:
@@ -83,7 +98,8 @@ class Origin:
 
     def __str__(self) -> str:
         details = ", ".join(part for part in (self.path, self.place) if part)
-        return printable(f"{self.noun} {self.index!r}" + (f" ({details})" if details else ""))
+        text = f"{self.noun} {self.index!r}" + (f" ({details})" if details else "")
+        return printable(redacted(text))
 
 
 @dataclass(frozen=True)
@@ -95,7 +111,7 @@ class Failure:
     cause: bytes | None = None
     kind: type[RingloadError] = SampleError
     is_the_samples_fault: bool = True
-    """False for a shortage, which `on_error` must not hide."""
+    """False for a shortage or an outage, which `on_error` must not hide."""
     lineage: tuple[tuple[str, str, int], ...] = ()
     """The module, name and id of the cause's class and of its bases, which always pickle."""
 
@@ -111,7 +127,7 @@ class Failure:
         reason = f"{type(error).__name__}: {error}"
         if isinstance(error, DecodeError):
             stage, reason = "Decode", str(error)
-        elif isinstance(error, Quarantined):
+        elif isinstance(error, Quarantined | MissingUrl | StorageError):
             reason = str(error)
         elif shortage := shortage_behind(error):
             reason = f"{reason.rstrip('. ')}. {shortage}"
@@ -120,7 +136,9 @@ class Failure:
             cause = pickle.dumps(error)
         message = f"{subject[0].upper()}{subject[1:]} failed in {stage}: {reason}"
         trace = "" if isinstance(error, Quarantined) else "".join(traceback.format_exception(error))
-        at_fault = kind is SampleError and not shortage_behind(error)
+        at_fault = kind is SampleError and not (
+            shortage_behind(error) or isinstance(error, StorageError)
+        )
         classes = () if isinstance(error, Quarantined | DecodeError) else type(error).__mro__
         lineage = tuple((each.__module__, each.__qualname__, id(each)) for each in classes)
         return cls(message, stage, origin, trace, cause, kind, at_fault, lineage)

@@ -139,5 +139,14 @@ def file_digest(path: str) -> str | None:
     with contextlib.suppress(OSError), open(path, "rb", buffering=0) as file:
         head = file.read(_VALUES)
         file.seek(max(file.seek(0, 2) - _VALUES, 0))
-        return digest_of([head, file.read(_VALUES)])[:8]
+        return _ends_digest(head, file.read(_VALUES))
     return None
+
+
+def content_digest(content: bytes) -> str:
+    """`file_digest` of a file with this content."""
+    return _ends_digest(content[:_VALUES], content[-_VALUES:])
+
+
+def _ends_digest(head: bytes, tail: bytes) -> str:
+    return digest_of([head, tail])[:8]

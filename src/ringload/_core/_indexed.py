@@ -29,8 +29,8 @@ class Reader:
             `allocate(shape, dtype)`, or a `Ragged`, or a list; or a dict of further columns. It is
             used if the loader has no ops or `collate_fn`, and the loader then pads. If it returns
             None, or raises as above, the rows are read one by one.
-        read_ahead: Hears of an index that will be read soon, while storage is slow. It must not
-            wait.
+        thread_safe: `read` draws no random numbers, and may run on many threads at once. While it
+            mostly waits, as for slow storage, the loader then reads ahead on threads.
         shared: The arrays that `read` gives are views of the source's own memory. The loader then
             copies them before any code that might write to them.
     """
@@ -39,7 +39,7 @@ class Reader:
     _: KW_ONLY
     read_rows: Callable[[Array, Sequence[Array]], object] | None = None
     read_batch: Callable[[Array, Allocate], dict[Any, Any] | None] | None = None
-    read_ahead: Callable[[int], object] | None = None
+    thread_safe: bool = False
     shared: bool = False
 
 

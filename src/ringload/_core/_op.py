@@ -36,6 +36,10 @@ class Op:
     _recall_sample: Callable[[Any], Any] | None = None
     """If set, it may give for a source's key what this op would return, and otherwise None."""
 
+    def _holds_sample(self, key: Any) -> bool:
+        """Whether `_recall_sample` would give one."""
+        return False
+
     def make_step(self) -> Step:
         """Returns the function `step(sample, rng)`, whose result may hold a `DeferredArray`.
 

@@ -64,6 +64,11 @@ def available_memory() -> int:
     return max(0, min(amounts))
 
 
+def private_memory(pid: int) -> int:
+    """What a process shares with no other, or 0 if it cannot be told."""
+    return 1024 * _entries(Path(f"/proc/{pid}/smaps_rollup")).get("Private_Dirty:", 0)
+
+
 def memory_report() -> str:
     return f"{available_memory() / 2**20:,.0f} MiB are available"
 

@@ -20,13 +20,26 @@ _PRIVATE_BLOCK_BYTES = 256 << 10
 Mark = Any
 """A place in a shard, as JSON. None is no place."""
 
+Wait = Callable[[Callable[[float], bool]], object]
+
+
+def _wait_idly(is_done: Callable[[float], bool]) -> None:
+    while not is_done(1):
+        pass
+
 
 def _table_of(bounds: list[int]) -> Array:
     return np.array(bounds, np.int64).reshape(-1, 2)
 
 
 class Block:
-    """Shared memory that `read_shard` fills with whole records. The loader makes it."""
+    """Shared memory that `read_shard` fills with whole records. The loader makes it.
+
+    Attributes:
+        ahead: What the source's `read_ahead` has returned for this block's shards, or None.
+        wait: `wait(is_done)` returns once `is_done(timeout_seconds)` is true, as an `Event`'s
+            `wait` becomes. If the source is `pure`, the worker makes earlier batches meanwhile.
+    """
 
     _memory: memoryview
     _used: int
@@ -43,6 +56,8 @@ class Block:
     def __init__(self, target: int) -> None:
         self._target = target
         """About how many bytes it is to hold. A larger record makes it grow."""
+        self.ahead: Any = None
+        self.wait: Wait = _wait_idly
         self._restart(None)
 
     @property
@@ -153,6 +168,8 @@ class ShardedSource:
     """Between how many ranks it has already been divided."""
     _keeps_order = False
     """Unshuffled, the shards that are read at once do not take turns, but follow each other."""
+    _is_remote = False
+    """Its bytes cost money, so the next epoch is read ahead only once there has been a second."""
     _is_iterable = False
     """It stands for a user's iterable, whose order may change from pass to pass."""
     _can_replay = True
@@ -186,6 +203,13 @@ class ShardedSource:
         again from its start.
         """
         raise NotImplementedError(f"{type(self).__name__} must define seek_shard.")
+
+    def read_ahead(self, shards: Iterator[int]) -> Any:
+        """Hears which shards this worker will read into one block, in that order.
+
+        It may start to fetch them, but must not wait or raise. What it returns is that block's
+        `ahead`, and is dropped when the loader needs no more of them.
+        """
 
     def open_parser(self) -> Parser:
         """Called once in each worker."""

@@ -7,12 +7,15 @@ cpdef enum LoopStage:
 cpdef enum Event:
     SAMPLES, RECORDS, BULK_FAILED, PILLOW, CACHE_HITS, CACHE_STORED, CACHE_FULL,
     INDEX_UNUSED, INDEX_HITS, INDEX_BUILT, INDEX_FULL,  # In the order of `codec_index`.
+    READS_AHEAD, REQUESTS, RETRIES, FETCHED_BYTES, CACHED_BYTES, UNCACHED_BYTES,
+    THREADS_NS,  # The CPU time of the worker's other threads.
+    LACKING_NS,  # Spent waiting for a read, while there were no further rows to read ahead for.
     EVENTS
 
 # What a worker is doing, for whoever finds it dead or stuck. OUTER is the stage of the loop, or
 # the op, in which a named STAGE lies.
 cpdef enum Now:
-    STAGE, OUTER, SINCE, EPOCH, POSITION, KEY, LOGGED, NOW_WORDS
+    STAGE, OUTER, SINCE, EPOCH, POSITION, KEY, LOGGED, READS_AT_ONCE, NOW_WORDS
 
 cpdef enum Column:
     WALL, CALLS, BLOCKED, PREEMPTED,
@@ -23,12 +26,14 @@ cpdef enum Column:
 cdef class Meter:
     cdef int64_t[::1] now, events
     cdef int64_t[:, ::1] times, log
-    cdef int64_t cpu_mark, wall_mark, sleeps, longest_ns
-    cdef int longest_stage, first_named
+    cdef int64_t cpu_mark, wall_mark, queued_mark, sleeps, longest_ns
+    cdef int longest_stage, first_named, run_queue
+    cdef unsigned long thread
     cdef object names
     cdef dict numbers
     cdef Meter outer
 
+    cdef void close_run_queue(self) noexcept
     cdef int switch(self, int stage) noexcept
     cdef void account_for_absence(self, int stage, int64_t elapsed, int64_t clock) noexcept
     cdef int64_t own_ns(self) noexcept

@@ -24,6 +24,14 @@ class Event(IntEnum):
     INDEX_HITS = cast(int, ...)
     INDEX_BUILT = cast(int, ...)
     INDEX_FULL = cast(int, ...)
+    READS_AHEAD = cast(int, ...)
+    REQUESTS = cast(int, ...)
+    RETRIES = cast(int, ...)
+    FETCHED_BYTES = cast(int, ...)
+    CACHED_BYTES = cast(int, ...)
+    UNCACHED_BYTES = cast(int, ...)
+    THREADS_NS = cast(int, ...)
+    LACKING_NS = cast(int, ...)
     EVENTS = cast(int, ...)
 
 class Now(IntEnum):
@@ -34,7 +42,8 @@ class Now(IntEnum):
     POSITION = 4
     KEY = 5
     LOGGED = 6
-    NOW_WORDS = 7
+    READS_AT_ONCE = 7
+    NOW_WORDS = 8
 
 class Column(IntEnum):
     WALL = 0

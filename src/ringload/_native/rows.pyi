@@ -32,6 +32,7 @@ class Call:
     def __call__(self, value: Any, rng: Rng) -> Any: ...
 
 class Route:
+    fetch: Callable[[Any], Any]
     recall: Callable[[Any], Any] | None
     recall_step: int
     def __init__(

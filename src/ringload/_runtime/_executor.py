@@ -15,6 +15,7 @@ from ringload._core._errors import Failure, RingloadError, WorkerError
 from ringload._core._op import AnyOp, Op, name_of, returned
 from ringload._core._resources import shortage_behind
 from ringload._core._source_epochs import UsersEpochs
+from ringload._native.meter import Now
 from ringload._native.pool import Lease
 from ringload._runtime._recovery import Death, Recovery
 from ringload._runtime._spec import PipelineSpec
@@ -25,6 +26,7 @@ from ringload._stats._counters import Totals
 from ringload.outputs import Output
 
 if TYPE_CHECKING:
+    from ringload._stats._figures import Figures
     from ringload._stats._report import Stats
 
 # The trainer may hold this many slots, and more within the bytes. Further batches are copies.
@@ -77,7 +79,7 @@ class Executor:
         self._pool: WorkerPool | None = None
         self._raw, self._description = b"", Description([], b"")
         self._earlier = Totals()
-        self._copies = 0
+        self._copies = self._stalled_ns = 0
         self._recovery = Recovery()
         self._stores: dict[int, MemoryBlobStore] | None = None
 
@@ -105,6 +107,10 @@ class Executor:
         self._earlier = self._totals()
         if self._pool:
             self._pool.counters = self._pool.counters[:0]
+            self._stalled_ns, self._pool.tuner.stalled_ns = (
+                self._stalled_ns + self._pool.tuner.stalled_ns,
+                0,
+            )
         spec, workers = self._recovery.prepare(self.spec, self.workers)
         try:
             if self._stores is None:
@@ -218,17 +224,33 @@ class Executor:
             return self._earlier
         return self._earlier.plus(pool.counters, self.spec.stages(), pool.running)
 
-    def stats(self) -> "Stats":
+    def figures(self) -> "Figures":
+        from ringload._stats._figures import Figures
+
+        stalled_ns = self._stalled_ns + (self._pool.tuner.stalled_ns if self._pool else 0)
+        return Figures.of(self._totals(), self.clock, self.output, stalled_ns)
+
+    def stats(self, since: "Figures | None" = None) -> "Stats":
+        from ringload._stats._costs import Setup
         from ringload._stats._gather import gather
 
+        pool, first, figures = self._pool, self.workers.count, self.figures()
+        setup = Setup(first, first, 0, 0, self.spec.order.parallel_readers(), False)
+        if pool:
+            setup = setup._replace(
+                workers=max(pool.tuner.workers, first),
+                depth=pool.tuner.depth,
+                reads_at_once=int(pool.counters["now"][:, Now.READS_AT_ONCE].sum()),
+                more_only_queue=pool.tuner.more_only_queue,
+            )
         return gather(
+            figures.since(since) if since else figures,
             self._totals(),
             self.clock,
             self.output,
-            workers=self.workers.count,
-            readers=self.spec.order.parallel_readers(),
+            setup=setup,
             leaves=self.spec.order.graph.leaves,
-            slots=self._pool.slots.slots if self._pool else 0,
+            slots=pool.slots.slots if pool else 0,
             copies=self._copies,
         )
 

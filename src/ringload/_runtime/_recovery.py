@@ -68,7 +68,7 @@ class Recovery:
     ) -> tuple[PipelineSpec, WorkerConfig]:
         """What the next workers get."""
         alone, quarantined = self.alone_until is not None, dict(self._quarantined)
-        spec = replace(spec, quarantined=quarantined, row_by_row=alone or bool(quarantined))
+        spec = replace(spec, quarantined=quarantined, traces_crash=alone)
         if alone and not spec.order.needs_all_workers:
             workers = replace(workers, count=min(workers.count, 1))
         return spec, workers

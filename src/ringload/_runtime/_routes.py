@@ -4,6 +4,8 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
+
 from ringload._core._errors import Quarantined
 from ringload._core._graph import Expansion, Leaf, Producer
 from ringload._core._indexed import Reader
@@ -44,7 +46,7 @@ class Routes:
         self.readers = [self._reader(producer.number) for producer in producers]
         self._ops = [self._opened(number, op) for number, op in enumerate(spec.ops)]
         self._made: dict[tuple[int, int, bool], Step] = {}
-        self.recalls = any(isinstance(op, Op) and op._recall_sample for op in self._ops)
+        self._is_cached: dict[int, Callable[[Any], bool]] = {}
         self.all = [*map(self._route, producers)]
         self.chunks_compute = any(
             _is_read_by_index(producer)
@@ -89,15 +91,31 @@ class Routes:
         for index, op in enumerate(ops):
             if isinstance(op, Op) and op._recall_sample:
                 route.recall, route.recall_step = op._recall_sample, index
+                self._is_cached[producer.number] = op._holds_sample
         return route
 
     def _read_unless_quarantined(self, producer: int, key: Any) -> Any:
-        tagged = producer << KEY_TAG_SHIFT | key if producer else key
-        if verdict := self._spec.quarantined.get(self._rows.origin(tagged, exact=False).identity):
+        origin = self._rows.origin(self.tagged(producer, key), exact=False)
+        if verdict := self._spec.quarantined.get(origin.identity):
             raise Quarantined(verdict)
         return self.readers[producer].read(key)
 
-    def read_ahead(self, key: Any) -> None:
-        producer, row = divmod(key, 1 << KEY_TAG_SHIFT) if len(self.all) > 1 else (0, key)
-        if hint := self.readers[producer].read_ahead:
-            hint(row)
+    @staticmethod
+    def tagged(producer: int, row: Any) -> Any:
+        return producer << KEY_TAG_SHIFT | row if producer else row
+
+    def untagged(self, key: int) -> tuple[int, int]:
+        """The number of its producer, and what that one's reader takes."""
+        return divmod(key, 1 << KEY_TAG_SHIFT) if len(self.all) > 1 else (0, key)
+
+    @staticmethod
+    def is_index(key: Any) -> bool:
+        """A sampler's may be anything."""
+        return isinstance(key, int | np.integer)
+
+    def may_read_ahead(self, key: Any) -> bool:
+        if not self.is_index(key):
+            return False
+        producer, _ = self.untagged(key)
+        is_cached = self._is_cached.get(producer)
+        return self.readers[producer].thread_safe and not (is_cached and is_cached(key))

@@ -45,8 +45,8 @@ class PipelineSpec:
     """The samples and batches that kill a worker, and what to say in place of running them."""
     stores: Mapping[int, MemoryBlobStore] = field(default_factory=dict)
     """By the numbers of `Graph.store_bytes`."""
-    row_by_row: bool = False
-    """Rows are filled one by one, so that a crash can be traced to its own."""
+    traces_crash: bool = False
+    """Nothing is read ahead or in bulk, so that a crash can be traced to its row."""
 
     @property
     def ops(self) -> tuple[AnyOp, ...]:

@@ -2,6 +2,7 @@
 
 import contextlib
 import ctypes
+import functools
 import os
 import sys
 from collections.abc import Iterator
@@ -38,6 +39,7 @@ def tokenizers_quiet_at_fork() -> Iterator[None]:
             os.environ.pop(_TOKENIZERS, None)
 
 
+@functools.cache  # The workers of a spare inherit what it has done.
 def use_one_thread() -> None:
     """Limit the thread pools that are loaded, and those that user code may load later.
 

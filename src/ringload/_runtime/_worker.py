@@ -2,7 +2,7 @@
 
 import contextlib
 from collections.abc import Callable, Sequence
-from time import monotonic_ns
+from time import monotonic_ns, process_time_ns, thread_time_ns
 from typing import Any
 
 import numpy as np
@@ -11,6 +11,7 @@ from ringload._collate._batch import Overflow
 from ringload._collate._description import VerbatimCollate
 from ringload._collate._layout import Layouts
 from ringload._collate._whole import WholeBatch
+from ringload._core import _traffic
 from ringload._core._columns import Allocate
 from ringload._core._errors import Failure, WorkerError
 from ringload._core._op import Op
@@ -18,10 +19,11 @@ from ringload._core._seeding import reseed
 from ringload._native.claims import FAILURE, Claim
 from ringload._native.leaves import Array
 from ringload._native.memory import Ring
-from ringload._native.meter import Column, Event, LoopStage, Now, count, enter
+from ringload._native.meter import Event, LoopStage, Now, count, enter
 from ringload._native.rows import Steps
 from ringload._native.samples import flatten, realize
 from ringload._runtime._finisher import Finisher
+from ringload._runtime._read_ahead import ReadAhead
 from ringload._runtime._routes import Routes, fetch_stage, is_pure_route
 from ringload._runtime._spec import IN_CHUNK, PipelineSpec
 from ringload._schedule._order import Keys
@@ -31,22 +33,33 @@ from ringload._stats._counters import READY_MARK, meter_of, note_slow
 # Cheap row ranges are claimed several at a time, until a claim takes about this long.
 _CLAIM_NS = 4_000_000
 _ALL_RANGES = (1 << 32) - 1
+_LOOK_FOR_ROWS_S = 0.002
 
 
 def _are_indices(keys: Keys) -> bool:
-    """A sampler's may be anything."""
-    return not isinstance(keys, list) or all(isinstance(key, int | np.integer) for key in keys)
+    return not isinstance(keys, list) or all(map(Routes.is_index, keys))
 
 
 class Worker:
     """One for each worker process or, without workers, one in the trainer. It lives with a ring."""
 
-    def __init__(self, spec: PipelineSpec, ring: Ring, counters: Array, number: int) -> None:
+    def __init__(
+        self,
+        spec: PipelineSpec,
+        ring: Ring,
+        counters: Array,
+        number: int,
+        *,
+        owns_process: bool,
+        reads_ahead: bool,
+    ) -> None:
+        """One that `reads_ahead` holds claims between calls of `work`, and so cannot just leave."""
         self._spec, self._number = spec, number
+        self._owns_process, self._reads_ahead = owns_process, reads_ahead
         self._rows = spec.order.connect(ring, spec.tells_source)
         self._claim = Claim(ring, Layouts(spec.padding), number)
         self._counters, self._now, self.meter = counters, counters["now"].data, meter_of(counters)
-        self._times, self._blocked_ns = counters["times"].data, 0
+        self._ahead: ReadAhead | None = None
         self._finisher = Finisher(spec, self._claim, self._rows, self._now)
         self._ranges = 1
         self._read_batch: Callable[[Array, Allocate], Any] | None = None
@@ -88,7 +101,10 @@ class Worker:
         spec = self._spec
         self._routes = routes = Routes(spec, self._rows)
         self._steps = Steps(routes.all, self._slow, self.meter)
-        self._reads_ahead = not routes.recalls and any(each.read_ahead for each in routes.readers)
+        # A source's `set_epoch` must come before the reads for that epoch.
+        may_read_ahead = self._reads_ahead and not (spec.traces_crash or self._rows.tells_epochs)
+        if may_read_ahead and any(each.thread_safe for each in routes.readers):
+            self._ahead = ReadAhead(routes, self._rows, self._claim, self._counters)
         self._realizes = self._copies_for_collate = False
         for producer in self._fillers:
             self._reader, ops = routes.readers[producer.number], routes.ops_of(producer)
@@ -100,24 +116,38 @@ class Worker:
             self._copies_for_collate |= (
                 still_shared and (bool(spec.batch_ops) or not self._rows.is_pytorch_style)
             ) or any(isinstance(op, Op) and op._lends_arrays() for op in ops)
-        in_bulk = len(routes.all) == 1 and not (spec.ops or spec.collate_fn or spec.row_by_row)
+        row_by_row = spec.ops or spec.collate_fn or spec.traces_crash or spec.quarantined
+        in_bulk = len(routes.all) == 1 and not row_by_row
         self._read_rows = self._reader.read_rows if in_bulk else None
-        self._read_batch = self._reader.read_batch if in_bulk and not spec.quarantined else None
+        self._read_batch = self._reader.read_batch if in_bulk else None
+
+    def close(self) -> None:
+        """It is in cycles, and holds mappings, descriptors and threads."""
+        if self._ahead:
+            vars(self._ahead).clear()
+        vars(self).clear()
 
     def work(self, timeout_ns: int) -> int:
         """Serve one request or claim. Returns 1, 0 if none came in time, or -1 on a stop."""
         claim = self._claim
         block, status = claim.request(), 0
         if block < 0 or claim.request_can_wait:
-            enter(LoopStage.IDLE)
-            ranges = _ALL_RANGES if self._read_batch else self._ranges
-            status = claim.take(ranges, timeout_ns if block < 0 else 0)
+            status = self._make_rows(timeout_ns if block < 0 else 0)
         if block >= 0 and not status:
             self._now[Now.POSITION] = -1
             enter(LoopStage.READ)
-            self._rows.serve(block, self._run_chunk)
+            self._rows.serve(block, self._run_chunk, self._work_until)
             claim.end_request()
-            return 1
+            status = 1
+        if _traffic.unbooked:
+            self._book_traffic()
+        return status
+
+    def _make_rows(self, timeout_ns: int) -> int:
+        claim, ahead = self._claim, self._ahead
+        enter(LoopStage.IDLE)
+        ranges = _ALL_RANGES if self._read_batch else self._ranges
+        status = (ahead if ahead and ahead.is_on else claim).take(ranges, timeout_ns)
         if status == 1:
             started, self._now[Now.EPOCH] = monotonic_ns(), claim.epoch
             self._fill()
@@ -131,7 +161,33 @@ class Worker:
                 self.meter.mark(READY_MARK - claim.slot)
                 claim.publish(description)
             self._samples, self._whole = {}, None
+            if ahead:
+                self._end_reads(ahead)
         return status
+
+    def _work_until(self, is_done: Callable[[float], bool]) -> None:
+        """A shard reader waits for storage, and rows of earlier batches are made meanwhile."""
+        timeout_s = 0.0
+        while not is_done(timeout_s):
+            # With any timeout, the trainer hears of the requests that are done.
+            timeout_s = 0 if self._make_rows(1) == 1 else _LOOK_FOR_ROWS_S
+            self._now[Now.POSITION] = -1
+            enter(LoopStage.READ, 0)
+
+    def _end_reads(self, ahead: ReadAhead) -> None:
+        if ahead.is_on:
+            self._book_threads()
+        ahead.end()
+
+    def _book_traffic(self) -> None:
+        with contextlib.suppress(IndexError):
+            while True:
+                count(*_traffic.unbooked.popleft())
+        self._book_threads()
+
+    def _book_threads(self) -> None:
+        if self._owns_process:
+            self._counters["events"][Event.THREADS_NS] = process_time_ns() - thread_time_ns()
 
     def _run_chunk(self, keys: list[int], chunk_key: int, outputs: Outputs) -> Failure | None:
         if self.broken:
@@ -140,13 +196,15 @@ class Worker:
         def fail(row: int, key: int, stage: int, error: Exception) -> None:
             outputs.add_failure(row, self._failure(key, stage, error))
 
-        if self._reads_ahead:
-            self._read_ahead(keys)
+        if self._ahead and self._ahead.is_on:
+            self._ahead.begin_chunk(keys)
         self._now[Now.EPOCH] = IN_CHUNK
         sink = outputs.add_computed if self._routes.chunks_compute else outputs.add
         self._steps.run_chunk(keys, chunk_key, reseed if self._reseeds_chunks else None, sink, fail)
         self._now[Now.POSITION] = -1
         enter(LoopStage.WRITE, 0)
+        if self._ahead:
+            self._end_reads(self._ahead)
         if self._counts_outputs:  # So that reading is measured against the samples that it gives.
             samples, self._part_sample = divmod(self._part_sample + outputs.samples(), 1)
             count(Event.RECORDS, int(samples) - len(keys))
@@ -157,12 +215,11 @@ class Worker:
         if failure := self.broken or (self._rows.tells_epochs and self._set_epoch()):
             claim.add_overflow(claim.first, FAILURE, failure)
             return
-        keys, first = self._rows.keys(claim), claim.first
-        if self._reads_ahead:
-            self._read_ahead(keys)
+        ahead = self._ahead if self._ahead and self._ahead.is_on else None
+        keys, first = ahead.keys if ahead else self._rows.keys(claim), claim.first
         if self._parts is not None:
             np.add.at(self._parts, self._rows.leaves(np.asarray(keys)), 1)
-        if self._read_batch and claim.count == claim.rows and _are_indices(keys):
+        if self._read_batch and not ahead and claim.count == claim.rows and _are_indices(keys):
             self._fill_whole(self._read_batch, np.asarray(keys, np.int64))
         elif self._read_rows and not isinstance(keys, list):
             # One row sets the layout. If it is not a column for each leaf, the rest follow it.
@@ -232,15 +289,6 @@ class Worker:
         except Exception as error:
             return Failure.of(error, f"epoch {self._claim.epoch}", "set_epoch", kind=WorkerError)
         return None
-
-    def _read_ahead(self, keys: Keys) -> None:
-        """If the last claim waited for the disk, have this one's files fetched side by side."""
-        before, self._blocked_ns = self._blocked_ns, self._times[LoopStage.READ, Column.BLOCKED]
-        if self._blocked_ns > before:
-            enter(LoopStage.READ, 0)
-            with contextlib.suppress(Exception):  # A bad key fails again in its own row.
-                for key in keys if isinstance(keys, list) else keys.tolist():
-                    self._routes.read_ahead(key)
 
     def _run(self, keys: list[Any], first: int, range_rows: int = 0) -> None:
         claim, order = self._claim, self._spec.order

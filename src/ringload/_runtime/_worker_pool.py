@@ -15,10 +15,11 @@ from ringload._core._seeding import generators_restored
 from ringload._native.leaves import Array
 from ringload._native.memory import Ring
 from ringload._native.meter import LoopStage, Now
-from ringload._native.pool import SLOTS, Lease, Pool
+from ringload._native.pool import Lease, Pool
 from ringload._runtime._processes import Processes, counters_of
 from ringload._runtime._recovery import Death
 from ringload._runtime._spec import PipelineSpec
+from ringload._runtime._tuner import Tuner
 from ringload._runtime._watchdog import Watchdog
 from ringload._runtime._worker import Worker
 from ringload._schedule._tasks import Task, TaskQueue
@@ -32,12 +33,6 @@ _CHECK_S, _LEAST_CHECK_S = 1, 0.04
 _GRACE_S = 0.2
 # Workers wake the trainer for batches and requests, but not when they die or a slot comes free.
 _WAIT_NS, _WAIT_FOR_SLOTS_NS = 50_000_000, 1_000_000
-
-# Large batches get the least depth that keeps the workers busy. Small ones get more, up to these
-# limits, so that nobody sleeps and wakes for every batch.
-_MIN_DEPTH, _SMALL_DEPTH, _SMALL_BYTES = 4, 32, 8 << 20
-_HUGE_BYTES = 64 << 20
-_MAX_DEPTH = SLOTS // 2
 
 
 class WorkerLog(NamedTuple):
@@ -96,12 +91,16 @@ class WorkerPool:
         self.counters = counters_of(ring, spec, config)
         self.counters["now"][:, Now.STAGE] = LoopStage.OFF
         self.queue: TaskQueue | None = None
-        self._depth, self._nbytes, self._checked = 0, -1, time.monotonic()
-        self._processes = Processes()
+        self._checked = time.monotonic()
+        self._processes = Processes(self.counters)
+        self.tuner = Tuner(config, self.counters, self._processes)
         self._blocks = BlockPool(ring, self.slots, config.count)
-        self._worker = None if config.count else Worker(spec, ring, self.counters[0], 0)
-        self._watchdog = None
-        if config.count:
+        self._worker = self._watchdog = None
+        if not config.count:
+            self._worker = Worker(
+                spec, ring, self.counters[0], 0, owns_process=False, reads_ahead=True
+            )
+        else:
             self._watchdog = Watchdog(spec, ring, self.counters, self._processes, config.timeout)
         _pools.add(self)
         self.running = True
@@ -145,10 +144,8 @@ class WorkerPool:
             lease = self._make(queue.ahead[0], self._worker)
         else:
             # The first batch may be ready, but only `_wait` orders the ones behind it.
-            lease = (slots.take(0) if self._depth else None) or self._wait(queue)
-            if lease.nbytes > self._nbytes:
-                self._nbytes = lease.nbytes
-                self._depth = self._depth_for(queue.ahead[0], lease.nbytes)
+            lease = (slots.take(0) if self.tuner.depth else None) or self._wait(queue)
+            self.tuner.saw_batch(queue.ahead[0], lease.nbytes)
             if time.monotonic() > self._checked + _CHECK_S:
                 self._check(queue)
         self.taken = 1
@@ -167,24 +164,15 @@ class WorkerPool:
             self.close()
 
     def top_up(self, queue: TaskQueue) -> None:
-        slots, ahead = self.slots, queue.ahead
+        slots, ahead, depth = self.slots, queue.ahead, self.tuner.depth
         queue.pump()
         # Waking a worker is the dearest part of a batch, so a deep ring is filled in bursts.
-        if not self._config.depth and slots.pending >= self._depth - self._depth // 8:
+        if not self._config.depth and slots.pending >= depth - depth // 8:
             return
-        while slots.pending < self._depth:
+        while slots.pending < depth:
             ordered = self.taken + slots.pending
             if not ((ordered < len(ahead) or queue.extend()) and slots.order(ahead[ordered])):
                 break
-
-    def _depth_for(self, task: Task, nbytes: int) -> int:
-        workers, ranges = self._config.count, -(-task.rows // task.range_rows)
-        if self._config.depth:
-            return min(self._config.depth, _MAX_DEPTH)
-        # A worker with a whole batch to itself needs the next one at hand.
-        busy = 2 * workers if ranges == 1 else -(-workers // ranges)
-        small = min(max(_SMALL_DEPTH, 2 * workers), _SMALL_BYTES // max(nbytes, 1))
-        return min(max(_MIN_DEPTH if nbytes < _HUGE_BYTES else 2, busy, small), _MAX_DEPTH)
 
     def _work(self, worker: Worker) -> bool:
         """Do all that there is to do, in this process. False if that was nothing."""
@@ -216,12 +204,21 @@ class WorkerPool:
         return lease
 
     def _wait(self, queue: TaskQueue) -> Lease:
-        self._depth = self._depth or self._depth_for(queue.ahead[0], _HUGE_BYTES)
+        tuner, clock = self.tuner, self._clock
+        if not tuner.depth:
+            tuner.expect(queue.ahead[0])
         started = time.monotonic()
         while True:
             self._output.poll()
             self.top_up(queue)
-            if lease := self._block(True):
+            is_full, before_ns = (
+                self.slots.pending >= tuner.depth - tuner.depth // 8,
+                clock.blocked_ns,
+            )
+            lease = self._block(True)
+            if is_full:
+                tuner.waited(clock.blocked_ns - before_ns)
+            if lease:
                 return lease
             self._check(queue, started)
 
@@ -229,6 +226,7 @@ class WorkerPool:
         if (now := time.monotonic()) < self._checked + _LEAST_CHECK_S:
             return
         self._checked = now
+        self.tuner.look()
         try:
             if self._watchdog:
                 self._watchdog.check(queue, waiting_since)
@@ -267,5 +265,6 @@ class WorkerPool:
 
     def _let_go(self) -> None:
         if self._worker:
-            vars(self._worker).clear()  # It is in cycles, and holds mappings and descriptors.
+            self._worker.close()
+        self.tuner.let_go()
         self.counters, self._worker, self._watchdog = self.counters.copy(), None, None

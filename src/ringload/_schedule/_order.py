@@ -10,6 +10,7 @@ from ringload._core._errors import SAME_FIELDS, Failure, Origin
 from ringload._core._graph import Graph
 from ringload._core._indexed import Reader
 from ringload._core._seeding import SeedUse
+from ringload._core._sharded import Wait
 from ringload._core._source_epochs import UsersEpochs
 from ringload._native.blobs import BlobStore
 from ringload._native.claims import Claim
@@ -72,7 +73,7 @@ class RowSource:
         """Where a mix's samples came from."""
         raise NotImplementedError
 
-    def serve(self, block: int, run_chunk: ChunkRunner) -> None:
+    def serve(self, block: int, run_chunk: ChunkRunner, wait: Wait) -> None:
         """Called for each request, if the task queue sends any."""
         raise NotImplementedError
 

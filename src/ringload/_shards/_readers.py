@@ -8,7 +8,7 @@ import numpy as np
 
 from ringload._core._errors import Failure, FormatError, Origin, RingloadError, printable
 from ringload._core._seeding import reseed
-from ringload._core._sharded import Block, Mark, ShardedSource
+from ringload._core._sharded import Block, Mark, ShardedSource, Wait
 from ringload._core._source_epochs import tell_epoch
 from ringload._native.leaves import Array
 from ringload._native.memory import Ring
@@ -27,8 +27,9 @@ class Opening(NamedTuple):
     counts: dict[int, int]
 
 
-ReadRequest = tuple[int, int, Opening | None]
-"""For the next records of (a leaf, one of its shard readers), which an opening replaces."""
+ReadRequest = tuple[int, int, dict[int, Opening] | None]
+"""For the next records of (a leaf, one of its shard readers). The first request of a plan has the
+openings of all of that worker's readers, which replace the earlier ones."""
 
 
 class _Filled(NamedTuple):
@@ -51,9 +52,12 @@ class ShardReaders:
         self._ring = ring
         self._readers: dict[int, _ShardReader] = {}
 
-    def serve(self, number: int, opening: Opening | None, summary: Summary) -> None:
-        if opening:
-            self._readers[number] = _ShardReader(self, opening)
+    def serve(
+        self, number: int, openings: dict[int, Opening] | None, summary: Summary, wait: Wait
+    ) -> None:
+        if openings:
+            self._readers.clear()
+            self._readers = {n: _ShardReader(self, each, wait) for n, each in openings.items()}
         reader = self._readers[number]
         writer = BlockWriter(self._ring, summary, reader.block)
         filled = reader.fill(summary.block)
@@ -64,7 +68,7 @@ class ShardReaders:
 class _ShardReader:
     """Reads its pieces in turn. A block holds records of only one."""
 
-    def __init__(self, owner: ShardReaders, opening: Opening) -> None:
+    def __init__(self, owner: ShardReaders, opening: Opening, wait: Wait) -> None:
         self._source, self._leaf = owner.source, owner.leaf
         self._told, self._seed = owner.told, owner.seed
         self._pass_number, self._counts = opening.pass_number, opening.counts
@@ -73,6 +77,9 @@ class _ShardReader:
         self._seen = 0  # Records of the open shard.
         self.block = Block(opening.block_bytes)
         self.block._seed = mix(owner.seed or 0, opening.pass_number)
+        if owner.source.pure:  # Other rows would change the state of the global generators.
+            self.block.wait = wait
+        self.block.ahead = owner.source.read_ahead(piece.shard for piece in opening.pieces)
 
     def _next_block(self, piece: Piece) -> Mark:
         if self._seed is not None:

@@ -36,6 +36,10 @@ def map_counters(ring: Ring, workers: int, stages: int, producers: int, log_entr
     """A row for each worker. `stages` counts those of its loop and its ops."""
     row = np.dtype(
         [
+            ("pid", "i8"),
+            ("is_wanted", "i8"),
+            ("has_died", "i8"),
+            ("exit_code", "i8"),
             ("now", "i8", Now.NOW_WORDS),
             ("events", "i8", Event.EVENTS),
             ("times", "i8", (stages + _NAMED_STAGES, Column.COLUMNS)),
@@ -101,7 +105,7 @@ class Totals:
 
     def plus(self, counters: Array, known: Sequence[StageInfo], running: bool) -> "Totals":
         sums, slowest = dict(self.stages), dict(self.slowest)
-        for row in counters:
+        for row in (row for row in counters if row["now"][Now.SINCE]):
             times, now = row["times"].copy(), row["now"].copy()
             if running and now[Now.STAGE] == LoopStage.IDLE:
                 # A stage is booked when it ends, and a sleep can be long.

@@ -38,17 +38,18 @@ def measure(
     duration: Duration,
     burst: int,
     advance: Callable[[float], None],
+    at_edge: Callable[[], None],
 ) -> tuple[Measurement, list[tuple[float, int]]]:
     """Time an endless iterator of batch sizes, whose workers have not started.
 
     `step` runs after each batch, and returns the seconds for which it kept the device busy.
     `advance` is told each further share of the measurement that is done; the shares add up to 1.
-    Also returns the time and the samples so far after each batch.
+    `at_edge` is called just before and after the timed part. Also returns the time and the samples
+    so far after each batch.
     """
     start = time.perf_counter()
     next(sizes)
     first_batch_seconds = time.perf_counter() - start
-    pids = _usage.descendants()
     step()
 
     # Batches prefetched during start-up would otherwise count as free.
@@ -61,8 +62,9 @@ def measure(
     samples = steps = 0
     elapsed = share = done = shown = progress_cpu = stepping = 0.0
     history, interval = [(0.0, 0)], duration.log_interval
-    workers_cpu, trainer_cpu = _usage.cpu_seconds(pids), time.process_time()
-    start = time.perf_counter()
+    workers_cpu = _usage.cpu_seconds(_usage.descendants())
+    at_edge()
+    trainer_cpu, start = time.process_time(), time.perf_counter()
     # Workers that each build a whole batch deliver in bursts. Taking whole bursts makes the
     # interval end at the point of a burst where it began.
     while share < 1 or (steps % burst and not duration.steps):
@@ -85,7 +87,9 @@ def measure(
             progress_cpu += time.thread_time() - before
             done, shown = share, elapsed
     trainer_cpu = time.process_time() - trainer_cpu - progress_cpu
-    workers_cpu = _usage.cpu_seconds(pids) - workers_cpu
+    at_edge()
+    pids = _usage.descendants()  # The loader may have added workers.
+    workers_cpu = max(_usage.cpu_seconds(pids) - workers_cpu, 0)
 
     return Measurement(
         samples_per_second=samples / elapsed,

@@ -19,7 +19,9 @@ _PICTURES, _POINTS = 24, 60
 _STYLE = """
 body { font: 15px/1.45 system-ui, sans-serif; color: #1d2430; max-width: 60em; margin: 2em auto;
        padding: 0 1em }
-h1 { font-size: 1.4em; overflow-wrap: anywhere } h2 { font-size: 1.1em; margin-top: 2em }
+.verdict { font-size: 1.25em } summary { cursor: pointer }
+h1 { font-size: 1em; font-weight: normal; color: #667; overflow-wrap: anywhere }
+h2 { font-size: 1.1em; margin-top: 2em }
 table { border-collapse: collapse; font-variant-numeric: tabular-nums }
 .rates td + td, .rates th { text-align: right; padding-left: 2em }
 .grid { display: grid; grid-template-columns: repeat(auto-fill, minmax(140px, 1fr)); gap: 12px }
@@ -109,7 +111,7 @@ def _grid(loader: rl.Loader) -> str:
         if isinstance(labels, list | np.ndarray) and row < len(labels):
             label = _label(labels[row], getattr(source, "classes", None))
         if isinstance(source, rl.ImageFolder | rl.ListFile):
-            name = Path(source.paths[loader.indices[row]]).name
+            name = Path(source.sample_origin(loader.indices[row]).path or "").name
         elif "__key__" in fields:
             name = fields["__key__"][row]
         figures.append(
@@ -131,10 +133,11 @@ def write(path: Path, report: Report, history: list[tuple[float, int]], fresh: r
         '<meta http-equiv="Content-Security-Policy" '
         "content=\"default-src 'none'; img-src data:; style-src 'unsafe-inline'\">"
         f"<title>ringload: {_text(title)}</title><style>{_STYLE}</style>"
-        f"<h1>{_text(title)}</h1><p>{'<br>'.join(map(_text, details))}</p>"
-        f"<h2>Where the time goes</h2>{report.stats._repr_html_()}"
-        f"<h2>Samples a second</h2>{_throughput(history)}"
+        f"<h1>{_text(title)}</h1>{report.stats._lead_html()}"
+        f"<h2>The run</h2><p>{'<br>'.join(map(_text, details))}</p>"
         f'<table class="rates"><tr>{cells}</table>'
+        f"<h2>The stages</h2>{report.stats._details_html()}"
+        f"<details><summary>Samples a second over time</summary>{_throughput(history)}</details>"
         f"<h2>Samples, as the model gets them</h2>{_grid(fresh)}</html>\n",
         encoding="utf-8",
     )

@@ -17,7 +17,7 @@ from ringload._core._errors import Origin
 from ringload._core._fingerprints import content_of
 from ringload._core._indexed import IndexedSource, Reader
 from ringload._core._op import Step, name_of
-from ringload._native.files import read_ahead, read_file
+from ringload._native.files import read_file
 from ringload.integrations._native import Native
 
 # The attributes that each transform shares with the op of its name.
@@ -185,9 +185,7 @@ class _Files(IndexedSource):
         return str(self._folder.samples[self._rows(index)][0])
 
     def open_reader(self) -> Reader:
-        return Reader(
-            self.__getitem__, read_ahead=lambda index: read_ahead(os.fsencode(self._path(index)))
-        )
+        return Reader(self.__getitem__, thread_safe=True)
 
     def sample_origin(self, index: int) -> Origin:
         return Origin(index, self._path(index))

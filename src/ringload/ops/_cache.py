@@ -91,8 +91,14 @@ class _OpenCache(Op):
         self._key = b""
         self._refused_bytes = 1 << 62
 
+    def _digest(self, key: Any) -> bytes:
+        return hashlib.blake2b(self._identify(key), digest_size=16).digest()
+
+    def _holds_sample(self, key: Any) -> bool:
+        return self._store.get(self._digest(key)) is not None
+
     def _find(self, key: Any) -> Any:
-        self._key = hashlib.blake2b(self._identify(key), digest_size=16).digest()
+        self._key = self._digest(key)
         if (content := self._store.get(self._key)) is None:
             return None
         memory, start, buffers = memoryview(content), 0, []

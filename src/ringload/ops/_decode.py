@@ -130,7 +130,7 @@ class Decode(KernelOp):
                     raise
             if image is None or (exif and _is_turned(data)):
                 meter.count(meter.Event.PILLOW)
-                with meter.Stage("decode"):
+                with meter.Stage("Decode"):
                     image = native.open_array(_with_pillow(data, mode, exif, is_default))
             return image
 

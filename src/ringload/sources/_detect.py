@@ -8,9 +8,11 @@ import warnings
 from typing import Any
 
 from ringload._core._errors import FormatError
+from ringload.sources._archives import is_visible
 from ringload.sources._folder import EXTENSIONS, ImageFolder
 from ringload.sources.io import _remote
 from ringload.sources.io._locations import listings, local_path
+from ringload.sources.io._remote_files import RemoteFolder
 from ringload.sources.listfile._source import ListFile
 from ringload.sources.tables._arrow import Arrow
 from ringload.sources.tables._commands import open_table
@@ -23,6 +25,7 @@ from ringload.sources.tfrecord._source import TFRecords
 _LIST_ENDINGS = (".txt", ".csv", ".tsv", ".lst")
 _RECORD_MARKS = (".tar", ".tgz", ".tfrec", ".record")
 _SHARD_MARKS = (*_RECORD_MARKS, ".parquet", ".arrow", "part-", "-of-")
+_is_packed_folder = re.compile(r"(?i)\.zip$|\.(?:zip|tar)/[^*{.]*$").search
 _IMAGE_STARTS = (b"\xff\xd8\xff", b"\x89PNG")
 
 
@@ -34,13 +37,19 @@ def open_path(path: str, options: dict[str, Any]) -> tuple[Any, bool]:
     """
     if path.startswith("file://") and os.path.isdir(local := local_path(path, "")):
         path = local
-    if options or (not os.path.isdir(path) and path.lower().endswith(_LIST_ENDINGS)):
-        cls = ImageFolder if os.path.isdir(path) else ListFile
+    name = _remote.shown(path)
+    is_list = not os.path.isdir(path) and name.lower().endswith(_LIST_ENDINGS)
+    is_packed = "::" not in name and not os.path.isdir(path) and _is_packed_folder(name)
+    if options or is_list or is_packed:
+        is_folder = os.path.isdir(path) or is_packed or (_remote.is_url(path) and not is_list)
+        cls = ImageFolder if is_folder else ListFile
         if unknown := options.keys() - inspect.signature(cls).parameters.keys():
             flag = min(unknown).replace("_", "-")
             raise ValueError(f"--{flag} is no option of {cls.__name__}. Leave it out.")
         return cls(path, **options), True
     if not os.path.isdir(path):
+        if _remote.is_url(path) and _holds_images(path):
+            return ImageFolder(path), True
         return _shards(path)
     with os.scandir(path) as entries:
         kinds = [_kind_of(entry) for entry in entries]
@@ -55,6 +64,18 @@ def open_path(path: str, options: dict[str, Any]) -> tuple[Any, bool]:
         if "shard" not in kinds:
             raise
     return _shards(path)
+
+
+def _holds_images(url: str) -> bool:
+    """Judged by the first entries on the way down. A folder of shards may have a preview."""
+    if re.search(r"[*[{]|\.\w+$", _remote.shown(url)):
+        return False
+    folder, below = RemoteFolder(url, None), ""
+    while True:
+        folders, files = ([*filter(is_visible, names)] for names in folder.entries(below))
+        if len(files) > len(folders) or not folders:
+            return 2 * sum(name.lower().endswith(EXTENSIONS) for name in files) > len(files)
+        below = os.path.join(below, min(folders))
 
 
 def _kind_of(entry: os.DirEntry[str]) -> str:

@@ -2,7 +2,7 @@
 
 import os
 import warnings
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
@@ -10,10 +10,15 @@ import numpy as np
 from ringload._core._errors import FormatError, printable
 from ringload._core._indexed import Reader
 from ringload._native.files import FileSamples
+from ringload.sources._archives import Archive, split_archive
 from ringload.sources._classes import class_names, unicode_remedy
 from ringload.sources._labelled_files import LabelledFiles
-from ringload.sources.io._locations import local_path, refuse_loop, require_existing
+from ringload.sources._walker import LocalFolder, Tree, Walker
+from ringload.sources.io._file_cache import FileCache
+from ringload.sources.io._locations import path_or_url, require_existing
 from ringload.sources.io._paths import Paths
+from ringload.sources.io._remote import Storage, is_url
+from ringload.sources.io._remote_files import RemoteFiles, RemoteFolder
 from ringload.sources.io._side_files import tally
 
 _TORCHVISIONS = (".jpg", ".jpeg", ".png", ".ppm", ".bmp", ".pgm", ".tif", ".tiff", ".webp")
@@ -28,10 +33,14 @@ class ImageFolder(LabelledFiles):
     One warning tells of any other files that are left out.
 
     Args:
+        root: A folder or its fsspec URL. Or a zip or a plain tar, which is read in place; a folder
+            in it is named as in "data.zip/train".
         classes: The names in the order of their labels, such as the training set's `classes`.
             Their folders may be empty or missing.
         allow_empty: Count a folder without images as a class.
         extensions: Take only the files that end in one of these, in any case.
+        storage_options: For fsspec.
+        cache: Keeps what is read from URLs on a local disk.
 
     Attributes:
         paths: The file of each sample.
@@ -46,16 +55,18 @@ class ImageFolder(LabelledFiles):
         classes: Iterable[Any] | None = None,
         allow_empty: bool = False,
         extensions: str | Iterable[str] | None = None,
+        storage_options: Mapping[str, Any] | None = None,
+        cache: FileCache | None = None,
     ) -> None:
-        given, root = class_names(classes), local_path(root, "ImageFolder")
-        require_existing(root)
-        walker = _Walker(root, _endings(extensions))
-        folders, loose = walker.entries("")
-        groups = {folder: walker.images_below(folder) for folder in folders}
+        given, endings = class_names(classes), _endings(extensions)
+        storage = Storage(storage_options, cache)
+        tree = _tree_at(path_or_url(root), endings, storage)
+        walker, root = Walker(tree, endings), tree.root
+        groups, loose = walker.groups(), walker.found[""]
         self.labels = None
         self.classes: list[str] = []
         if any(groups.values()):
-            self.classes = given or folders
+            self.classes = given or list(groups)
             _check_classes(root, groups, given, allow_empty)
             members = [groups.get(name, []) for name in self.classes]
             self.labels = np.repeat(np.arange(len(members)), [len(group) for group in members])
@@ -64,7 +75,7 @@ class ImageFolder(LabelledFiles):
             others = f", only {tally(walker.others)}" if walker.others else ""
             raise FormatError(
                 f"There are no images in {root} or below it{others}. Point ImageFolder at the "
-                f"folder that holds them, or pass extensions=. It took {' '.join(walker.endings)}."
+                f"folder that holds them, or pass extensions=. It took {' '.join(endings)}."
             )
         elif given:
             raise FormatError(
@@ -75,7 +86,11 @@ class ImageFolder(LabelledFiles):
             names, loose = loose, []
         _report_left_out(root, loose, walker.others if extensions is None else [])
         self.paths = Paths(root, os.fsencode("\0".join([*names, ""])), len(names))
-        if walker.has_further_formats:
+        if isinstance(tree, Archive):
+            self._files = tree.files(names)
+        elif isinstance(tree, RemoteFolder):
+            self._files = RemoteFiles(tree, storage, None)
+        elif not all(name.lower().endswith(_TORCHVISIONS) for name in names):
             self._state_remedy = (
                 "If the ringload that saved it took only torchvision's formats, pass "
                 f"extensions={_TORCHVISIONS} to ImageFolder. "
@@ -86,10 +101,21 @@ class ImageFolder(LabelledFiles):
 
     def _samples(self) -> FileSamples:
         label_of = None if self.labels is None else self.labels.item
-        return FileSamples({"image": self.paths.table()}, label_of)
+        files = self._files
+        read = files.open() if files else None
+        return FileSamples({"image": self.paths.table(not files)}, label_of, read)
 
     def open_reader(self) -> Reader:
-        return Reader(self._samples(), read_ahead=self.paths.read_ahead)
+        return Reader(self._samples(), thread_safe=True)
+
+
+def _tree_at(root: str, endings: tuple[str, ...], storage: Storage) -> Tree:
+    if found := split_archive(root, storage):
+        return Archive(*found, endings, storage)
+    if is_url(root):
+        return RemoteFolder(root, storage)
+    require_existing(root)
+    return LocalFolder(root)
 
 
 def _endings(extensions: str | Iterable[str] | None) -> tuple[str, ...]:
@@ -98,46 +124,6 @@ def _endings(extensions: str | Iterable[str] | None) -> tuple[str, ...]:
     given = [extensions] if isinstance(extensions, str) else list(extensions)
     # As in torchvision, "_left.png" is an ending too.
     return tuple((name if "." in name or not name else f".{name}").lower() for name in given)
-
-
-class _Walker:
-    """All names are relative to `root`."""
-
-    def __init__(self, root: str, endings: tuple[str, ...]) -> None:
-        self._root, self.endings = root, endings
-        self._usual = tuple(ending for ending in endings if ending in _TORCHVISIONS)
-        self.others: list[str] = []
-        self.has_further_formats = False
-
-    def entries(self, folder: str) -> tuple[list[str], list[str]]:
-        """The sorted names of the visible subfolders and images."""
-        folders, images, others = [], [], []
-        with os.scandir(os.path.join(self._root, folder)) as entries:
-            for entry in entries:
-                if (name := entry.name)[0] == "." or name == "__MACOSX":
-                    continue
-                if entry.is_dir():
-                    folders.append(name)
-                elif name.lower().endswith(self._usual):
-                    images.append(name)
-                elif name.lower().endswith(self.endings):
-                    images.append(name)
-                    self.has_further_formats = True
-                else:
-                    others.append(os.path.join(folder, name))
-        self.others += sorted(others)
-        return sorted(folders), sorted(images)
-
-    def images_below(self, top: str) -> list[str]:
-        found = []
-        waiting: list[tuple[str, tuple[str, ...]]] = [(top, (os.path.realpath(self._root),))]
-        while waiting:
-            folder, above = waiting.pop()
-            real = refuse_loop(os.path.join(self._root, folder), above)
-            folders, images = self.entries(folder)
-            found.append((folder, images))
-            waiting += [(f"{folder}/{name}", (*above, real)) for name in folders]
-        return [f"{folder}/{name}" for folder, images in sorted(found) for name in images]
 
 
 def _check_classes(

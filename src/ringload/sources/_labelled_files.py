@@ -1,17 +1,31 @@
 """What the sources with a file for each sample have in common."""
 
 from collections.abc import Iterator
+from typing import Protocol
 
 from ringload._core._errors import Origin
-from ringload._core._fingerprints import file_digest
+from ringload._core._fingerprints import file_digest, spread
 from ringload._core._indexed import IndexedSource
 from ringload._native.leaves import Array
+from ringload.sources.io import _remote
 from ringload.sources.io._paths import Paths
+from ringload.sources.io._remote_files import ReadFile
+
+
+class Files(Protocol):
+    """Files that are not simply on a local disk."""
+
+    def open(self) -> ReadFile:
+        """Called in each process. Any thread may call the result."""
+
+    def digest(self, index: int) -> str | None:
+        """As `file_digest`."""
 
 
 class LabelledFiles(IndexedSource):
     paths: Paths
     labels: Array | None
+    _files: Files | None = None
 
     pure = True
 
@@ -19,7 +33,7 @@ class LabelledFiles(IndexedSource):
         return len(self.paths)
 
     def sample_origin(self, index: int) -> Origin:
-        return Origin(index, self.paths[index])
+        return Origin(index, _remote.shown(self.paths[index]))
 
     def data_fingerprint(self) -> str:
         return ascii(self.paths.content(self.labels))
@@ -28,4 +42,5 @@ class LabelledFiles(IndexedSource):
         return self.paths.identity()
 
     def _some_digests(self) -> list[str | None]:
-        return [*map(file_digest, self.paths.some())]
+        files, rows = self._files, spread(len(self))
+        return [files.digest(row) if files else file_digest(self.paths[row]) for row in rows]

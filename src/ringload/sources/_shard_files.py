@@ -22,6 +22,7 @@ from ringload._core._sharded import Block, Mark, ShardedSource
 from ringload.sources.io import _remote
 from ringload.sources.io._bytes import ShardBytes
 from ringload.sources.io._compression import Damage
+from ringload.sources.io._downloads import Lane
 from ringload.sources.io._locations import Listing, listings
 from ringload.sources.io._side_files import sort_out, tally
 
@@ -53,7 +54,11 @@ class ShardFiles(ShardedSource):
     _window_bytes = 0
 
     def __init__(
-        self, paths: Any, interleave: int | None, storage_options: Any, skip_damaged: bool
+        self,
+        paths: Any,
+        interleave: int | None,
+        storage_options: _remote.Storage,
+        skip_damaged: bool,
     ) -> None:
         if interleave is not None and interleave < 1:
             raise ValueError(f"interleave must be at least 1, not {interleave}.")
@@ -144,8 +149,16 @@ class ShardFiles(ShardedSource):
         """As `read_shard` or `seek_shard`. No shard is the whole file. Raises Damage."""
         raise NotImplementedError
 
-    def _open(self, path: str) -> ShardBytes:
-        return ShardBytes(path, self._options, self._is_plain)
+    def _open(self, path: str, block: Block | None = None) -> ShardBytes:
+        return ShardBytes(path, self._options, self._is_plain, block)
+
+    @property
+    def _is_remote(self) -> bool:  # type: ignore[override]
+        return _remote.is_url(self.paths[0])
+
+    def read_ahead(self, shards: Iterator[int]) -> Lane | None:
+        urls = filter(_remote.is_url, map(self._path_of, shards))
+        return Lane(self._options, urls) if self._is_remote else None
 
     def count_shards(self) -> int:
         return len(self.paths)
@@ -199,7 +212,7 @@ class ShardFiles(ShardedSource):
         """A mark has the records so far, and what `_fill` has yielded."""
         before, place = mark
         try:
-            with contextlib.closing(self._open(self._path_of(shard))) as content:
+            with contextlib.closing(self._open(self._path_of(shard), block)) as content:
                 for place in self._fill(content, block, shard, place):  # noqa: B020
                     before += len(block._bounds) // 2
                     yield [before, place]
@@ -219,7 +232,7 @@ class ShardFiles(ShardedSource):
 
     def known_record_counts(self) -> list[int] | None:
         # Looking up a remote shard's count would take a request for each.
-        if self._known_counts is None and not _remote.is_url(self.paths[0]):
+        if self._known_counts is None and not self._is_remote:
             entries = map(self._count_file, range(self.count_shards()))
             found = itertools.takewhile(lambda count: count is not None, map(_load_count, entries))
             if len(counts := [count or 0 for count in found]) == self.count_shards():

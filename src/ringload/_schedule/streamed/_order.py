@@ -12,6 +12,7 @@ from ringload._collate._repairs import Substitute
 from ringload._core._errors import Failure, Origin, WorkerError
 from ringload._core._graph import Expansion
 from ringload._core._indexed import Reader
+from ringload._core._sharded import Wait
 from ringload._native.blobs import BlobStore
 from ringload._native.blocks import Records
 from ringload._native.claims import Claim
@@ -111,14 +112,14 @@ class _StreamedRows(LeafRows):
         for part in reversed([*rows.index_parts()]):
             self._tell(part.leaf, part.pass_number)
 
-    def serve(self, block: int, run_chunk: ChunkRunner) -> None:
+    def serve(self, block: int, run_chunk: ChunkRunner, wait: Wait) -> None:
         summary = summary_of(self._ring, block)
         request = message_in(self._ring, summary)
         if isinstance(request, ChunkRequest):
             self._serve_chunk(request, summary, run_chunk)
         else:
-            leaf, reader, opening = request
-            self._readers[leaf].serve(reader, opening, summary)
+            leaf, reader, openings = request
+            self._readers[leaf].serve(reader, openings, summary, wait)
 
     def _serve_chunk(self, request: ChunkRequest, summary: Summary, run: ChunkRunner) -> None:
         keys, node = request.rows[0 : len(request.rows)], self._producers[request.number]

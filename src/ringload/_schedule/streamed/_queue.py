@@ -38,7 +38,7 @@ class _Spent(NamedTuple):
 
 
 class StreamedQueue(TaskQueue):
-    """Reads from `anchor`, and drops what lies before `position`.
+    """Reads from `anchor`, and drops what lies before `position`. It `reads_on` into later epochs.
 
     Its tasks refer to blocks, so it starts over from the first whenever it is attached to a pool.
     """
@@ -52,12 +52,12 @@ class StreamedQueue(TaskQueue):
         spare_bytes: int,
         errors: ErrorLog,
         warn: Callable[[str], None],
+        reads_on: bool,
     ) -> None:
         super().__init__()
         self._schedule, self._stream, self._errors, self._warn = schedule, stream, errors, warn
         self._anchor, self._position, self._spare_bytes = anchor, position, spare_bytes
-        # User code may act on being iterated, so it is not started on an epoch ahead of time.
-        self._reads_on = not (schedule.steps or schedule.order.is_iterable)
+        self._reads_on = reads_on
         self._passes: Passes | None = None
         self._has_stopped = False
 

@@ -159,8 +159,12 @@ class StreamedSchedule(Schedule):
             anchor = Anchor(position.epoch, position.total, state)
         self._epoch_start = anchor if self.steps else None
         spare_bytes = int(_SPARE_WINDOWS * self._settings.shuffle_bytes)
+        # User code may act on being iterated, so it is not started on an epoch ahead of time.
+        reads_on = not (self.steps or self.order.is_iterable)
+        if any(getattr(leaf.stream, "_is_remote", False) for leaf in self.order.graph.leaves):
+            reads_on &= position.epoch > 0
         self._queue = StreamedQueue(
-            self, self._root, anchor, position, spare_bytes, self._errors, self._warn_once
+            self, self._root, anchor, position, spare_bytes, self._errors, self._warn_once, reads_on
         )
         return self._queue
 

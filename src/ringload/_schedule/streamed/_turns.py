@@ -101,16 +101,20 @@ class ReaderTurns:
     def _send(self, reader: int, can_wait: bool) -> bool:
         if not self._pool.has_room():
             return False
-        opening = None
+        openings = None
         if reader in self._unopened:
-            self._unopened.remove(reader)
-            pieces, counts = self._places[reader].left_of(self._pieces[reader]), self._counts
-            known = {piece.shard: counts[piece.shard] for piece in pieces} if counts else {}
-            opening = Opening(self._plan.pass_number, pieces, self._assignment.block_bytes, known)
-        request: ReadRequest = self._leaf, reader, opening
+            same_worker = range(reader % self._pool.workers, len(self._pieces), self._pool.workers)
+            self._unopened.difference_update(same_worker)
+            openings = {each: self._opening(each) for each in self.live if each in same_worker}
+        request: ReadRequest = self._leaf, reader, openings
         self._sent[reader].append(self._pool.send(request, self._leaf + reader, can_wait))
         self._pending += 1
         return True
+
+    def _opening(self, reader: int) -> Opening:
+        pieces, counts = self._places[reader].left_of(self._pieces[reader]), self._counts
+        known = {piece.shard: counts[piece.shard] for piece in pieces} if counts else {}
+        return Opening(self._plan.pass_number, pieces, self._assignment.block_bytes, known)
 
     def close(self) -> list[int]:
         return self._pool.hold([each.block for sent in self._sent for each in sent])

@@ -8,6 +8,7 @@ from typing import Any
 from ringload._core._sharded import Block
 from ringload.sources.io import _remote
 from ringload.sources.io._compression import STEP, Damage, inflated, inflater_for, window_bytes
+from ringload.sources.io._downloads import Lane
 
 MAX_RECORD_BYTES = 1 << 30
 
@@ -16,18 +17,29 @@ _HEAD_BYTES = 512
 
 
 class ShardBytes:
-    """A shard's content, front to back. `is_plain(head)` says that it needs no inflating."""
+    """A shard's content, front to back. `is_plain(head)` says that it needs no inflating.
 
-    def __init__(self, path: str, options: Any, is_plain: Callable[[bytes], bool]) -> None:
-        self.path, self._options = path, options
+    A URL comes through the lane and the `wait` of the `block` that it is read into, if given.
+    """
+
+    def __init__(
+        self, path: str, options: Any, is_plain: Callable[[bytes], bool], block: Block | None = None
+    ) -> None:
+        self.path, self._wait = path, (block or Block(0)).wait
         self.reopened = functools.partial(ShardBytes, path, options, is_plain)
-        self._file = None if _remote.is_url(path) else open(path, "rb", buffering=0)  # noqa: SIM115
-        chunks = (
-            iter(functools.partial(self._file.read, STEP), b"")
-            if self._file
-            else _remote.chunks(path, options)
-        )
-        head = self._file.read(_HEAD_BYTES) if self._file else b""
+        self._file, self._lane = None, None
+        if _remote.is_url(path):
+            self._lane = (block and block.ahead) or Lane(options)
+            self._lane.open(path)
+            chunks = self._lane.chunks(0, self._wait)
+        else:
+            self._file = open(path, "rb", buffering=0)  # noqa: SIM115
+            chunks = iter(functools.partial(self._file.read, STEP), b"")
+        try:
+            head = self._file.read(_HEAD_BYTES) if self._file else next(chunks, b"")
+        except BaseException:
+            self.close()
+            raise
         while len(head) < _HEAD_BYTES and (more := next(chunks, b"")):
             head += more
         make = None if is_plain(head) else inflater_for(head)
@@ -53,8 +65,8 @@ class ShardBytes:
         """Go forward. What is compressed is inflated up to there."""
         if self._plain and self._fetched < offset <= self._size:
             self._fetched, self._rest = self._plain.seek(offset), memoryview(b"")
-        elif self._fetched < offset and not (self.compressed or self._file):
-            self._chunks = _remote.chunks(self.path, self._options, offset - 1)
+        elif self._fetched < offset and self._lane and not self.compressed:
+            self._chunks = self._lane.chunks(offset - 1, self._wait)
             self._fetched, self._rest = offset - 1, memoryview(b"")
         while self.offset < offset:
             if not self.take(offset - self.offset):
@@ -109,4 +121,6 @@ class ShardBytes:
     def close(self) -> None:
         if self._file:
             self._file.close()
-        self._chunks = iter(())
+        if self._lane:
+            self._lane.close()
+        self._chunks, self._lane = iter(()), None

@@ -11,6 +11,7 @@ from typing import Any, Literal, NamedTuple
 
 from ringload._core._errors import FormatError, MissingUrl
 from ringload.sources.io import _remote
+from ringload.sources.io._retries import ask
 from ringload.sources.io._unicode_forms import other_form_on_disk
 
 _MAX_FILES = 1_000_000
@@ -26,17 +27,24 @@ class Listing(NamedTuple):
     files: list[str]
 
 
-def local_path(path: Any, reader: str) -> str:
-    """The absolute path, for a `reader` of local files only."""
+def path_or_url(path: Any) -> str:
+    """A URL as it is, and for anything local the absolute path."""
     name = os.fsdecode(path)
     if name.startswith(("file://", "local://")):
         return _remote.locate(name, None)[1]
-    if (_remote.is_url(name) or name.startswith("pipe:")) and not os.path.exists(name):
+    if name.startswith("pipe:") and not os.path.exists(name):
+        raise _pipe_error(name)
+    return name if _remote.is_url(name) and not os.path.exists(name) else _absolute(name)
+
+
+def local_path(path: Any, reader: str) -> str:
+    """The absolute path, for a `reader` of local files only."""
+    if _remote.is_url(name := path_or_url(path)):
         raise FormatError(
             f"{reader} reads local files, and {_remote.shown(name)} is a URL. "
             "Copy or mount the data, and pass its path."
         )
-    return _absolute(name)
+    return name
 
 
 def _absolute(name: str) -> str:
@@ -196,13 +204,13 @@ class _Urls:
 
         def files_below(folder: str) -> set[str]:
             start = len(folder.rstrip("/"))
-            names = _remote.ask(url, system, lambda: system.find(folder))
+            names = ask(_remote.shown(url), system, lambda: system.find(folder))
             parts = ((name, name[start:].removeprefix("/").split("/")) for name in names)
             return {name for name, steps in parts if not any(map(_is_hidden, steps))}
 
         if _has_wildcard(path):
             found: set[str] = set()
-            matches = _remote.ask(url, system, lambda: system.glob(path, detail=True))
+            matches = ask(_remote.shown(url), system, lambda: system.glob(path, detail=True))
             for name, info in matches.items():
                 if not _hidden_by_wildcard(name, path):
                     found |= files_below(name) if info["type"] == "directory" else {name}
@@ -218,7 +226,7 @@ class _Urls:
         info = _remote.info(url, self._options)
         # Hadoop marks a folder in an object store with an empty object of its name.
         folder = info["type"] == "directory" or (
-            not info.get("size") and _remote.ask(url, system, lambda: system.isdir(path))
+            not info.get("size") and ask(_remote.shown(url), system, lambda: system.isdir(path))
         )
         self._files_in_a_row = -_MAX_FILES if folder else self._files_in_a_row + 1
         return bool(folder)

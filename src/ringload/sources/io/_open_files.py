@@ -1,5 +1,6 @@
 """Reading parts of many local files, of which a few stay open."""
 
+import functools
 import os
 from collections.abc import Callable, Sequence
 
@@ -10,26 +11,30 @@ from ringload._native.leaves import Array
 _MAX_OPEN = 64
 
 
+class _Descriptor:
+    """It closes with its last reference, so no thread loses it in the middle of a read."""
+
+    def __init__(self, path: str) -> None:
+        self.number = -1
+        self.number = os.open(path, os.O_RDONLY)
+
+    def __del__(self, close: Callable[[int], None] = os.close) -> None:
+        if self.number >= 0:
+            close(self.number)
+
+
 class OpenFiles:
     """One for each worker. Unlike a mapping, it takes no memory, and a cut file is an error."""
 
     def __init__(self) -> None:
-        self._fds: dict[str, int] = {}
+        self._open = functools.lru_cache(_MAX_OPEN)(_Descriptor)
         self._rows = np.empty((0, 0), np.uint8)
         self._buffers: list[list[memoryview]] = []
 
-    def __del__(self, close: Callable[[int], None] = os.close) -> None:
-        for fd in self._fds.values():
-            close(fd)
-
-    def _open(self, path: str) -> int:
-        if len(self._fds) >= _MAX_OPEN:
-            os.close(self._fds.pop(next(iter(self._fds))))
-        fd = self._fds[path] = os.open(path, os.O_RDONLY)
-        return fd
-
     def read(self, path: str, offset: int, nbytes: int) -> bytes:
-        content = os.pread(self._fds.get(path) or self._open(path), nbytes, offset)
+        """Any thread may call it."""
+        file = self._open(path)
+        content = os.pread(file.number, nbytes, offset)
         if len(content) < nbytes:
             raise _cut_short(path, offset + nbytes)
         return content
@@ -39,9 +44,9 @@ class OpenFiles:
         if self._rows.shape != (len(paths), nbytes):
             self._rows = np.empty((len(paths), nbytes), np.uint8)
             self._buffers = [[row.data] for row in self._rows]
-        fds = self._fds
         for path, offset, buffers in zip(paths, offsets, self._buffers, strict=True):
-            if os.preadv(fds.get(path) or self._open(path), buffers, offset) < nbytes:
+            file = self._open(path)
+            if os.preadv(file.number, buffers, offset) < nbytes:
                 raise _cut_short(path, offset + nbytes)
         return self._rows
 

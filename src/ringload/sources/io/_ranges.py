@@ -3,22 +3,18 @@
 import io
 from typing import Any, BinaryIO, cast
 
-from ringload._core._errors import FormatError
 from ringload.sources.io import _remote
+from ringload.sources.io._objects import RemoteObject
+
+_BUFFER_BYTES = 8 << 20
 
 
 class _RemoteFile(io.RawIOBase):
     """Each read is one request, with retries."""
 
     def __init__(self, url: str, options: Any, size: int | None) -> None:
-        self._url, self._at = url, 0
-        self._system, self._path = _remote.locate(url, options)
-        if size is None and (size := _remote.info(url, options).get("size")) is None:
-            raise FormatError(
-                f"The server does not say how large {_remote.shown(url)} is, so it cannot be read "
-                "in parts. Download it, and pass its path."
-            )
-        self._size: int = size
+        self._remote, self._at = RemoteObject(url, options), 0
+        self._size = self._remote.size() if size is None else size
 
     def readable(self) -> bool:
         return True
@@ -30,16 +26,26 @@ class _RemoteFile(io.RawIOBase):
         return self._at
 
     def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
-        self._at = offset + (0, self._at, self._size)[whence]
+        self._at = max(offset + (0, self._at, self._size)[whence], 0)
         return self._at
 
     def read(self, size: int = -1) -> bytes:
-        end, parts = self._size if size < 0 else min(self._at + size, self._size), []
-        while self._at < end:
-            part = _remote.fetch(self._url, self._system, self._path, self._size, self._at, end)
-            parts.append(part[: end - self._at])
-            self._at += len(parts[-1])
-        return b"".join(parts)
+        end = self._size if size < 0 else min(self._at + size, self._size)
+        content = self._remote.read(self._at, end)[: end - self._at] if self._at < end else b""
+        self._at += len(content)
+        return content
+
+    def readinto(self, buffer: Any) -> int:
+        content = self.read(len(buffer))
+        buffer[: len(content)] = content
+        return len(content)
+
+
+def open_buffered(path: str, options: Any) -> io.BufferedReader:
+    """For reading from front to back."""
+    if _remote.is_url(path):
+        return io.BufferedReader(_RemoteFile(path, options, None), _BUFFER_BYTES)
+    return open(path, "rb")
 
 
 def open_ranges(path: str, options: Any, size: int | None = None) -> BinaryIO:

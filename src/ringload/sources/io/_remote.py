@@ -1,21 +1,23 @@
-"""Shards at fsspec URLs, fetched range by range so that a retry resumes where it stopped."""
+"""fsspec URLs: their parts, their file systems, and the options that go with them."""
 
 import contextlib
+import functools
 import importlib.util
 import inspect
 import os
 import re
 import threading
-import time
-from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor
-from typing import Any, TypeVar
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
 
-from ringload._core._errors import FormatError, MissingUrl, RingloadError
+from ringload._core._errors import FormatError, RingloadError
 from ringload._core._extras import require
+from ringload.sources.io._retries import ask, settings_in, without_secrets
 
-_FIRST_RANGE_BYTES, _RANGE_BYTES = 256 << 10, 2 << 20
-_PAUSES_S = (0.05, 0.2, 0.5, 1, 2, 4, 8)
+if TYPE_CHECKING:
+    from ringload.sources.io._file_cache import FileCache
+
+_S3_CONNECTIONS = 256  # botocore's default is 10.
 
 # The parameters with which S3, Google Cloud, Azure and CloudFront sign a URL.
 _is_signature = re.compile(
@@ -23,11 +25,31 @@ _is_signature = re.compile(
     r"|googleaccessid|(?:access_)?token|sig|s[eprtv]|spr|srt|ss|sk\w{1,3})="
 ).match
 
-# Other synchronous file systems have one connection, or one place in a file.
-_THREAD_SAFE = {"arrow_hdfs", "file", "hdfs", "hf", "memory", "webhdfs"}
-_locks: dict[tuple[int, int], threading.Lock] = {}
 
-_Result = TypeVar("_Result")
+class Storage(dict[str, Any]):
+    """A source's `storage_options`, with its `cache` and the file systems that it has opened."""
+
+    def __init__(self, options: Mapping[str, Any] | None, cache: "FileCache | None") -> None:
+        if cache is not None and not hasattr(cache, "_keep"):
+            raise TypeError(f"cache= takes ringload.FileCache(folder, max_bytes), not {cache!r}.")
+        super().__init__(options or {})
+        self.cache = cache
+        self.systems: dict[tuple[Any, ...], Any] = {}
+        self.locks: dict[int, threading.Lock] = {}
+
+    @classmethod
+    def of(cls, options: Any) -> "Storage":
+        """A source that a release has pickled has a plain mapping, or None."""
+        return options if isinstance(options, Storage) else cls(options, None)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Storage, (dict(self), self.cache)
+
+    @functools.cached_property
+    def identity(self) -> str:
+        """The options that may choose a server. Credentials change while the data stays."""
+        settings = ((name, value) for name, value, is_secret in settings_in(self) if not is_secret)
+        return ascii([each for each in settings if isinstance(each[1], str | int)])
 
 
 def is_url(path: str) -> bool:
@@ -86,17 +108,37 @@ def root_of(link: str) -> str:
 
 
 def locate(url: str, options: Any) -> tuple[Any, str]:
-    """The file system of a URL, and the path in it."""
+    """The file system of a URL, and the path in it.
+
+    A process has one for each server. fsspec may make one for each thread, and that takes long.
+    """
+    storage, links = Storage.of(options), links_of(url)
+    link = links.pop(at := link_with_path(links) if len(links) > 1 else 0)
+    cls = _file_system_class(link)
+    key = os.getpid(), at, cls, ascii(cls and cls._get_kwargs_from_urls(link)), *links
+    with storage.locks.setdefault(os.getpid(), threading.Lock()):
+        if (system := storage.systems.get(key)) is not None:
+            return system, system._strip_protocol(link)
+        system, path = _open_system(url, storage)
+        if system._strip_protocol(link) == path:
+            storage.systems[key] = system
+    return system, path
+
+
+def _open_system(url: str, options: dict[str, Any]) -> tuple[Any, str]:
     fsspec = require("fsspec", "A URL")
     if (thread := require("fsspec.asyn", "A URL").iothread[0]) and not thread.is_alive():
         raise RingloadError(
             f"fsspec {fsspec.__version__} would hang in a forked worker. "
             'Run: pip install "fsspec>=2025.3.2"'
         )
+    if url.startswith(("s3://", "s3a://")):
+        config = {"max_pool_connections": _S3_CONNECTIONS, **(options.get("config_kwargs") or {})}
+        options = {**options, "config_kwargs": config}
     try:
-        found: tuple[Any, str] = fsspec.core.url_to_fs(url, **(options or {}))
+        found: tuple[Any, str] = fsspec.core.url_to_fs(url, **options)
     except ValueError as error:
-        reason = str(error).replace(url, shown(url))
+        reason = without_secrets(str(error).replace(url, shown(url)), options)
         raise _BadUrl(f"Cannot open {shown(url)}: {reason}. Correct the URL.") from None
     return found
 
@@ -105,83 +147,6 @@ class _BadUrl(FormatError, ValueError):
     pass
 
 
-def ask(url: str, system: Any, request: Callable[[], _Result], place: str = "") -> _Result:
-    """Make a request of a URL's file system, and again while it fails for a passing reason."""
-    for pause in (*_PAUSES_S, None):
-        try:
-            with _turn_at(system):
-                return request()
-        except MemoryError:
-            raise
-        except Exception as error:
-            # fsspec reports any failed HTTP look-up as a missing file, caused by the real error.
-            cause = error.__cause__ or error
-            refused = getattr(cause, "status", None) in (401, 403, 404)
-            lasting = isinstance(error, PermissionError | FileNotFoundError) and (
-                not url.startswith("http") or cause is error
-            )
-            if pause is None or refused or lasting:
-                reason = f"{type(cause).__name__}: {cause}".replace(url, shown(url))
-                is_missing = getattr(cause, "status", None) == 404 or (
-                    lasting and isinstance(error, FileNotFoundError)
-                )
-                raise (MissingUrl if is_missing else RingloadError)(
-                    f"Cannot read {shown(url)}{place} ({reason}). "
-                    "Check the address, the credentials and the network."
-                ) from None
-            time.sleep(pause)
-    raise AssertionError
-
-
-def _turn_at(system: Any) -> contextlib.AbstractContextManager[Any]:
-    """fsspec shares an instance between a process's shards, which are read side by side."""
-    protocols = {system.protocol} if isinstance(system.protocol, str) else set(system.protocol)
-    if type(system).async_impl or protocols & _THREAD_SAFE:
-        return contextlib.nullcontext()
-    lock: threading.Lock = _locks.setdefault((os.getpid(), id(system)), threading.Lock())
-    return lock
-
-
 def info(url: str, options: Any) -> dict[str, Any]:
     system, path = locate(url, options)
-    return dict(ask(url, system, lambda: system.info(path)))
-
-
-def fetch(url: str, system: Any, path: str, size: int, start: int, end: int) -> bytes:
-    """Some bytes from `start`, of an object of `size`. They are more if a server ignores ranges."""
-
-    def request() -> bytes:
-        content: bytes = system.cat_file(path, start=start, end=end)
-        if len(content) == size:
-            return content[start:]
-        if not 0 < len(content) <= end - start:
-            raise OSError(f"got {len(content):,} bytes for a range of {end - start:,}")
-        return content
-
-    return ask(url, system, request, f" from byte {start:,}")
-
-
-def chunks(url: str, options: Any, first: int = 0) -> Iterator[bytes]:
-    """The content from byte `first`, with the next range already on its way."""
-    system, path = locate(url, options)
-    details = info(url, options)
-    if details.get("type") == "directory":
-        raise FormatError(f"{shown(url)} is a folder. To read the shards in it, end it with a /.")
-    if (size := details.get("size")) is None:
-        yield ask(url, system, lambda: system.cat_file(path))[first:]
-        return
-
-    def request(start: int) -> Any:
-        end = min(size, start + (_RANGE_BYTES if start > first else _FIRST_RANGE_BYTES))
-        return pool.submit(fetch, url, system, path, size, start, end)
-
-    pool, start = ThreadPoolExecutor(1), first
-    try:
-        pending = request(first) if first < size else None
-        while pending:
-            content = pending.result()
-            start += len(content)
-            pending = request(start) if start < size else None
-            yield content
-    finally:
-        pool.shutdown(wait=False, cancel_futures=True)
+    return dict(ask(shown(url), system, lambda: system.info(path)))

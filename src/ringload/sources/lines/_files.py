@@ -7,7 +7,6 @@ import itertools
 import os
 import re
 import sys
-from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from ringload._core._errors import FormatError, Origin
@@ -56,7 +55,7 @@ class LineFiles(ShardFiles):
         self,
         paths: Any,
         interleave: int | None,
-        storage_options: Mapping[str, Any] | None,
+        storage_options: _remote.Storage,
         skip_damaged: bool,
     ) -> None:
         super().__init__(paths, interleave, storage_options, skip_damaged)

@@ -7,6 +7,8 @@ from typing import Any
 from ringload._core._extras import require
 from ringload._core._sharded import Parser
 from ringload._native.lines import Oddity, oddity
+from ringload.sources.io._file_cache import FileCache
+from ringload.sources.io._remote import Storage
 from ringload.sources.lines._files import COMPRESSED, LineFiles
 from ringload.sources.lines._scan import MAX_LINE_BYTES
 
@@ -40,6 +42,7 @@ class TextLines(LineFiles):
         paths: A file, folder, glob, brace pattern or fsspec URL, or a list of them.
         interleave: How many shards are read side by side. 1 keeps the order of the files.
         storage_options: For fsspec.
+        cache: Keeps what is read from URLs on a local disk.
         skip_damaged: Leave out a missing file and the rest of a damaged one, in place of raising.
     """
 
@@ -51,9 +54,10 @@ class TextLines(LineFiles):
         *,
         interleave: int | None = None,
         storage_options: Mapping[str, Any] | None = None,
+        cache: FileCache | None = None,
         skip_damaged: bool = False,
     ) -> None:
-        super().__init__(paths, interleave, storage_options, skip_damaged)
+        super().__init__(paths, interleave, Storage(storage_options, cache), skip_damaged)
 
     def open_parser(self) -> Parser:
         return Parser(lambda line: {"text": _text_of(line)})
@@ -84,6 +88,7 @@ class JsonLines(LineFiles):
         *,
         interleave: int | None = None,
         storage_options: Mapping[str, Any] | None = None,
+        cache: FileCache | None = None,
         skip_damaged: bool = False,
     ) -> None:
         names = [fields] if isinstance(fields, str) else fields
@@ -91,7 +96,7 @@ class JsonLines(LineFiles):
         if fields is not None and not self._fields:
             raise ValueError("fields is empty. Name at least one, or leave it out to get all.")
         require("orjson", "JsonLines")
-        super().__init__(paths, interleave, storage_options, skip_damaged)
+        super().__init__(paths, interleave, Storage(storage_options, cache), skip_damaged)
 
     def open_parser(self) -> Parser:
         loads: Callable[[memoryview], Any] = require("orjson", "JsonLines").loads

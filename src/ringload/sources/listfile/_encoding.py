@@ -13,35 +13,34 @@ _AS_NUL = "ringload-as-nul"
 codecs.register_error(_AS_NUL, lambda error: ("\0", getattr(error, "end", 0)))
 
 
-def read_text(file: str, encoding: str | None) -> str:
+def read_text(raw: io.BufferedReader, file: str, encoding: str | None) -> str:
     """The text, with a line feed after each line. It stops at the first block that is not text."""
     parts: list[str] = []
 
     def line_of(block: str, offset: int) -> int:
         return 1 + sum(part.count("\n") for part in parts) + block.count("\n", 0, offset)
 
-    with open(file, "rb") as raw:
-        stream = io.TextIOWrapper(raw, encoding or _encoding_of(raw.peek()), _AS_NUL)
-        while True:
-            try:
-                block = stream.read(MAX_LINE) + stream.readline(MAX_LINE + 1)
-            except UnicodeError:  # UTF-16 was asked for, and the file has no byte-order mark.
-                block = "\0"
-            if not block:
-                return "".join([*parts, "\n"])
-            if "\0" in block:
-                raise error_at(
-                    file,
-                    line_of(block, block.index("\0")),
-                    f"this is binary data, or not {stream.encoding} text. Unpack the list or save "
-                    'it as CSV, or pass its encoding, such as encoding="cp1252" for one saved on '
-                    "Windows in a Western language.",
-                )
-            last_line = block.rfind("\n", 0, -1) + 1
-            if len(block) - block.endswith("\n") - last_line > MAX_LINE:
-                problem = f"it has over {MAX_LINE:,} characters. Put each row on a line."
-                raise error_at(file, line_of(block, last_line), problem)
-            parts.append(block.replace("\ufeff", ""))  # Joined files have a mark each.
+    stream = io.TextIOWrapper(raw, encoding or _encoding_of(raw.peek()), _AS_NUL)
+    while True:
+        try:
+            block = stream.read(MAX_LINE) + stream.readline(MAX_LINE + 1)
+        except UnicodeError:  # UTF-16 was asked for, and the file has no byte-order mark.
+            block = "\0"
+        if not block:
+            return "".join([*parts, "\n"])
+        if "\0" in block:
+            raise error_at(
+                file,
+                line_of(block, block.index("\0")),
+                f"this is binary data, or not {stream.encoding} text. Unpack the list or save "
+                'it as CSV, or pass its encoding, such as encoding="cp1252" for one saved on '
+                "Windows in a Western language.",
+            )
+        last_line = block.rfind("\n", 0, -1) + 1
+        if len(block) - block.endswith("\n") - last_line > MAX_LINE:
+            problem = f"it has over {MAX_LINE:,} characters. Put each row on a line."
+            raise error_at(file, line_of(block, last_line), problem)
+        parts.append(block.replace("\ufeff", ""))  # Joined files have a mark each.
 
 
 def _encoding_of(head: bytes) -> str:

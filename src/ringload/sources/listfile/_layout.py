@@ -7,6 +7,8 @@ from collections.abc import Iterable
 from typing import Any
 
 from ringload._core._errors import FormatError
+from ringload.sources.io import _remote
+from ringload.sources.io._ranges import open_buffered
 from ringload.sources.listfile._encoding import MAX_LINE, read_text
 from ringload.sources.listfile._table import (
     SAMPLE_ROWS,
@@ -31,7 +33,8 @@ _has_digit = re.compile(r"\d").search
 
 
 def read_table(
-    file: str,
+    path: str,
+    options: Any,
     *,
     delimiter: str | None,
     header: bool | None,
@@ -42,7 +45,9 @@ def read_table(
     named_labels: bool,
 ) -> Table:
     """`image` and `named_labels` say which blank-separated words belong together."""
-    text = read_text(file, encoding)
+    file = _remote.shown(path)
+    with open_buffered(path, options) as raw:
+        text = read_text(raw, file, encoding)
     start, number = 0, 1
     while number <= (skip_lines or 0) and start < len(text):
         start, number = text.index("\n", start) + 1, number + 1

@@ -6,6 +6,7 @@ import unicodedata
 from typing import Any, NamedTuple
 
 from ringload.sources.io._paths import Paths
+from ringload.sources.io._remote import is_url
 from ringload.sources.io._unicode_forms import other_form_on_disk
 from ringload.sources.listfile._table import SUFFIX, Column, Table, shown
 
@@ -79,6 +80,8 @@ def why_missing(path: str, root: str) -> str | None:
 
 def _missing_extension(table: Table, column: Column, root: str) -> str:
     first = column.cells[: column.cells.index(0) + 1]
+    if is_url(os.fsdecode(first)):
+        return ""
     if column.holds_files() or re.search(_EXTENSION, first):
         _require_extensions(table, column)
         return ""

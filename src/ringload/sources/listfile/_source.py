@@ -9,7 +9,11 @@ from ringload._core._indexed import Reader
 from ringload._native.files import FileSamples
 from ringload.sources._classes import class_names
 from ringload.sources._labelled_files import LabelledFiles
-from ringload.sources.io._locations import local_path, require_existing
+from ringload.sources.io._file_cache import FileCache
+from ringload.sources.io._locations import path_or_url, require_existing
+from ringload.sources.io._paths import Paths
+from ringload.sources.io._remote import Storage, is_url, shown
+from ringload.sources.io._remote_files import RemoteFiles, RemoteFolder
 from ringload.sources.listfile._columns import choose
 from ringload.sources.listfile._labels import labels_of
 from ringload.sources.listfile._layout import read_table
@@ -25,7 +29,8 @@ class ListFile(LabelledFiles):
 
     Args:
         path: The list, or columns in memory: a DataFrame or a dict of sequences.
-        root: Where relative paths start: by default the list's folder, or the current one.
+        root: Where relative paths start: by default the list's folder, or the current one. It, the
+            list and the paths in it may be fsspec URLs.
         image: The column of paths, by name or position, or `{field: column}` for several. By
             default each further column of paths is a field under its own name.
         label: The label's column, a list of numeric columns, or `[]` for no label.
@@ -41,6 +46,8 @@ class ListFile(LabelledFiles):
         skip_lines: How many lines come before the header, or before the first row.
         comments: Whether lines that start with # are skipped.
         encoding: Needed for text that is not UTF-8, UTF-16 or UTF-32.
+        storage_options: For fsspec.
+        cache: Keeps what is read from URLs on a local disk.
 
     Attributes:
         paths: The image of each sample.
@@ -66,8 +73,10 @@ class ListFile(LabelledFiles):
         skip_lines: int | None = None,
         comments: bool | None = None,
         encoding: str | None = None,
+        storage_options: Mapping[str, Any] | None = None,
+        cache: FileCache | None = None,
     ) -> None:
-        names = class_names(classes)
+        names, storage = class_names(classes), Storage(storage_options, cache)
         if unicode_form not in (None, "NFC", "NFD"):
             raise ValueError(f'unicode_form= takes "NFC" or "NFD", not {unicode_form!r}.')
         if label_as not in (None, "number", "class", "tags"):
@@ -84,13 +93,15 @@ class ListFile(LabelledFiles):
             label = [label]
 
         if isinstance(path, str | bytes | os.PathLike):
-            require_existing(file := local_path(path, "ListFile"))
+            if not is_url(file := path_or_url(path)):
+                require_existing(file)
             images = list(image.values()) if isinstance(image, Mapping) else [image]
             keys = [*images, *(label or ())]
             if header is None and any(isinstance(key, str) for key in keys):
                 header = True
             table = read_table(
                 file,
+                storage,
                 delimiter=delimiter,
                 header=header,
                 skip_lines=skip_lines,
@@ -99,7 +110,6 @@ class ListFile(LabelledFiles):
                 image=images[0],
                 named_labels=label_as in ("class", "tags") and label is None,
             )
-            folder = os.path.dirname(file)
         elif not hasattr(path, "items") or not hasattr(path, "keys"):
             raise TypeError(
                 'ListFile takes a file\'s path, a DataFrame, or a dict such as {"path": paths, '
@@ -111,9 +121,13 @@ class ListFile(LabelledFiles):
                 "Leave them out for columns in memory."
             )
         else:
-            table, folder = from_columns(path), "."
+            table, file = from_columns(path), os.path.abspath("list")
 
-        self._root = local_path(folder if root is None else root, "ListFile")
+        owner = file if root is None else path_or_url(root)
+        folder: RemoteFolder | str = os.path.dirname(file) if root is None else owner
+        if is_url(owner):
+            folder = (RemoteFolder.around if root is None else RemoteFolder)(owner, storage)
+        self._root = folder if isinstance(folder, str) else folder.root
         naming = Naming(self._root, extension, strip_prefix, unicode_form)
         fields, labels = choose(table, image, label)
         (self._field, self.paths), *self._further = (
@@ -121,6 +135,11 @@ class ListFile(LabelledFiles):
         )
         self.labels, self.classes = labels_of(table, labels, label_as, names)
         self._places = table.places
+        if is_url(owner) or any(paths.has_urls for paths in self._tables().values()):
+            self._files = RemoteFiles(folder, storage, next(filter(is_url, (owner, file)), None))
+
+    def _tables(self) -> dict[str, Paths]:
+        return {self._field: self.paths, **dict(self._further)}
 
     def __getitem__(self, index: int) -> dict[str, Any]:
         try:
@@ -134,19 +153,19 @@ class ListFile(LabelledFiles):
         if (labels := self.labels) is not None:
             as_numpy = labels.ndim > 1 or labels.dtype.kind == "f"  # A float would be float64.
             label_of = labels.__getitem__ if as_numpy else labels.item
-        tables = {
-            field: paths.table() for field, paths in [(self._field, self.paths), *self._further]
-        }
-        return FileSamples(tables, label_of, lambda path: why_missing(path, self._root))
+        files = self._files
+        tables = {field: paths.table(not files) for field, paths in self._tables().items()}
+        read = files.open() if files else None
+        return FileSamples(tables, label_of, read, lambda path: why_missing(path, self._root))
 
     def sample_origin(self, index: int) -> Origin:
         # An op that fails does not say on which field, so every file of the row is named.
-        further = "".join(f", {field} {paths[index]}" for field, paths in self._further)
-        return Origin(index, self.paths[index], self._places.of(index % len(self)) + further)
+        further = "".join(f", {field} {shown(paths[index])}" for field, paths in self._further)
+        return Origin(index, shown(self.paths[index]), self._places.of(index % len(self)) + further)
 
     def data_fingerprint(self) -> str:
         further = [paths.content(None) for _, paths in self._further]
         return ascii((self.paths.content(self.labels), further))
 
     def open_reader(self) -> Reader:
-        return Reader(self._samples(), read_ahead=self.paths.read_ahead)
+        return Reader(self._samples(), thread_safe=True)

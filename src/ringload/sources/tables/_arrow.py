@@ -7,6 +7,8 @@ from typing import Any
 
 from ringload._core._errors import Origin
 from ringload._core._indexed import IndexedSource, Reader
+from ringload.sources.io._file_cache import FileCache
+from ringload.sources.io._remote import Storage
 from ringload.sources.tables import _hub
 from ringload.sources.tables._fields import Fields
 from ringload.sources.tables._ipc import read_files
@@ -30,6 +32,7 @@ class Arrow(IndexedSource):
         columns: Read only these. A dict renames them: `{"image": "img"}`.
         fill: What stands in for a null: one value for all columns that can hold it, or a dict.
         storage_options: For fsspec.
+        cache: Keeps what is read from URLs on a local disk.
 
     Attributes:
         classes: The names of a Hugging Face `ClassLabel` column, or an empty list.
@@ -42,10 +45,15 @@ class Arrow(IndexedSource):
         *,
         fill: Any = None,
         storage_options: Mapping[str, Any] | None = None,
+        cache: FileCache | None = None,
     ) -> None:
-        self._choice, self._fill, self._options = chosen(columns), fill, storage_options
+        self._choice, self._fill, self._options = (
+            chosen(columns),
+            fill,
+            Storage(storage_options, cache),
+        )
         if isinstance(data, str | bytes | os.PathLike | list | tuple):
-            data = TableFiles(data, storage_options, ARROW)
+            data = TableFiles(data, self._options, ARROW)
         elif not _hub.is_dataset(data):
             data = _as_table(data, self._choice)
         self._data = data

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 from ringload._native.files import read_file
 from ringload.sources.io import _remote
+from ringload.sources.io._objects import RemoteObject
 from ringload.sources.tables._pyarrow import ArrowType, pa
 from ringload.sources.tables._types import axes_of, is_list, is_media
 
@@ -37,8 +38,12 @@ class Links:
             return read_file(os.fsencode(path))
         # The table's credentials go to no other bucket or host.
         is_beside = path.split("/")[:3] == table.split("/")[:3]
-        system, name = _remote.locate(path, self.options if is_beside else None)
-        return bytes(_remote.ask(path, system, lambda: system.cat_file(name)))
+        options = (
+            self.options
+            if is_beside
+            else _remote.Storage(None, _remote.Storage.of(self.options).cache)
+        )
+        return RemoteObject(path, options).read()
 
 
 def holds_media(kind: ArrowType) -> bool:

@@ -44,6 +44,7 @@ class Members:
     def __init__(self, content: ShardBytes, start: int = 0, irregulars: int = 0) -> None:
         self._content, self.start, self.irregulars = content, start, irregulars
         self._has_jumped = False
+        self.folders: list[str] = []
 
     def jump(self, start: int) -> None:
         """In place of reading the latest file's content, go on with later headers."""
@@ -92,6 +93,8 @@ class Members:
                 yield name.decode("utf-8", "surrogateescape"), 0, self.irregulars
                 self.irregulars += 1
             elif kind in _NO_FILE or name.endswith(b"/"):
+                if kind == ord("5") or name.endswith(b"/"):
+                    self.folders.append(name.decode("utf-8", "surrogateescape"))
                 skip(content, size)
             elif kind == ord("M"):
                 raise Damage(

@@ -14,6 +14,8 @@ from ringload._native.tar_samples import SampleParser, table_of
 from ringload.sources._shard_files import Filler, ShardFiles
 from ringload.sources.io._bytes import MAX_RECORD_BYTES, ShardBytes
 from ringload.sources.io._compression import Damage
+from ringload.sources.io._file_cache import FileCache
+from ringload.sources.io._remote import Storage
 from ringload.sources.tar import _format
 from ringload.sources.tar._files import SampleFiles
 
@@ -42,6 +44,7 @@ class TarShards(ShardFiles):
             the extensions that a sample has.
         interleave: How many shards are read side by side. 1 keeps the order of the files.
         storage_options: For fsspec.
+        cache: Keeps what is read from URLs on a local disk.
         skip_damaged: Leave out a missing shard and the rest of a damaged one, in place of raising.
     """
 
@@ -57,9 +60,10 @@ class TarShards(ShardFiles):
         *,
         interleave: int | None = None,
         storage_options: Mapping[str, Any] | None = None,
+        cache: FileCache | None = None,
         skip_damaged: bool = False,
     ) -> None:
-        super().__init__(paths, interleave, storage_options, skip_damaged)
+        super().__init__(paths, interleave, Storage(storage_options, cache), skip_damaged)
         self._fields = {name: text.lower().split(";") for name, text in (fields or {}).items()}
 
     def _is_plain(self, head: bytes) -> bool:

@@ -12,6 +12,8 @@ from ringload._native import records
 from ringload.sources._shard_files import Filler, ShardFiles
 from ringload.sources.io._bytes import MAX_RECORD_BYTES, ShardBytes
 from ringload.sources.io._compression import Damage
+from ringload.sources.io._file_cache import FileCache
+from ringload.sources.io._remote import Storage
 from ringload.sources.tfrecord._features import Feature, Survey
 
 _SURVEY_RECORDS, _SURVEY_BYTES = 1000, 8 << 20
@@ -32,6 +34,7 @@ class TFRecords(ShardFiles):
         raw: Give each record as bytes.
         interleave: How many shards are read side by side. 1 keeps the order of the files.
         storage_options: For fsspec.
+        cache: Keeps what is read from URLs on a local disk.
         skip_damaged: Leave out a missing shard and the rest of a damaged one, in place of raising.
     """
 
@@ -46,13 +49,14 @@ class TFRecords(ShardFiles):
         raw: bool = False,
         interleave: int | None = None,
         storage_options: Mapping[str, Any] | None = None,
+        cache: FileCache | None = None,
         skip_damaged: bool = False,
     ) -> None:
         if features is not None and (
             raw or not features or not all(isinstance(f, Feature) for f in features.values())
         ):
             raise TypeError("features must map names to ringload.Feature, and excludes raw=True.")
-        super().__init__(paths, interleave, storage_options, skip_damaged)
+        super().__init__(paths, interleave, Storage(storage_options, cache), skip_damaged)
         self._survey = self._first_records() if features is None and not raw else None
         self.features = self._survey.features() if self._survey else dict(features or {})
         stored = [(k if f.name is None else f.name, f.sequence) for k, f in self.features.items()]

@@ -130,7 +130,7 @@ class TokenFile(IndexedSource):
             return {_KEY: out}
 
         is_even = not self._ragged and all(file.dtype == first.dtype for file in self._files)
-        return Reader(read, read_batch=read_batch if is_even else None)
+        return Reader(read, read_batch=read_batch if is_even else None, thread_safe=True)
 
     def sample_origin(self, index: int) -> Origin:
         file, number = self._locate(operator.index(index))

@@ -6,6 +6,7 @@ did not fit: the records of a few rows, the pages of a column chunk, and the cel
 
 import hashlib
 import os
+import threading
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import Any, Protocol
@@ -94,6 +95,7 @@ class DirectRows:
         self._salt = hashlib.blake2b(identity.encode(), digest_size=16).digest()
         self._slices: tuple[int, int, Iterator[bytes]] = -1, 0, iter(())
         """The run that is being decoded, and the number of its next slice."""
+        self._decoding = threading.Lock()
         self._modified_ns = files.parts["modified_ns"].tolist()
         self._runs = _runs_of(files)
 
@@ -127,7 +129,8 @@ class DirectRows:
         run = int(self._runs.searchsorted(index, "right")) - 1
         number, row = divmod(index - self._runs.item(run), self._slice_rows)
         if (content := self._store.get(self._key(run, number))) is None:
-            content = self._decode_to(run, number)
+            with self._decoding:  # The thread before may have got this far.
+                content = self._store.get(self._key(run, number)) or self._decode_to(run, number)
         start, end = np.frombuffer(content, _BOUND, 2, row * _BOUND.itemsize).tolist()
         return memoryview(content)[start:end]
 

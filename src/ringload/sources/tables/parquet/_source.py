@@ -12,6 +12,8 @@ from ringload._core._resources import available_memory
 from ringload._native.blobs import BlobStore
 from ringload._native.columns import Kind
 from ringload.sources.io import _remote
+from ringload.sources.io._file_cache import FileCache
+from ringload.sources.io._remote import Storage
 from ringload.sources.tables._fields import Fields
 from ringload.sources.tables._hub import is_dataset
 from ringload.sources.tables._schemas import Choice, Schema, chosen
@@ -43,6 +45,7 @@ class Parquet(IndexedSource):
         direct: False always reads in windows, which is faster on storage that is slow to seek.
         interleave: How many row groups are decoded side by side for a window.
         storage_options: For fsspec.
+        cache: Keeps what is read from URLs on a local disk.
         skip_damaged: Leave out a file that cannot be opened and, in windows, the rest of a damaged
             row group, in place of raising.
 
@@ -62,6 +65,7 @@ class Parquet(IndexedSource):
         direct: bool = True,
         interleave: int | None = None,
         storage_options: Mapping[str, Any] | None = None,
+        cache: FileCache | None = None,
         skip_damaged: bool = False,
     ) -> None:
         if interleave is not None and interleave < 1:
@@ -71,7 +75,9 @@ class Parquet(IndexedSource):
                 f"Parquet reads files. Pass a {type(paths).__name__} to ringload.Arrow."
             )
         schema = Schema(chosen(columns))
-        self._files = files = ParquetFiles(paths, storage_options, schema, skip_damaged)
+        self._files = files = ParquetFiles(
+            paths, Storage(storage_options, cache), schema, skip_damaged
+        )
         self._fields = fields = Fields.of(schema, fill)
         self._ragged, self._numeric = fields.ragged, fields.numeric
         self.paths, self.classes = files.paths, schema.classes
@@ -121,14 +127,16 @@ class Parquet(IndexedSource):
         return DirectRows(self._files, self._fields, self._fetched, store or PrivateStore())
 
     def open_reader(self) -> Reader:
-        return Reader(self._rows(None))
+        return Reader(self._rows(None), thread_safe=bool(self._fetched))
 
     @property
     def _is_as_made(self) -> bool:
         return type(self).open_reader is Parquet.open_reader
 
     def _open_with(self, store: BlobStore | None) -> Reader:
-        return Reader(self._rows(store)) if self._is_as_made else self.open_reader()
+        if not self._is_as_made:
+            return self.open_reader()
+        return Reader(self._rows(store), thread_safe=bool(self._fetched))
 
     def as_stream(self) -> ParquetWindows | None:
         return self._windows if self._is_as_made and not self._fetched else None

@@ -1,0 +1,285 @@
+"""A zip or a plain tar as a folder, whose files are read in place by their offsets."""
+
+import contextlib
+import os
+import posixpath
+import re
+import struct
+import tarfile
+import zipfile
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from typing import Any, BinaryIO, NamedTuple, cast
+
+import numpy as np
+from isal import isal_zlib
+
+from ringload._core._errors import FormatError, MissingUrl
+from ringload._core._fingerprints import content_digest
+from ringload._native.files import MAX_FILE_BYTES
+from ringload.sources.io import _remote
+from ringload.sources.io._bytes import ShardBytes
+from ringload.sources.io._compression import Damage, inflater_for
+from ringload.sources.io._objects import RemoteObject
+from ringload.sources.io._open_files import OpenFiles
+from ringload.sources.io._ranges import open_ranges
+from ringload.sources.io._remote_files import ReadFile
+from ringload.sources.tar import _format
+
+_IN_TAR = -1  # In place of a zip's method of compression.
+_ENCRYPTED, _UTF8_NAME = 0x1, 0x800
+_LOCAL_HEADER = struct.Struct("<4s22xHH")  # Its signature, and the lengths of two fields after it.
+_HEADER_GUESS_BYTES, _MAX_LINKS = 512, 40
+_UNPACK = "Unpack it, and pass the folder."
+
+
+class _Member(NamedTuple):
+    """In a zip, `offset` is that of its local header."""
+
+    offset: int
+    stored_bytes: int
+    nbytes: int
+    checksum: int
+    method: int
+
+
+def split_archive(root: str, options: Any) -> tuple[str, str] | None:
+    """For a path such as data.zip/train, the archive and the folder in it."""
+    if _remote.is_url(root):
+        match = re.fullmatch(r"(?is)([^?]+?\.(?:zip|tar))(/[^?]*)?(\?.*)?", root)
+        if not match or len(_remote.links_of(root)) > 1:
+            return None
+        with contextlib.suppress(FormatError, MissingUrl):  # A folder may have such a name.
+            RemoteObject(url := match[1] + (match[3] or ""), options).size()
+            return url, (match[2] or "").strip("/")
+        return None
+    path = root
+    while not os.path.lexists(path):
+        path = os.path.dirname(path)
+    if not os.path.isfile(path):
+        return None
+    with open(path, "rb") as file:
+        head = file.read(_format.BLOCK)
+    is_known = head[:2] == b"PK" or _format.is_header(head) or inflater_for(head)
+    return (path, root[len(path) :].strip("/")) if is_known else None
+
+
+class Archive:
+    """The folder `inside` an archive. Without one, a lone folder around everything is entered."""
+
+    def __init__(self, path: str, inside: str, endings: tuple[str, ...], options: Any) -> None:
+        self._path, self._options, shown = path, options, _remote.shown(path)
+        self._version = None if _remote.is_url(path) else _version_of(path)
+        try:
+            with open_ranges(path, options) as file:
+                self._members = {_normal(name): each for name, each in self._listed(file)}
+                self._size = file.seek(0, os.SEEK_END)
+        except Damage as damage:
+            raise FormatError(f"Cannot read {shown}: {damage}. {damage.remedy}") from None
+        self._folders: dict[str, tuple[set[str], list[str]]] = defaultdict(lambda: (set(), []))
+        for name, member in self._members.items():
+            self._enter(name, member is not None)
+        self._inside = _normal(inside) or self._lone_folder(endings)
+        if self._inside not in self._folders:
+            known = ", ".join(sorted(self._folders[""][0])[:8]) or "none"
+            raise FormatError(f"{shown} has no folder {inside!r}. At its top it has {known}.")
+        self.root = posixpath.join(shown, self._inside).rstrip("/")
+
+    def _listed(self, file: BinaryIO) -> Iterator[tuple[str, _Member | None]]:
+        """A folder has no member."""
+        head = file.read(_format.BLOCK)
+        if _format.is_header(head):
+            if _remote.is_url(self._path):
+                raise Damage(
+                    "a tar has no index, so listing it would fetch all of it",
+                    "Download it, or pack it as a zip, or read it with TarShards.",
+                )
+            return _tar_members(file, 0, file.seek(0, os.SEEK_END))
+        if head[:2] != b"PK" and inflater_for(head):
+            raise Damage(
+                "it is compressed as a whole, so its files cannot be read in place",
+                "Decompress it to a plain .tar, as `gunzip` does, or read it with TarShards.",
+            )
+        return _zip_members(file)
+
+    def _enter(self, name: str, is_file: bool) -> None:
+        folder, _, last = name.rpartition("/")
+        if name and folder not in self._folders:
+            self._enter(folder, False)
+        if is_file:
+            self._folders[folder][1].append(last)
+        elif self._folders[name] and name:
+            self._folders[folder][0].add(last)
+
+    def _lone_folder(self, endings: tuple[str, ...]) -> str:
+        """Unless that is a single class. Only files with other endings may lie beside it."""
+        folder = ""
+        while True:
+            folders, files = ([*filter(is_visible, names)] for names in self._folders[folder])
+            if len(folders) != 1 or any(name.lower().endswith(endings) for name in files):
+                return folder
+            if not any(
+                map(is_visible, self._folders[inner := posixpath.join(folder, *folders)][0])
+            ):
+                return folder
+            folder = inner
+
+    def entries(self, folder: str) -> tuple[list[str], list[str]]:
+        folders, files = self._folders[posixpath.join(self._inside, folder).rstrip("/")]
+        return list(folders), files
+
+    def files(self, names: list[str]) -> "ArchivedFiles":
+        members = [self._members[posixpath.join(self._inside, name)] for name in names]
+        table = np.array(members, np.int64)
+        methods = np.isin(table[:, -1], (_IN_TAR, zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED))
+        if not methods.all():
+            method = table.item(row := int(methods.argmin()), -1)
+            how = zipfile.compressor_names.get(method, f"method {method}")  # type: ignore[attr-defined]
+            problem = "is encrypted" if method < 0 else f"is compressed with {how}"
+            raise FormatError(f"{self.root}/{names[row]} {problem}. {_UNPACK}")
+        return ArchivedFiles(self._path, self._options, self._size, self._version, table)
+
+
+def is_visible(name: str) -> bool:
+    return not name.startswith(".") and name != "__MACOSX"
+
+
+def _normal(name: str) -> str:
+    return "/".join(step for step in name.split("/") if step not in ("", "."))
+
+
+def _version_of(path: str) -> tuple[int, int]:
+    status = os.stat(path)
+    return status.st_size, status.st_mtime_ns
+
+
+def _zip_members(file: BinaryIO) -> Iterator[tuple[str, _Member | None]]:
+    try:
+        infos = zipfile.ZipFile(file).infolist()
+    except (zipfile.BadZipFile, NotImplementedError, UnicodeError) as error:
+        raise Damage(f"it is cut off, or one of several volumes, or no zip ({error})") from None
+    infos.reverse()
+    while infos:  # Each is dropped as its member is made.
+        info = infos.pop()
+        name = info.filename.replace("\\", "/")
+        if not info.flag_bits & _UTF8_NAME:  # As `unzip` does. macOS writes UTF-8 without the flag.
+            with contextlib.suppress(UnicodeError):
+                name = name.encode("cp437").decode()
+        method = _IN_TAR - 1 if info.flag_bits & _ENCRYPTED else info.compress_type
+        member = _Member(info.header_offset, info.compress_size, info.file_size, info.CRC, method)
+        yield name, None if name.endswith("/") else member
+
+
+class _Part:
+    """The bytes of a tar that lies in a file, as `Members` reads them."""
+
+    def __init__(self, file: BinaryIO, stop: int) -> None:
+        self._file, self._stop, self.offset = file, stop, 0
+
+    def seek(self, offset: int) -> None:
+        self.offset = offset
+
+    def read(self, count: int) -> bytes:
+        content = os.pread(
+            self._file.fileno(), max(min(count, self._stop - self.offset), 0), self.offset
+        )
+        self.offset += len(content)
+        return content
+
+
+def _tar_members(file: BinaryIO, start: int, stop: int) -> Iterator[tuple[str, _Member | None]]:
+    """A tar at the top of the archive is a folder, as the classes of ImageNet's are."""
+    part, files, links = _Part(file, stop), {}, {}
+    members = _format.Members(cast(ShardBytes, part), start)
+    for name, size, irregular in members:
+        name, offset = _normal(name), part.offset
+        if irregular is not None:
+            links[name] = _target_of(file, members.start, name)
+        elif not start and name.endswith(".tar") and _format.is_header(part.read(_format.BLOCK)):
+            for inner, member in _tar_members(file, offset, min(offset + size, stop)):
+                yield f"{name.removesuffix('.tar')}/{inner}", member
+        else:
+            files[name] = _Member(offset, size, size, 0, _IN_TAR)
+        part.seek(offset + size)
+    yield from files.items()
+    for name in links:
+        target = name
+        for _ in range(_MAX_LINKS):
+            target = target if target in files else links.get(target, "")
+        if target in files:
+            yield name, files[target]
+        elif all(map(is_visible, name.split("/"))):
+            raise Damage(f"{name} is a link or a special file without content there", _UNPACK)
+    yield from ((name, None) for name in members.folders)
+
+
+def _target_of(file: BinaryIO, offset: int, name: str) -> str:
+    file.seek(offset)
+    with contextlib.suppress(tarfile.TarError), tarfile.open(fileobj=file, mode="r:") as archive:
+        if (info := archive.next()) and info.issym():
+            return posixpath.normpath(posixpath.join(posixpath.dirname(name), info.linkname))
+        return _normal(info.linkname) if info else ""
+    return ""
+
+
+class ArchivedFiles:
+    """`table` has a `_Member` for each sample. It pickles."""
+
+    def __init__(
+        self, path: str, options: Any, size: int, version: tuple[int, int] | None, table: Any
+    ) -> None:
+        self._path, self._options, self._size = path, options, size
+        self._version, self._table = version, table
+
+    def open(self) -> ReadFile:
+        if self._version is None:
+            remote = RemoteObject(self._path, self._options)
+            return self._reader(lambda start, nbytes: remote.read(start, start + nbytes)[:nbytes])
+        files = OpenFiles()
+        return self._reader(lambda start, nbytes: files.read(self._path, start, nbytes))
+
+    def _reader(self, read_at: Callable[[int, int], bytes]) -> ReadFile:
+        def read(name: bytes, index: int) -> bytes:
+            member = _Member._make(self._table[index].tolist())
+            if max(member.nbytes, member.stored_bytes) > MAX_FILE_BYTES:
+                raise ValueError(
+                    f"The file has {member.nbytes:,} bytes, and the limit for one sample is "
+                    f"{MAX_FILE_BYTES:,}. Remove it."
+                )
+            if member.method != _IN_TAR:
+                return self._unzipped(member, read_at)
+            content = read_at(member.offset, member.nbytes)
+            if _version_of(self._path) != self._version:  # A tar has no checksums.
+                raise FormatError(
+                    f"{self._path} has changed since it was opened. Make a new source."
+                )
+            return content
+
+        return read
+
+    def _unzipped(self, member: _Member, read_at: Callable[[int, int], bytes]) -> bytes:
+        offset, stored_bytes, nbytes, checksum, method = member
+        with contextlib.suppress(struct.error, isal_zlib.error):  # type: ignore[arg-type]
+            stored = read_at(
+                offset, max(min(stored_bytes + _HEADER_GUESS_BYTES, self._size - offset), 1)
+            )
+            signature, *lengths = _LOCAL_HEADER.unpack_from(stored)
+            start = _LOCAL_HEADER.size + sum(lengths)
+            if len(content := stored[start : start + stored_bytes]) < stored_bytes:
+                content = read_at(offset + start, stored_bytes)
+            if method == zipfile.ZIP_DEFLATED:
+                content = isal_zlib.decompressobj(-isal_zlib.MAX_WBITS).decompress(
+                    content, nbytes + 1
+                )
+            if (signature, len(content), isal_zlib.crc32(content)) == (b"PK\3\4", nbytes, checksum):
+                return content
+        raise FormatError(
+            f"It is damaged in {_remote.shown(self._path)}, or that has changed since it was "
+            "opened. Fetch the archive again, and make a new source."
+        )
+
+    def digest(self, index: int) -> str | None:
+        """The same as of the unpacked file."""
+        with contextlib.suppress(OSError, ValueError, FormatError):
+            return content_digest(self.open()(b"", index)) if self._version else None
+        return None
