@@ -349,7 +349,7 @@ def measure_cold(root: Path) -> Iterator[str]:
     allowed = [*map(min, rates["bare"], rates["warm"])]
     yield f"  {', '.join(f'{name} {median(each):,.0f}' for name, each in rates.items())}"
     yield f"  only reading: {ratio(rates['read'], rates['bare']):.2f} of bare reads (aim 0.8)"
-    yield f"  training: {ratio(rates['cold'], allowed):.2f} of the slower of bare and warm (aim 0.8)"
+    yield f"  training: {ratio(rates['cold'], allowed):.2f} of bare or warm, the slower (aim 0.8)"
 
 
 def measure_verdicts(root: Path) -> Iterator[str]:

@@ -27,7 +27,7 @@ cpdef bytes read_file(bytes path):
     cdef const char *name = path
     cdef char *into
     cdef int64_t size, got
-    cdef int fd
+    cdef int fd, failure
     with nogil:
         fd = sys_open_file(name, &size)
     if fd < 0:
@@ -38,13 +38,15 @@ cpdef bytes read_file(bytes path):
                              f"{MAX_FILE_BYTES:,}. Remove it, or read it in a source of your own.")
         content = PyBytes_FromStringAndSize(NULL, size)
         into = content
-        with nogil:
-            got = sys_read_file(fd, into, size)
-        if got < 0:
-            raise OSError(errno, os.strerror(errno), os.fsdecode(path))
-    finally:
-        with nogil:  # On a network file system, this too may wait for the server.
-            sys_close(fd)
+    except BaseException:
+        sys_close(fd)
+        raise
+    with nogil:  # On a network file system, closing too may wait for the server.
+        got = sys_read_file(fd, into, size)
+        failure = errno
+        sys_close(fd)
+    if got < 0:
+        raise OSError(failure, os.strerror(failure), os.fsdecode(path))
     return content if got == size else content[:got]
 
 

@@ -204,11 +204,12 @@ class ShardedSource:
         """
         raise NotImplementedError(f"{type(self).__name__} must define seek_shard.")
 
-    def read_ahead(self, shards: Iterator[int]) -> Any:
+    def read_ahead(self, shards: Iterator[int], first_bytes: int) -> Any:
         """Hears which shards this worker will read into one block, in that order.
 
-        It may start to fetch them, but must not wait or raise. What it returns is that block's
-        `ahead`, and is dropped when the loader needs no more of them.
+        It may start to fetch them, but must not wait or raise. The first batch needs about
+        `first_bytes` of them. What it returns is that block's `ahead`, and is dropped when the
+        loader needs no more of them.
         """
 
     def open_parser(self) -> Parser:

@@ -24,6 +24,7 @@ class Opening(NamedTuple):
     pass_number: int
     pieces: list[Piece]
     block_bytes: int
+    first_bytes: int
     counts: dict[int, int]
 
 
@@ -79,7 +80,8 @@ class _ShardReader:
         self.block._seed = mix(owner.seed or 0, opening.pass_number)
         if owner.source.pure:  # Other rows would change the state of the global generators.
             self.block.wait = wait
-        self.block.ahead = owner.source.read_ahead(piece.shard for piece in opening.pieces)
+        shards = (piece.shard for piece in opening.pieces)
+        self.block.ahead = owner.source.read_ahead(shards, opening.first_bytes)
 
     def _next_block(self, piece: Piece) -> Mark:
         if self._seed is not None:

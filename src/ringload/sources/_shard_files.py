@@ -156,9 +156,9 @@ class ShardFiles(ShardedSource):
     def _is_remote(self) -> bool:  # type: ignore[override]
         return _remote.is_url(self.paths[0])
 
-    def read_ahead(self, shards: Iterator[int]) -> Lane | None:
+    def read_ahead(self, shards: Iterator[int], first_bytes: int) -> Lane | None:
         urls = filter(_remote.is_url, map(self._path_of, shards))
-        return Lane(self._options, urls) if self._is_remote else None
+        return Lane(self._options, urls, first_bytes) if self._is_remote else None
 
     def count_shards(self) -> int:
         return len(self.paths)

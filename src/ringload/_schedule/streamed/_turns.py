@@ -10,6 +10,7 @@ from ringload._shards._readers import Opening, ReadRequest
 from ringload._shards._summary import Remarks, Summary, remarks_of
 
 _EARLY_REQUESTS = 4  # At a time, of a reader whose turn is yet to come.
+_OVERSHOOT = 1.25  # A block ends with a whole record, and the shard has headers too.
 
 
 class Filled(NamedTuple):
@@ -114,7 +115,10 @@ class ReaderTurns:
     def _opening(self, reader: int) -> Opening:
         pieces, counts = self._places[reader].left_of(self._pieces[reader]), self._counts
         known = {piece.shard: counts[piece.shard] for piece in pieces} if counts else {}
-        return Opening(self._plan.pass_number, pieces, self._assignment.block_bytes, known)
+        assignment = self._assignment
+        share = assignment.window_bytes // len(self._pieces) if assignment.shuffle else 0
+        first_bytes = int(_OVERSHOOT * max(share, assignment.block_bytes))
+        return Opening(self._plan.pass_number, pieces, assignment.block_bytes, first_bytes, known)
 
     def close(self) -> list[int]:
         return self._pool.hold([each.block for sent in self._sent for each in sent])

@@ -21,26 +21,27 @@ from ringload.sources.io._objects import RemoteObject
 _BUDGET_BYTES = 64 << 20  # Asked for and not yet read, of all lanes.
 _MAX_OPEN, _MAX_REQUESTS = 128, 96
 _FIRST_FLIGHT_BYTES = 8 << 20
-_QUEUEING = (
-    1.5  # A request that takes so many times the quickest one's time has found the link full.
-)
+_QUEUEING = 1.5  # A request that is so many times slower than the quickest has found the link full.
+_MEMORY_S = 5  # So that one quick reply, as from the cache, does not count for ever.
 
 # Ranges grow with the offset: the first batch waits for little that it does not need, and a large
 # shard takes few requests. They depend on nothing else, since they are the keys of the cache.
 _MIN_RANGE_BYTES, _MAX_RANGE_BYTES, _RANGES_BEHIND = 512 << 10, 4 << 20, 16
+_FIRST_RANGE = range(3 * _MIN_RANGE_BYTES)  # A block, which ends in a whole record after 1 MiB.
 
 
 def _range_at(offset: int) -> range:
     power = 1 << max(offset // _RANGES_BEHIND, 1).bit_length() - 1
     nbytes = min(max(power, _MIN_RANGE_BYTES), _MAX_RANGE_BYTES)
     start = offset - offset % nbytes
-    return range(start, start + nbytes)
+    return _FIRST_RANGE if offset in _FIRST_RANGE else range(start, start + nbytes)
 
 
 @dataclass(slots=True)
 class _Request:
     """`nbytes` is a guess until it is done."""
 
+    lane: "weakref.ref[Lane]"
     shard: "_Shard"
     span: range
     nbytes: int
@@ -74,9 +75,12 @@ class _Link:
         self.lock, self._threads = threading.RLock(), Threads()
         self.lanes: weakref.WeakKeyDictionary[Lane, None] = weakref.WeakKeyDictionary()
         self.latest_size = _BUDGET_BYTES
+        self.is_starting = True
+        """Until a reader needs more, only the first batch's bytes share the link."""
         self._flight_bytes = self._requests = 0
         self._flight_limit = _FIRST_FLIGHT_BYTES
-        self._quickest_s: dict[int, float] = {}
+        self._quickest: dict[int, tuple[float, float]] = {}
+        """For each size of range, the seconds of the quickest request, and when that was."""
 
     def fill(self) -> None:
         lanes = [lane for lane in self.lanes if lane.is_active]
@@ -91,7 +95,7 @@ class _Link:
     def ask(self, lane: "Lane", shard: _Shard) -> None:
         span = _range_at(shard.asked)
         size = self.latest_size if shard.size is None else shard.size
-        request = _Request(shard, span, min(len(span), size - span.start))
+        request = _Request(weakref.ref(lane), shard, span, min(len(span), size - span.start))
         request.job = self._threads.start(self._fetch, request)
         shard.asked = span.stop
         shard.requests.append(request)
@@ -113,20 +117,20 @@ class _Link:
                 self._flight_bytes -= request.nbytes
                 self._requests -= 1
                 self._adapt(len(span), request.nbytes, time.monotonic() - started)
-                request.nbytes, shard.asked = (
-                    len(content),
-                    max(shard.asked, span.start + len(content)),
-                )
+                if lane := request.lane():
+                    lane.asked_bytes += len(content) - request.nbytes
+                request.nbytes = len(content)
+                shard.asked = max(shard.asked, span.start + len(content))
                 shard.size = size if shard.size is None else min(size, shard.size)
                 self.latest_size = size or self.latest_size
                 self.fill()
 
     def _adapt(self, range_bytes: int, nbytes: int, seconds: float) -> None:
-        quickest = self._quickest_s.get(range_bytes, seconds)
-        # It drifts up, so that one quick reply, as from the cache, does not count for ever.
-        self._quickest_s[range_bytes] = min(quickest * 1.02, seconds)
+        quickest, when = self._quickest.get(range_bytes, (seconds, now := time.monotonic()))
+        if seconds <= quickest or now > when + _MEMORY_S:
+            self._quickest[range_bytes] = quickest, _ = seconds, now
         if seconds < _QUEUEING * quickest:
-            self._flight_limit = min(self._flight_limit + nbytes, _BUDGET_BYTES)
+            self._flight_limit = min(self._flight_limit + nbytes // 2, _BUDGET_BYTES)
 
 
 _links: "weakref.WeakValueDictionary[int, _Link]" = weakref.WeakValueDictionary()
@@ -135,8 +139,10 @@ _links: "weakref.WeakValueDictionary[int, _Link]" = weakref.WeakValueDictionary(
 class Lane:
     """The shards at `urls`. Without those, it runs only as far ahead as it has been read."""
 
-    def __init__(self, options: Any, urls: Iterator[str] | None = None) -> None:
-        self._options, self._urls = options, urls
+    def __init__(
+        self, options: Any, urls: Iterator[str] | None = None, first_bytes: int = 0
+    ) -> None:
+        self._options, self._urls, self._first_bytes = options, urls, first_bytes
         self._shards: deque[_Shard] = deque()
         self._read_bytes = 0 if urls is None else _BUDGET_BYTES
         self.asked_bytes = 0
@@ -150,6 +156,8 @@ class Lane:
         return self._urls is not None or bool(self._shards)
 
     def next_to_ask(self, most_bytes: int, most_shards: int) -> _Shard | None:
+        if self._link.is_starting and self.asked_bytes >= self._first_bytes:
+            return None
         room = min(most_bytes, self._read_bytes)
         for shard in self._shards:
             room -= shard.ahead_bytes
@@ -184,6 +192,7 @@ class Lane:
                     shard.asked = max(shard.asked, _range_at(first).start)
                     if not shard.has_more:
                         return
+                    link.is_starting &= self.asked_bytes < self._first_bytes
                     link.ask(self, shard)
                 link.fill()
             wait((request := shard.requests[0]).job.wait)
