@@ -20,7 +20,7 @@ from ringload.sources.io._objects import RemoteObject
 
 _BUDGET_BYTES = 64 << 20  # Asked for and not yet read, of all lanes.
 _MAX_OPEN, _MAX_REQUESTS = 128, 96
-_FIRST_FLIGHT_BYTES = 8 << 20
+_FIRST_FLIGHT_BYTES, _LANES_PER_STRAGGLER = 8 << 20, 4
 _QUEUEING = 1.5  # A request that is so many times slower than the quickest has found the link full.
 _MEMORY_S = 5  # So that one quick reply, as from the cache, does not count for ever.
 
@@ -75,12 +75,17 @@ class _Link:
         self.lock, self._threads = threading.RLock(), Threads()
         self.lanes: weakref.WeakKeyDictionary[Lane, None] = weakref.WeakKeyDictionary()
         self.latest_size = _BUDGET_BYTES
-        self.is_starting = True
-        """Until a reader needs more, only the first batch's bytes share the link."""
+        self.stragglers = 0
+        """How often a reader has needed more than its `first_bytes`."""
         self._flight_bytes = self._requests = 0
         self._flight_limit = _FIRST_FLIGHT_BYTES
         self._quickest: dict[int, tuple[float, float]] = {}
         """For each size of range, the seconds of the quickest request, and when that was."""
+
+    @property
+    def is_starting(self) -> bool:
+        """Only the first batch's bytes share the link, until more than a few readers need more."""
+        return self.stragglers <= len(self.lanes) // _LANES_PER_STRAGGLER
 
     def fill(self) -> None:
         lanes = [lane for lane in self.lanes if lane.is_active]
@@ -192,7 +197,7 @@ class Lane:
                     shard.asked = max(shard.asked, _range_at(first).start)
                     if not shard.has_more:
                         return
-                    link.is_starting &= self.asked_bytes < self._first_bytes
+                    link.stragglers += self.asked_bytes >= self._first_bytes
                     link.ask(self, shard)
                 link.fill()
             wait((request := shard.requests[0]).job.wait)
