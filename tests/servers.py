@@ -22,14 +22,16 @@ class _Server(http.server.ThreadingHTTPServer):
 def http_files(content_of, fault=lambda request: None):
     """Serves `content_of(path)`, with ranges, unless that is None. Yields its address.
 
-    `fault(request)` may wait, and may return a status to answer with, or that and its headers.
+    `fault(request)` may wait, and may return a status to answer with, or that, its headers
+    and perhaps a body.
     """
 
     class Handler(http.server.BaseHTTPRequestHandler):
         def do_HEAD(self):
-            status, headers = found if isinstance(found := fault(self), tuple) else (found, {})
+            found = fault(self)
+            status, headers, *rest = found if isinstance(found, tuple) else (found, {})
             if status or (body := content_of(self.path)) is None:
-                status, body = status or 404, b""
+                status, body = status or 404, b"".join(rest)
             else:
                 status, headers, size = 200, {"ETag": f'"{zlib.crc32(body)}"'}, len(body)
             if status == 200 and (wanted := self.headers["Range"]):

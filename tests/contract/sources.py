@@ -16,6 +16,7 @@ import gzip
 import itertools
 import json
 import re
+import zipfile
 from collections.abc import Callable
 from functools import partial
 from operator import itemgetter
@@ -102,6 +103,13 @@ def image_folder(folder, numbers, padding):
     (folder / "class").mkdir()
     files(folder / "class", numbers)
     return rl.ImageFolder(folder)
+
+
+def zipped_folder(folder, numbers, padding):
+    with zipfile.ZipFile(folder / "data.zip", "w") as archive:
+        for number in numbers:
+            archive.writestr(f"class/{number:05}.jpg", str(number))
+    return rl.ImageFolder(folder / "data.zip")
 
 
 def list_file(folder, numbers, padding):
@@ -332,6 +340,7 @@ def sharded_iterable(*arguments):
 
 ROWS = [
     Row("ImageFolder", image_folder, number=itemgetter("image"), damage=remove_file),
+    Row("ImageFolder zip", zipped_folder, number=itemgetter("image")),
     Row("ListFile", list_file, number=itemgetter("image"), damage=remove_file),
     Row("Arrays", arrays),
     Row("TFRecords", tfrecords, Kind.SHARDS, damage=damage_record),

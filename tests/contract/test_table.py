@@ -3,7 +3,7 @@
 import ringload as rl
 from contract.sources import ROWS
 
-NOT_SOURCES = {"Feature", "LengthBuckets", "Loader", "Pad"}
+NOT_SOURCES = {"Feature", "FileCache", "LengthBuckets", "Loader", "Pad"}
 
 
 def test_every_exported_source_has_a_row():

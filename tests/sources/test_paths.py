@@ -200,13 +200,12 @@ def test_a_damaged_shard_is_not_taken_for_a_side_file(tmp_path, name):
         list(rl.Loader(rl.TFRecords(tmp_path), num_workers=0))
 
 
-def test_folders_and_lists_take_file_urls_and_refuse_others(folder, tmp_path):
+def test_folders_and_lists_take_file_urls(folder, tmp_path):
     (tmp_path / "list.txt").write_text("a/00.jpg 1\n")
     assert rl.ImageFolder(f"file://{folder}").paths == rl.ImageFolder(folder).paths
     assert rl.ListFile(f"file://{tmp_path}/list.txt", f"file://{folder}")[0]["label"] == 1
-    for cls in (rl.ImageFolder, rl.ListFile):
-        with pytest.raises(rl.FormatError, match="memory://x is a URL"):
-            cls("memory://x")
+    with pytest.raises(rl.FormatError, match="memory://x is a URL"):
+        rl.TokenFile("memory://x")
 
 
 @pytest.mark.parametrize("cut", range(1, 60, 4))

@@ -123,7 +123,7 @@ def test_damaged_archives_are_named(tmp_path, content, reason):
         ours(tmp_path)
 
 
-RECORDS = [np.random.default_rng(seed).bytes(20_000) for seed in range(40)]
+RECORDS = [np.random.default_rng(seed).bytes(60_000) for seed in range(40)]
 FETCH = """
     import hashlib, json, sys, ringload as rl
     source = rl.TFRecords(sys.argv[1], raw=True, storage_options=json.loads(sys.argv[2]))
@@ -170,7 +170,7 @@ def test_http_resumes_after_dropped_connections(tmp_path, ranges):
                 output_of(tmp_path, FETCH, f"{url}/missing?key=secret", "{}")
         finally:
             server.shutdown()
-    assert not ranges or starts.count(256 << 10) > 4
+    assert not ranges or starts.count(1536 << 10) > 4
 
 
 @pytest.mark.frameworks

@@ -260,13 +260,14 @@ class ArchivedFiles:
     def _unzipped(self, member: _Member, read_at: Callable[[int, int], bytes]) -> bytes:
         offset, stored_bytes, nbytes, checksum, method = member
         with contextlib.suppress(struct.error, isal_zlib.error):  # type: ignore[arg-type]
-            stored = read_at(
-                offset, max(min(stored_bytes + _HEADER_GUESS_BYTES, self._size - offset), 1)
-            )
+            is_inside = 0 <= offset < self._size - stored_bytes
+            guess = min(stored_bytes + _HEADER_GUESS_BYTES, self._size - offset)
+            stored = read_at(offset, guess) if is_inside else b""
             signature, *lengths = _LOCAL_HEADER.unpack_from(stored)
             start = _LOCAL_HEADER.size + sum(lengths)
             if len(content := stored[start : start + stored_bytes]) < stored_bytes:
-                content = read_at(offset + start, stored_bytes)
+                is_inside = offset + start + stored_bytes <= self._size
+                content = read_at(offset + start, stored_bytes) if is_inside else b""
             if method == zipfile.ZIP_DEFLATED:
                 content = isal_zlib.decompressobj(-isal_zlib.MAX_WBITS).decompress(
                     content, nbytes + 1

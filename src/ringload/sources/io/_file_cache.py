@@ -3,7 +3,8 @@
 The folder `remote-1`, whose number is the format's version, has a file for each range that was
 read: `_HEADER`, the object's version, and the bytes. A file is written in place, and counts only if
 its checksum is right. So a writer may die at any point. The file `used` has `_LEDGER`. Space is
-booked there, under a lock that ends with its process, before a file takes it.
+booked there, under a lock that ends with its process, before a file takes it. Whoever fetches a
+range locks one byte of the empty file `fetching`, so that the others wait and do not fetch it too.
 """
 
 import contextlib
@@ -13,8 +14,8 @@ import os
 import struct
 import threading
 import time
-from collections.abc import Iterator
-from typing import NamedTuple
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
 
 from isal.isal_zlib import crc32
 
@@ -28,6 +29,8 @@ _LEDGER = struct.Struct("<qq")  # The bytes in use; a time before which no entry
 _CHECKSUM_BYTES, _DISK_BLOCK_BYTES = 4, 4096
 _FREED_SHARE = 4  # Finding the oldest entries is slow, so many go at once.
 _LOCK_WAIT_S, _LOCK_RETRY_S, _PAUSE_S = 2, 0.001, 10
+_FETCH_WAIT_S, _FETCH_RETRY_S = 5, 0.02
+_FLOCK = struct.Struct("hhqqi4x")  # The kind, the origin, the start, the length, and no process.
 
 _thread_locks: dict[int, threading.Lock] = {}
 
@@ -60,6 +63,7 @@ class FileCache:
         self._entries = os.path.join(self.folder, _FOLDER)
         os.makedirs(self._entries, 0o700, exist_ok=True)
         self._since_ns, self._paused_until = time.time_ns(), 0.0
+        self._had_room = True
 
     def __repr__(self) -> str:
         return f"FileCache({self.folder!r}, {self.max_bytes})"
@@ -78,12 +82,30 @@ class FileCache:
                 return _Entry(stamp, stored[_HEADER.size + length :], checked_ns >= self._since_ns)
         return None
 
+    @contextlib.contextmanager
+    def _fetching(self, key: str) -> Iterator[None]:
+        """Wait a while for any other thread or process that is in this block with the same key."""
+        with contextlib.ExitStack() as stack:
+            with contextlib.suppress(OSError):
+                file = stack.enter_context(open(f"{self._entries}/fetching", "ab", buffering=0))
+                byte = _FLOCK.pack(fcntl.F_WRLCK, os.SEEK_SET, crc32(os.fsencode(key)), 1, 0)
+                deadline = time.monotonic() + _FETCH_WAIT_S * self._had_room
+                while not _got(fcntl.fcntl, file, fcntl.F_OFD_SETLK, byte):
+                    if time.monotonic() > deadline:
+                        break
+                    time.sleep(_FETCH_RETRY_S)
+            yield
+
     def _mark_checked(self, key: str) -> None:
         with contextlib.suppress(OSError):  # The kernel's own time for files may lag behind ours.
             os.utime(self._path(key), ns=(time.time_ns(),) * 2)
 
     def _keep(self, key: str, stamp: Stamp, content: bytes) -> bool:
         """False if there is no room."""
+        self._had_room = self._store(key, stamp, content)
+        return self._had_room
+
+    def _store(self, key: str, stamp: Stamp, content: bytes) -> bool:
         version = os.fsencode(stamp.version)
         head = _HEADER.pack(0, len(version), stamp.size)[_CHECKSUM_BYTES:] + version
         head = crc32(content, crc32(head)).to_bytes(_CHECKSUM_BYTES, "little") + head
@@ -128,7 +150,7 @@ class FileCache:
             deadline = time.monotonic() + _LOCK_WAIT_S * (time.monotonic() > self._paused_until)
             ledger = os.open(f"{self._entries}/used", os.O_RDWR | os.O_CREAT, 0o666)
             try:
-                while not _try_to_lock(ledger):
+                while not _got(fcntl.lockf, ledger, fcntl.LOCK_EX | fcntl.LOCK_NB):
                     if time.monotonic() > deadline:
                         self._paused_until = time.monotonic() + _PAUSE_S
                         raise TimeoutError
@@ -151,14 +173,14 @@ class FileCache:
 
     def _listed(self) -> Iterator[tuple[int, int, str]]:
         for folder, _, names in os.walk(self._entries):
-            for path in (os.path.join(folder, name) for name in names if name != "used"):
+            for path in (os.path.join(folder, name) for name in names if folder != self._entries):
                 status = os.stat(path)
                 yield status.st_mtime_ns, _on_disk(status.st_size), path
 
 
-def _try_to_lock(fd: int) -> bool:
+def _got(lock: Callable[..., object], *arguments: Any) -> bool:
     try:
-        fcntl.lockf(fd, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        lock(*arguments)
     except (BlockingIOError, PermissionError):
         return False
     return True

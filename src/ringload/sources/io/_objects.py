@@ -6,6 +6,7 @@ from ringload._core import _traffic
 from ringload._core._errors import FormatError, MissingUrl, StorageError
 from ringload._native.meter import Event
 from ringload.sources.io import _remote
+from ringload.sources.io._file_cache import FileCache
 from ringload.sources.io._retries import ask
 from ringload.sources.io._services import IsFolder, Reply, Stamp, getter_for, is_http
 
@@ -25,18 +26,27 @@ class RemoteObject:
         if (cache := self._storage.cache) is None:
             return self._fetch(start, end)
         key = f"{self._storage.identity} {_remote.unsigned(self._url)} {start} {end}"
-        if entry := cache._load(key):
-            self.stamp = self.stamp or (entry.stamp if entry.is_checked else self._ask(0, 1).stamp)
-            if entry.stamp == self.stamp:
-                if not entry.is_checked:
-                    cache._mark_checked(key)
-                _traffic.note(Event.CACHED_BYTES, len(entry.content))
-                return entry.content
-        content = self._fetch(start, end)
-        assert self.stamp
-        if not cache._keep(key, self.stamp, content):
-            _traffic.note(Event.UNCACHED_BYTES, len(content))
+        if (content := self._cached(cache, key)) is not None:
+            return content
+        with cache._fetching(key):
+            if (content := self._cached(cache, key)) is not None:
+                return content
+            content = self._fetch(start, end)
+            assert self.stamp
+            if not cache._keep(key, self.stamp, content):
+                _traffic.note(Event.UNCACHED_BYTES, len(content))
         return content
+
+    def _cached(self, cache: FileCache, key: str) -> bytes | None:
+        if (entry := cache._load(key)) is None:
+            return None
+        self.stamp = self.stamp or (entry.stamp if entry.is_checked else self._ask(0, 1).stamp)
+        if entry.stamp != self.stamp:
+            return None
+        if not entry.is_checked:
+            cache._mark_checked(key)
+        _traffic.note(Event.CACHED_BYTES, len(entry.content))
+        return entry.content
 
     def size(self) -> int:
         """From a read of one byte, since a URL that is signed for reading allows nothing else."""
