@@ -41,7 +41,8 @@ class Loader:
         device_ops: Functions from a batch to a batch that run last, in this process, on `device`.
             `Normalize` and `ToCHW` work here, so that only uint8 is transferred.
         pin_memory: Page-lock the ring, for non-blocking copies of your own.
-        num_workers: By default, this rank's share of the usable cores. 0 runs in this process.
+        num_workers: By default, this rank's share of the usable cores, and more while your own
+            code mostly waits. 0 runs in this process.
         start_method: "fork", "forkserver" or "spawn". The last two pickle the source and ops.
         timeout: Seconds to wait for a batch before raising `WorkerError`.
         rank, world_size: Which share of the data to load. They default to torch.distributed's,

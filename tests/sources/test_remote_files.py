@@ -317,6 +317,7 @@ def test_the_errors_that_google_cloud_storage_documents(status, reason, outcome,
 
     monkeypatch.setenv("GCSFS_EXPERIMENTAL_ZB_HNS_SUPPORT", "false")  # That would ask Google.
     monkeypatch.setattr("gcsfs.retry.is_retriable", lambda error: False)
+    monkeypatch.setattr("gcsfs.retry.logger.disabled", True)  # Its records would keep the loader.
     body = json.dumps({"error": {"code": status, "message": reason}})
     with http_files(content_of, answering(outcome, status, body)) as url:
         options = {"endpoint_url": url, "token": "anon", "project": "test"}
