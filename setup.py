@@ -125,7 +125,7 @@ setup(
             extension("ring", "blocks"),
             extension("ring", "meter", "sys.c"),
             extension("ring", "rows"),
-            extension("ring", "files", "sys.c"),
+            extension("ring", "files", "file_thread.c", "sys.c"),
             extension("ring", "blobs", "blob_store.c", "sys.c"),
             extension("image", "image", *IMAGE_SOURCES.split()),
             extension("image", "edits"),

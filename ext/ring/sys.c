@@ -116,12 +116,16 @@ static void *watchdog(void *fd) {
 }
 
 int sys_lifeline_watch(int fd) {
+    return sys_start_thread(watchdog, (void *)(intptr_t)fd);
+}
+
+int sys_start_thread(void *(*run)(void *), void *argument) {
     sigset_t all, before;
     pthread_t thread;
     /* The thread inherits a full mask, so that signals keep going to the worker's own threads. */
     sigfillset(&all);
     pthread_sigmask(SIG_SETMASK, &all, &before);
-    int reason = pthread_create(&thread, NULL, watchdog, (void *)(intptr_t)fd);
+    int reason = pthread_create(&thread, NULL, run, argument);
     pthread_sigmask(SIG_SETMASK, &before, NULL);
     if (reason == 0) {
         reason = pthread_detach(thread);

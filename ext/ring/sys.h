@@ -30,6 +30,8 @@ int sys_wake(void *word, int count); /* Returns how many it has woken. */
  * A worker's watchdog thread sleeps on it and ends the process when it is let go. */
 int sys_lifeline_hold(int fd);
 int sys_lifeline_watch(int fd);
+/* Nobody joins it, and it gets no signals. */
+int sys_start_thread(void *(*run)(void *), void *argument);
 
 /* Best-effort scheduler and allocator settings for a worker. */
 void sys_tune_worker(void);

@@ -1,7 +1,6 @@
 """Calls that mostly wait, each on a thread of its own.
 
-`ThreadPoolExecutor` cannot stand in. Its threads keep a process from ending while a read is stuck,
-and a future costs as much as reading a small file.
+`ThreadPoolExecutor` cannot stand in. Its threads keep a process from ending while a read is stuck.
 """
 
 import _thread

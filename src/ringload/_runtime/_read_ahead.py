@@ -14,6 +14,7 @@ from typing import Any
 from ringload._core._jobs import Job, Threads
 from ringload._core._resources import available_memory, shortage_behind
 from ringload._native.claims import Claim
+from ringload._native.files import FileJob, FileSamples, FileThread
 from ringload._native.leaves import Array
 from ringload._native.meter import Column, Event, LoopStage, Now, count, enter
 from ringload._runtime._routes import Routes
@@ -35,7 +36,7 @@ class _Plan:
     aside: bytes
     keys: list[Any]
     unstarted: deque[int]
-    jobs: dict[int, Job] = field(default_factory=dict)
+    jobs: dict[int, Job | FileJob] = field(default_factory=dict)
 
 
 def _bytes_in(sample: Any) -> int:
@@ -54,6 +55,7 @@ class ReadAhead:
         self._direct = [route.fetch for route in routes.all]
         self._now, self._times = counters["now"].data, counters["times"].data
         self._threads: Threads | None = None
+        self._file_threads: list[FileThread] = []
         self._held: deque[_Plan] = deque()
         self._plan: _Plan | None = None
         self._wanted = self._most = self._budget_bytes = 0
@@ -134,10 +136,9 @@ class ReadAhead:
             while (
                 plan.unstarted and (len(plan.jobs) if plan is current else self._in_flight) < limit
             ):
-                assert self._threads
                 key = plan.unstarted.popleft()
                 try:
-                    plan.jobs[key] = self._threads.start(self._read, key)
+                    plan.jobs[key] = self._start(key)
                 except RuntimeError:
                     self._wanted = 0
                     return
@@ -145,9 +146,12 @@ class ReadAhead:
             if plan.unstarted:
                 return
 
-    def _read(self, key: int) -> Any:
+    def _start(self, key: int) -> Job | FileJob:
+        assert self._threads
         producer, row = self._routes.untagged(key)
-        return self._direct[producer](row)
+        read = self._direct[producer]
+        job = read.start(row, self._file_threads) if isinstance(read, FileSamples) else None
+        return job or self._threads.start(read, row)
 
     def _fetch(self, producer: int, row: Any) -> Any:
         plan, key = self._plan, self._routes.tagged(producer, row)
@@ -185,7 +189,7 @@ class ReadAhead:
                 job.wait()
         return self._direct[producer](row)
 
-    def _wait_for(self, job: Job) -> None:
+    def _wait_for(self, job: Job | FileJob) -> None:
         assert self._plan
         has_rows = self._held_rows + len(self._plan.keys) > self._limit
         if has_rows and self._since_growth >= self._wanted:
@@ -221,7 +225,7 @@ class ReadAhead:
             self._in_flight -= len(self._plan.jobs) if self._plan else 0  # Of cancelled rows.
             self._plan = None
             if not (self._wanted or self._held):
-                self._threads = None
+                self._threads, self._file_threads = None, []
                 self._switch(False)
         elif (waited_ns := blocked_ns - self._blocked_ns) > _SLOW_NS * (calls - self._calls):
             self._begin_threads(waited_ns)
