@@ -86,6 +86,23 @@ def test_a_later_run_fetches_only_what_has_changed(server, tmp_path):
     assert not any(b"hunter" in path.read_bytes() for path in entries(tmp_path))
 
 
+@pytest.mark.parametrize("query", ["sku=", "st=", "token=", "sig=", "X-Amz-Signature=1&skip="])
+def test_objects_that_only_their_query_tells_apart_stay_apart(tmp_path, query):
+    with http_files(str.encode) as url:
+        paths = [f"/0.jpg?{query}{n}" for n in range(2)]
+        cache = rl.FileCache(tmp_path, 1 << 20)
+        source = rl.ListFile({"path": [url + path for path in paths]}, cache=cache)
+        assert [source[n]["image"].decode() for n in range(2)] == paths
+
+
+def test_a_cache_that_is_being_filled_is_not_asked_for(server, tmp_path):
+    server.wait_s = 0.1
+    source = server.files(rl.FileCache(tmp_path, 1 << 20))
+    with rl.Loader(source, batch_size=10, num_workers=0) as loader:
+        list(loader)
+        assert "cache=" not in loader.stats().verdict.text
+
+
 def test_ranks_that_read_at_the_same_time_fetch_each_file_once(server, tmp_path):
     server.wait_s = 0.01
     sources = [server.files(rl.FileCache(tmp_path, 1 << 30)) for _ in range(3)]

@@ -21,12 +21,16 @@ def printable(text: str, keep: str = "") -> str:
     return "".join(c if c.isprintable() or c in keep else ascii(c)[1:-1] for c in text)
 
 
+CREDENTIALS = r"(?<=://)(?:[^/\s]*|[^/\s:@[]*:(?!\d*/|:)[^\s@]*)@"
+"""In a URL. A password may have slashes."""
+
+
 def redacted(text: str) -> str:
     """Without the credentials and the queries of the URLs in it."""
     if "://" not in text:
         return text
-    text = re.sub(r"(?<=://)[^/\s]*@", "", text)
-    return re.sub(r"""(://[^\s?'"]*)\?(?:[^\s'"]*[^\s'".,:;)])?""", r"\1", text)
+    text = re.sub(CREDENTIALS, "", text)
+    return re.sub(r"""(://[^\s?]*)\?(?:\S*[^\s'".,:;)])?""", r"\1", text)
 
 
 class RingloadError(Exception):

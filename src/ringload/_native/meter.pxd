@@ -7,7 +7,7 @@ cpdef enum LoopStage:
 cpdef enum Event:
     SAMPLES, RECORDS, BULK_FAILED, PILLOW, CACHE_HITS, CACHE_STORED, CACHE_FULL,
     INDEX_UNUSED, INDEX_HITS, INDEX_BUILT, INDEX_FULL,  # In the order of `codec_index`.
-    READS_AHEAD, REQUESTS, RETRIES, FETCHED_BYTES, CACHED_BYTES, UNCACHED_BYTES,
+    READS_AHEAD, REQUESTS, RETRIES, FETCHED_BYTES, CACHED_BYTES, KEPT_BYTES, UNCACHED_BYTES,
     THREADS_NS,  # The CPU time of the worker's other threads.
     LACKING_NS,  # Spent waiting for a read, while there were no further rows to read ahead for.
     EVENTS

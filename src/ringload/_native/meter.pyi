@@ -29,6 +29,7 @@ class Event(IntEnum):
     RETRIES = cast(int, ...)
     FETCHED_BYTES = cast(int, ...)
     CACHED_BYTES = cast(int, ...)
+    KEPT_BYTES = cast(int, ...)
     UNCACHED_BYTES = cast(int, ...)
     THREADS_NS = cast(int, ...)
     LACKING_NS = cast(int, ...)

@@ -42,6 +42,7 @@ class Costs:
     slowest: float
     reads_ahead: bool
     is_remote: bool
+    has_cache: bool
     cache_is_full: bool
 
     @classmethod
@@ -76,6 +77,7 @@ class Costs:
             slowest=slowest,
             reads_ahead=is_remote or 4 * events[Event.READS_AHEAD] > events[Event.SAMPLES],
             is_remote=is_remote,
+            has_cache=events[Event.KEPT_BYTES] + events[Event.CACHED_BYTES] > 0,
             cache_is_full=events[Event.UNCACHED_BYTES] > 0,
         )
 

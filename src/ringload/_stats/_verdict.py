@@ -142,6 +142,8 @@ def _storage(costs: Costs) -> _Cause | None:
     wants_workers = False
     if costs.cache_is_full:
         remedy = "The FileCache is full: raise its max_bytes, or make room on its disk."
+    elif costs.is_remote and costs.has_cache:
+        remedy = "The FileCache keeps the data, so later epochs will not wait for the server."
     elif costs.is_remote:
         remedy = f"{_KEEP_LOCALLY}, or move it nearer."
     elif costs.reads_ahead or costs.setup.more_only_queue:
@@ -210,7 +212,8 @@ def _busy_machine(costs: Costs) -> _Cause | None:
 def _computing(costs: Costs) -> _Cause:
     top = _top(costs)
     if costs.threads > max(row.cpu_seconds or 0 for row in costs.stages):
-        remedy = _KEEP_LOCALLY if costs.is_remote else "Pack small files into shards"
+        lacks_cache = costs.is_remote and not costs.has_cache
+        remedy = _KEEP_LOCALLY if lacks_cache else "Pack small files into shards"
         text = f"reading ahead takes {costs.threads / costs.cpu:.0%} of the workers' CPU time."
         return _Cause("cores", "read", f"{text} {remedy}, or give the job more cores.")
     remedy = _REMEDIES.get(top.name.rpartition(": ")[2], "Use cheaper ops, or more cores.")

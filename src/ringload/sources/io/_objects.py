@@ -25,7 +25,7 @@ class RemoteObject:
         """The bytes up to `end` or the object's, or more if the server ignores ranges."""
         if (cache := self._storage.cache) is None:
             return self._fetch(start, end)
-        key = f"{self._storage.identity} {_remote.unsigned(self._url)} {start} {end}"
+        key = f"{self._storage.identity} {_remote.object_name(self._url)} {start} {end}"
         if (content := self._cached(cache, key)) is not None:
             return content
         with cache._fetching(key):
@@ -33,8 +33,8 @@ class RemoteObject:
                 return content
             content = self._fetch(start, end)
             assert self.stamp
-            if not cache._keep(key, self.stamp, content):
-                _traffic.note(Event.UNCACHED_BYTES, len(content))
+            is_kept = cache._keep(key, self.stamp, content)
+            _traffic.note(Event.KEPT_BYTES if is_kept else Event.UNCACHED_BYTES, len(content))
         return content
 
     def _cached(self, cache: FileCache, key: str) -> bytes | None:

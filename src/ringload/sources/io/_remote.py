@@ -4,13 +4,14 @@ import contextlib
 import functools
 import importlib.util
 import inspect
+import itertools
 import os
 import re
 import threading
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any
 
-from ringload._core._errors import FormatError, RingloadError
+from ringload._core._errors import CREDENTIALS, FormatError, RingloadError
 from ringload._core._extras import require
 from ringload.sources.io._retries import ask, settings_in, without_secrets
 
@@ -19,11 +20,19 @@ if TYPE_CHECKING:
 
 _S3_CONNECTIONS = 256  # botocore's default is 10.
 
-# The parameters with which S3, Google Cloud, Azure and CloudFront sign a URL.
+# The parameters with which S3, Google Cloud, Azure, Alibaba and CloudFront sign a URL, and those
+# that show that it is signed. Elsewhere, a name such as "st" may choose the object.
 _is_signature = re.compile(
-    r"(?i)(?:x-(?:amz|goog)-[\w-]+|signature|expires|policy|key-pair-id|awsaccesskeyid"
-    r"|googleaccessid|(?:access_)?token|sig|s[eprtv]|spr|srt|ss|sk\w{1,3})="
+    r"(?i)(?:x-(?:amz|goog|oss)-[\w-]+|signature|expires|policy|key-pair-id|(?:aws|oss)accesskeyid"
+    r"|googleaccessid|security-token|sig|s[eprtv]|spr|srt|ss|sk(?:[ot]id|[estv]))="
 ).match
+_SIGNED = [
+    *({f"x-{service}-signature"} for service in ("amz", "goog", "oss")),
+    {"signature", "expires"},
+    {"signature", "policy"},
+    {"sig", "sv"},
+]
+_is_token = re.compile(r"(?i)(?:access_)?token=").match
 
 
 class Storage(dict[str, Any]):
@@ -63,13 +72,25 @@ def links_of(text: str) -> list[str]:
 
 def shown(url: str) -> str:
     """Without credentials or a query, for messages. Two URLs may look the same."""
-    return re.sub(r"(?<=://)[^/]*@|\?.*", "", url) if is_url(url) else url
+    return re.sub(rf"(?<=://)[^/]*@|{CREDENTIALS}|\?.*", "", url) if is_url(url) else url
 
 
 def unsigned(url: str) -> str:
-    """Without what changes while the object stays the same."""
+    """Without what probably changes while the object stays the same."""
+    return _without(url, lambda part: _is_signature(part) or _is_token(part))
+
+
+def object_name(url: str) -> str:
+    """Without what surely does. Two objects never have the same, so it is no text for messages."""
+    names = {part.partition("=")[0] for part in url.partition("?")[2].lower().split("&")}
+    is_signed = any(needed <= names for needed in _SIGNED)
+    users = re.findall(r"://([^/:@]*)[^/]*@", url)  # Each may have a home folder.
+    return " ".join([*users, _without(url, lambda part: is_signed and _is_signature(part))])
+
+
+def _without(url: str, is_dropped: Callable[[str], object]) -> str:
     query = url.partition("?")[2] if is_url(url) else ""
-    kept = "&".join(part for part in query.split("&") if not _is_signature(part))
+    kept = "&".join(itertools.filterfalse(is_dropped, query.split("&")))
     return shown(url) + f"?{kept}" * bool(kept)
 
 

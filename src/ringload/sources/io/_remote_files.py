@@ -2,6 +2,7 @@
 
 import html
 import os
+import posixpath
 import re
 import urllib.parse
 from collections.abc import Callable
@@ -14,6 +15,8 @@ from ringload.sources.io._retries import ask
 
 ReadFile = Callable[[bytes, int], bytes]
 """Takes the name of a sample's file, as its source has stored it, and the sample's index."""
+
+_has_detour = re.compile(r"(?:^|/)\.\.?/|//").search
 
 
 def _is_http(link: str) -> bool:
@@ -47,6 +50,8 @@ class RemoteFolder:
             name = urllib.parse.quote(os.fsencode(name)) + self._query
             path = path.partition("?")[0]
         path = f"{path.rstrip('/')}/{name}" if path else name
+        if not self._is_http and _has_detour(name):  # An object store takes it literally.
+            path = posixpath.normpath(path)
         return self._before + name + self._after, (system, path)
 
     def entries(self, folder: str) -> tuple[list[str], list[str]]:

@@ -24,13 +24,14 @@ _PAUSES_S = (0.1, 0.3, 0.8, 2, 4, 8, 16, 16, 16)
 _MAX_ASKED_PAUSE_S = 60
 _jitter = random.SystemRandom()  # The global generator is the user's.
 
-_PASSING_STATUSES = {408, 425, 429, 500, 502, 503, 504}
+_PASSING_STATUSES = {408, 425, 429, *range(500, 600)} - {501, 505}
+_MISSING_STATUSES = 404, 410, 451
 # S3 gives these the status 400 or 404, which would say something else.
 _S3_PASSING = {"RequestTimeout", "SlowDown", "ThrottlingException"}
 _S3_REFUSED = {"ExpiredToken", "InvalidToken", "TokenRefreshRequired"}
 _S3_LASTING = {"NoSuchBucket"}
 # Of botocore, google-auth, Azure and paramiko, before any request.
-_is_about_credentials = re.compile(r"Credential|Authentication|RefreshError").search
+_is_about_credentials = re.compile(r"Credential|Authentication|RefreshError|ProfileNotFound").search
 _is_secret = re.compile(
     r"(?i)key|secret|token|pass|credential|auth|cookie|connection_string"
 ).search
@@ -57,11 +58,10 @@ def status_of(error: BaseException) -> int | None:
     response = getattr(error, "response", None)
     if isinstance(response, dict):
         return response.get("ResponseMetadata", {}).get("HTTPStatusCode")  # type: ignore[no-any-return]
-    numbers = (getattr(each, name, None) for each in (error, response) for name in _STATUS_NAMES)
+    # aiohttp has a `code` of 400 for a connection that was dropped.
+    names = ["status", "status_code", *["code"] * (type(error).__name__.lower() == "httperror")]
+    numbers = (getattr(each, name, None) for each in (error, response) for name in names)
     return next((n for n in numbers if isinstance(n, int) and 400 <= n < 600), None)
-
-
-_STATUS_NAMES = "status", "status_code", "code"
 
 
 def _fault_of(error: Exception, cause: BaseException) -> _Fault:
@@ -75,12 +75,15 @@ def _fault_of(error: Exception, cause: BaseException) -> _Fault:
         return _Fault.REFUSED
     if _is_about_credentials(type(cause).__name__):
         return _Fault.REFUSED
-    if code not in _S3_LASTING and (status in (404, 410) or isinstance(cause, FileNotFoundError)):
+    if code not in _S3_LASTING and (
+        status in _MISSING_STATUSES or isinstance(cause, FileNotFoundError)
+    ):
         return _Fault.MISSING
     # fsspec reports any failed HTTP look-up as a missing file, caused by the real error.
     if isinstance(error, FileNotFoundError) and isinstance(cause, KeyError | ftplib.error_perm):
         return _Fault.MISSING
     is_mistake = isinstance(cause, TypeError | ValueError | IsADirectoryError | ftplib.error_perm)
+    is_mistake |= "Redirect" in type(error).__name__
     return _Fault.LASTING if status or is_mistake else _Fault.PASSING
 
 
