@@ -10,6 +10,7 @@ from pathlib import Path
 
 import pytest
 from records import tar
+from servers import http_folder
 from support import jpeg, output_of, photo
 
 import ringload as rl
@@ -40,6 +41,18 @@ def test_a_list_takes_the_options_that_its_errors_name(folder, tmp_path, name):
     assert command(*arguments).returncode == 1
     result = command(*arguments, "--root", folder, "--strip-prefix=/old")
     assert result.returncode == 0, result.stderr
+
+
+def test_folders_are_recognised_in_archives_and_at_urls(folder, tmp_path):
+    pytest.importorskip("aiohttp")
+    shutil.make_archive(tmp_path / "a", "zip", shutil.copytree(folder, tmp_path / "v1.0"))
+    classes = [shutil.make_archive(tmp_path / name, "tar", folder / name) for name in "abc"]
+    inner = [(Path(path).name, Path(path).read_bytes()) for path in classes]
+    (tmp_path / "all.tar").write_bytes(tar(inner))
+    os.rename(shutil.make_archive(tmp_path / "shard", "tar", folder), tmp_path / "shard")
+    with http_folder(tmp_path) as url:
+        for path in (tmp_path / "a.zip", tmp_path / "all.tar", f"{url}/v1.0", f"{url}/shard"):
+            assert "24 good" in command("check", path).stderr
 
 
 def test_a_folder_takes_its_own_options_and_no_others(folder, tmp_path):

@@ -4,6 +4,7 @@ import os
 import pickle
 import random
 import shutil
+import stat
 import subprocess
 import tarfile
 import zipfile
@@ -82,8 +83,27 @@ def test_a_folder_inside_is_named_like_a_path(folder, tmp_path):
     path = zipped(tmp_path / "d.zip", [*members_of(folder, "d/train/"), ("d/val/z/0.jpg", "v")])
     assert rl.ImageFolder(path / "d/train").classes == ["a", "b", "c"]
     assert rl.ImageFolder(f"{path}/d/val/").paths == [f"{path}/d/val/z/0.jpg"]
-    with pytest.raises(rl.FormatError, match=r"d\.zip has no folder 'train'\. At its top it has d"):
-        rl.ImageFolder(path / "train")
+    assert rl.ImageFolder(path / "val").classes == ["z"]
+    with pytest.raises(
+        rl.FormatError, match=r"d\.zip has no folder 'test'\. It has d/train, d/val"
+    ):
+        rl.ImageFolder(path / "test")
+    assert rl.ImageFolder(zipped(path, members_of(folder, "../up/"))).classes == ["a", "b", "c"]
+
+
+def test_a_link_that_cannot_be_followed_is_refused_where_it_matters(tmp_path):
+    link = zipfile.ZipInfo("test/a/0.jpg")
+    link.external_attr = stat.S_IFLNK << 16
+    zipped(tmp_path / "a.zip", [("val/a/0.jpg", "x"), (link, "../../val/a/0.jpg")])
+    with tarfile.open(tmp_path / "a.tar", "w") as archive:
+        archive.addfile(tarfile.TarInfo("val/a/0.jpg"))
+        link = tarfile.TarInfo("test/a")
+        link.type, link.linkname = tarfile.SYMTYPE, "../val/a"
+        archive.addfile(link)
+    for name in ("a.zip", "a.tar"):
+        assert len(rl.ImageFolder(tmp_path / name / "val")) == 1
+        with pytest.raises(rl.FormatError, match=rf"{name}/test/a\S* is a link.*Unpack"):
+            rl.ImageFolder(tmp_path / name / "test")
 
 
 def test_a_tar_of_tars_has_a_class_for_each(tmp_path):
@@ -127,13 +147,14 @@ def test_a_damaged_member_is_a_bad_sample_by_name(tmp_path):
         epoch(rl.ImageFolder(path))
 
 
-def test_a_tar_that_is_replaced_gives_no_other_bytes(tmp_path):
-    (path := tmp_path / "a.tar").write_bytes(tar([("a/0.jpg", b"old")]))
-    source = rl.ImageFolder(path)
-    path.write_bytes(tar([("b/0.jpg", b"new")]))
-    os.utime(path, (1, 1))
-    with pytest.raises(rl.FormatError, match="has changed since it was opened"):
-        source[0]
+@pytest.mark.parametrize("pack", [zipped, lambda path, members: path.write_bytes(tar(members))])
+def test_an_archive_that_is_replaced_is_no_bad_sample(tmp_path, pack):
+    pack(path := tmp_path / "archive", [("a/0.jpg", b"old")])
+    with rl.Loader(rl.ImageFolder(path), on_error="skip") as loader:
+        pack(path, [("b/0.jpg", b"new")])
+        os.utime(path, (1, 1))
+        with pytest.raises(rl.SampleError, match="has changed since it was opened"):
+            list(loader)
 
 
 def test_what_cannot_be_read_in_place_is_refused_with_a_remedy(folder, tmp_path):
@@ -143,6 +164,8 @@ def test_what_cannot_be_read_in_place_is_refused_with_a_remedy(folder, tmp_path)
     whole = zipped(tmp_path / "a.zip", members).read_bytes()
     (tmp_path / "cut.zip").write_bytes(whole[:-100])
     (tmp_path / "cut.tar").write_bytes(tar(members)[:30_000])
+    (tmp_path / "empty.zip").touch()
+    zipped(tmp_path / "deep.zip", [("a/" * 30_000 + "0.jpg", "")])
     at = whole.index(b"PK\1\2") + 8
     (tmp_path / "locked.zip").write_bytes(whole[:at] + b"\1" + whole[at + 1 :])
     for name, message in {
@@ -150,6 +173,8 @@ def test_what_cannot_be_read_in_place_is_refused_with_a_remedy(folder, tmp_path)
         "lzma.zip": r"compressed with lzma\. Unpack it",
         "locked.zip": r"is encrypted\. Unpack it",
         "cut.zip": "cut off",
+        "empty.zip": "cut off",
+        "deep.zip": "more than 256 folders",
         "cut.tar": "cut off|ends",
     }.items():
         with pytest.raises(rl.FormatError, match=f"{name}.*({message})"):

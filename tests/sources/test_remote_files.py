@@ -110,7 +110,7 @@ def test_a_lists_credentials_go_to_no_other_host_that_it_names():
     assert heard == {"own": "Bearer abcdefg", "other": None}
 
 
-@pytest.mark.parametrize("status", [408, 429, 500, 502, 503, 504])
+@pytest.mark.parametrize("status", [408, 429, 500, 502, 503, 504, 522])
 def test_throttling_and_outages_are_retried(folder, status):
     with (
         http_folder(folder, failing("07.jpg", status, status)) as url,
@@ -221,6 +221,14 @@ def test_no_credential_or_signature_is_ever_shown(folder, caplog, kind):
     assert "07.jpg" in shown and "hunter2" not in shown
 
 
+@pytest.mark.parametrize("url", ["http://{}/it's.jpg?sig=hunter2", "http://me:hunter/2@{}/0.jpg"])
+def test_odd_urls_are_shown_without_their_secrets_too(url):
+    with http_files(lambda _: None) as server, pytest.raises(rl.SampleError) as error:
+        epoch(rl.ListFile({"path": [url.format(server.removeprefix("http://"))]}))
+    assert ".jpg" in str(error.value)
+    assert "hunter" not in "".join(traceback.format_exception(error.value))
+
+
 def test_a_state_outlives_the_signatures_of_its_urls(folder):
     def loader(signature):
         cells = [f"{url}/a/{n:02}.jpg?v=1&X-Amz-Signature={signature}" for n in range(0, 24, 3)]
@@ -238,9 +246,26 @@ def test_a_zip_at_a_url_is_read_by_ranges(folder, tmp_path):
             archive.write(path, f"train/{path.relative_to(folder)}")
     (tmp_path / "data.tar").write_bytes(samples(1))
     with http_folder(tmp_path) as url:
-        assert same(epoch(rl.ImageFolder(f"{url}/data.zip/train")), epoch(rl.ImageFolder(folder)))
+        source = rl.ImageFolder(f"{url}/data.zip/train")
+        assert same(epoch(source), epoch(rl.ImageFolder(folder)))
+        with zipfile.ZipFile(tmp_path / "data.zip", "a") as archive:
+            archive.writestr("train/a/new.jpg", "new")
+        with pytest.raises(rl.SampleError, match=r"data\.zip has changed"):
+            epoch(source, on_error="replace")
         with pytest.raises(rl.FormatError, match="a tar has no index"):
             rl.ImageFolder(f"{url}/data.tar")
+    with (
+        http_folder(tmp_path, lambda request: request.headers.__delitem__("Range")) as url,
+        pytest.raises(rl.FormatError, match=r"data\.zip: its server does not send parts.*Download"),
+    ):
+        rl.ImageFolder(f"{url}/data.zip")
+
+
+def test_a_lists_detours_are_no_part_of_an_objects_name():
+    fsspec.filesystem("memory").pipe("/detours/cat/0.jpg", b"cat")
+    names = ["./0.jpg", "../cat//0.jpg"]
+    source = rl.ListFile({"path": names}, "memory://detours/cat")
+    assert [source[0], source[1]] == [{"image": b"cat"}] * 2
 
 
 @pytest.mark.frameworks

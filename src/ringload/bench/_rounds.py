@@ -73,7 +73,7 @@ class Extras:
 def _rival(loader: rl.Loader, own: bool, settings: Settings) -> Callable[[], _Run]:
     """PyTorch's DataLoader, which can only be given the standard pipeline."""
     if own or not isinstance(loader.source, rl.ImageFolder | rl.ListFile) or loader.source._files:
-        raise ValueError("--compare needs an image folder or a list file, on a local disk.")
+        raise ValueError("--compare needs an image folder or a list file, with no URL or archive.")
     try:
         from ringload.bench import _dataloader
     except ImportError as error:

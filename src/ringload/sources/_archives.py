@@ -4,6 +4,7 @@ import contextlib
 import os
 import posixpath
 import re
+import stat
 import struct
 import tarfile
 import zipfile
@@ -14,7 +15,7 @@ from typing import Any, BinaryIO, NamedTuple, cast
 import numpy as np
 from isal import isal_zlib
 
-from ringload._core._errors import FormatError, MissingUrl
+from ringload._core._errors import FormatError, MissingUrl, StorageError
 from ringload._core._fingerprints import content_digest
 from ringload._native.files import MAX_FILE_BYTES
 from ringload.sources.io import _remote
@@ -24,12 +25,13 @@ from ringload.sources.io._objects import RemoteObject
 from ringload.sources.io._open_files import OpenFiles
 from ringload.sources.io._ranges import open_ranges
 from ringload.sources.io._remote_files import ReadFile
+from ringload.sources.io._services import Stamp
 from ringload.sources.tar import _format
 
-_IN_TAR = -1  # In place of a zip's method of compression.
+_IN_TAR, _LOCKED, _LINK = -1, -2, -3  # In place of a zip's method of compression.
 _ENCRYPTED, _UTF8_NAME = 0x1, 0x800
 _LOCAL_HEADER = struct.Struct("<4s22xHH")  # Its signature, and the lengths of two fields after it.
-_HEADER_GUESS_BYTES, _MAX_LINKS = 512, 40
+_HEADER_GUESS_BYTES, _MAX_LINKS, _MAX_DEPTH = 512, 40, 256
 _UNPACK = "Unpack it, and pass the folder."
 
 
@@ -61,7 +63,8 @@ def split_archive(root: str, options: Any) -> tuple[str, str] | None:
     with open(path, "rb") as file:
         head = file.read(_format.BLOCK)
     is_known = head[:2] == b"PK" or _format.is_header(head) or inflater_for(head)
-    return (path, root[len(path) :].strip("/")) if is_known else None
+    is_named = path.lower().endswith((".zip", ".tar"))
+    return (path, root[len(path) :].strip("/")) if is_known or is_named else None
 
 
 class Archive:
@@ -69,21 +72,18 @@ class Archive:
 
     def __init__(self, path: str, inside: str, endings: tuple[str, ...], options: Any) -> None:
         self._path, self._options, shown = path, options, _remote.shown(path)
-        self._version = None if _remote.is_url(path) else _version_of(path)
+        self._folders: dict[str, tuple[set[str], list[str]]] = defaultdict(lambda: (set(), []))
         try:
-            with open_ranges(path, options) as file:
+            self._stamp = _stamp_of(path, options)
+            with open_ranges(path, options, self._stamp.size) as file:
                 self._members = {_normal(name): each for name, each in self._listed(file)}
-                self._size = file.seek(0, os.SEEK_END)
+            for name, member in self._members.items():
+                self._enter(name, member is not None)
         except Damage as damage:
             raise FormatError(f"Cannot read {shown}: {damage}. {damage.remedy}") from None
-        self._folders: dict[str, tuple[set[str], list[str]]] = defaultdict(lambda: (set(), []))
-        for name, member in self._members.items():
-            self._enter(name, member is not None)
-        self._inside = _normal(inside) or self._lone_folder(endings)
-        if self._inside not in self._folders:
-            known = ", ".join(sorted(self._folders[""][0])[:8]) or "none"
-            raise FormatError(f"{shown} has no folder {inside!r}. At its top it has {known}.")
+        self._inside = self._named_folder(inside) if _normal(inside) else self._lone_folder(endings)
         self.root = posixpath.join(shown, self._inside).rstrip("/")
+        self._refuse_links()
 
     def _listed(self, file: BinaryIO) -> Iterator[tuple[str, _Member | None]]:
         """A folder has no member."""
@@ -103,6 +103,8 @@ class Archive:
         return _zip_members(file)
 
     def _enter(self, name: str, is_file: bool) -> None:
+        if name.count("/") > _MAX_DEPTH:
+            raise Damage(f"{name[:60]}... lies in more than {_MAX_DEPTH} folders", _UNPACK)
         folder, _, last = name.rpartition("/")
         if name and folder not in self._folders:
             self._enter(folder, False)
@@ -110,6 +112,30 @@ class Archive:
             self._folders[folder][1].append(last)
         elif self._folders[name] and name:
             self._folders[folder][0].add(last)
+
+    def _named_folder(self, name: str) -> str:
+        """It may lie in folders that are around everything."""
+        around = ""
+        while (folder := posixpath.join(around, _normal(name))) not in self._folders:
+            if len(folders := sorted(filter(is_visible, self._folders[around][0]))) != 1:
+                known = ", ".join(posixpath.join(around, each) for each in folders[:8])
+                raise FormatError(
+                    f"{_remote.shown(self._path)} has no folder {name!r}. "
+                    f"It has {known or around or 'none'}."
+                )
+            around = posixpath.join(around, *folders)
+        return folder
+
+    def _refuse_links(self) -> None:
+        """One may stand for a whole class."""
+        prefix = posixpath.join(self._inside, "")
+        for name, member in self._members.items():
+            is_link = member and member.method == _LINK and name.startswith(prefix)
+            if is_link and all(map(is_visible, name.removeprefix(prefix).split("/"))):
+                raise FormatError(
+                    f"{_remote.shown(self._path)}/{name} is a link or a special file, which "
+                    f"cannot be followed in place. {_UNPACK}"
+                )
 
     def _lone_folder(self, endings: tuple[str, ...]) -> str:
         """Unless that is a single class. Only files with other endings may lie beside it."""
@@ -135,9 +161,9 @@ class Archive:
         if not methods.all():
             method = table.item(row := int(methods.argmin()), -1)
             how = zipfile.compressor_names.get(method, f"method {method}")  # type: ignore[attr-defined]
-            problem = "is encrypted" if method < 0 else f"is compressed with {how}"
+            problem = "is encrypted" if method == _LOCKED else f"is compressed with {how}"
             raise FormatError(f"{self.root}/{names[row]} {problem}. {_UNPACK}")
-        return ArchivedFiles(self._path, self._options, self._size, self._version, table)
+        return ArchivedFiles(self._path, self._options, self._stamp, table)
 
 
 def is_visible(name: str) -> bool:
@@ -145,12 +171,17 @@ def is_visible(name: str) -> bool:
 
 
 def _normal(name: str) -> str:
-    return "/".join(step for step in name.split("/") if step not in ("", "."))
+    return "/".join(step for step in name.split("/") if step not in ("", ".", ".."))
 
 
-def _version_of(path: str) -> tuple[int, int]:
-    status = os.stat(path)
-    return status.st_size, status.st_mtime_ns
+def _stamp_of(path: str, options: Any) -> Stamp:
+    if not _remote.is_url(path):
+        status = os.stat(path)
+        return Stamp(status.st_size, str(status.st_mtime_ns))
+    if len((remote := RemoteObject(path, options)).read(0, 1)) > 1:
+        raise Damage("its server does not send parts of a file", "Download it, and pass its path.")
+    assert remote.stamp
+    return remote.stamp
 
 
 def _zip_members(file: BinaryIO) -> Iterator[tuple[str, _Member | None]]:
@@ -165,7 +196,8 @@ def _zip_members(file: BinaryIO) -> Iterator[tuple[str, _Member | None]]:
         if not info.flag_bits & _UTF8_NAME:  # As `unzip` does. macOS writes UTF-8 without the flag.
             with contextlib.suppress(UnicodeError):
                 name = name.encode("cp437").decode()
-        method = _IN_TAR - 1 if info.flag_bits & _ENCRYPTED else info.compress_type
+        method = _LOCKED if info.flag_bits & _ENCRYPTED else info.compress_type
+        method = _LINK if stat.S_ISLNK(info.external_attr >> 16) else method
         member = _Member(info.header_offset, info.compress_size, info.file_size, info.CRC, method)
         yield name, None if name.endswith("/") else member
 
@@ -206,10 +238,7 @@ def _tar_members(file: BinaryIO, start: int, stop: int) -> Iterator[tuple[str, _
         target = name
         for _ in range(_MAX_LINKS):
             target = target if target in files else links.get(target, "")
-        if target in files:
-            yield name, files[target]
-        elif all(map(is_visible, name.split("/"))):
-            raise Damage(f"{name} is a link or a special file without content there", _UNPACK)
+        yield name, files.get(target) or _Member(0, 0, 0, 0, _LINK)
     yield from ((name, None) for name in members.folders)
 
 
@@ -225,15 +254,14 @@ def _target_of(file: BinaryIO, offset: int, name: str) -> str:
 class ArchivedFiles:
     """`table` has a `_Member` for each sample. It pickles."""
 
-    def __init__(
-        self, path: str, options: Any, size: int, version: tuple[int, int] | None, table: Any
-    ) -> None:
-        self._path, self._options, self._size = path, options, size
-        self._version, self._table = version, table
+    def __init__(self, path: str, options: Any, stamp: Stamp, table: Any) -> None:
+        self._path, self._options, self._stamp, self._table = path, options, stamp, table
+        self._is_local = not _remote.is_url(path)
 
     def open(self) -> ReadFile:
-        if self._version is None:
+        if not self._is_local:
             remote = RemoteObject(self._path, self._options)
+            remote.stamp = self._stamp
             return self._reader(lambda start, nbytes: remote.read(start, start + nbytes)[:nbytes])
         files = OpenFiles()
         return self._reader(lambda start, nbytes: files.read(self._path, start, nbytes))
@@ -246,27 +274,32 @@ class ArchivedFiles:
                     f"The file has {member.nbytes:,} bytes, and the limit for one sample is "
                     f"{MAX_FILE_BYTES:,}. Remove it."
                 )
-            if member.method != _IN_TAR:
-                return self._unzipped(member, read_at)
-            content = read_at(member.offset, member.nbytes)
-            if _version_of(self._path) != self._version:  # A tar has no checksums.
-                raise FormatError(
-                    f"{self._path} has changed since it was opened. Make a new source."
-                )
+            try:
+                if member.method != _IN_TAR:
+                    return self._unzipped(member, read_at)
+                content = read_at(member.offset, member.nbytes)
+            except (FormatError, OSError):
+                self._require_unchanged()
+                raise
+            self._require_unchanged()  # A tar has no checksums.
             return content
 
         return read
 
+    def _require_unchanged(self) -> None:
+        if self._is_local and _stamp_of(self._path, None) != self._stamp:
+            raise StorageError(f"{self._path} has changed since it was opened. Make a new source.")
+
     def _unzipped(self, member: _Member, read_at: Callable[[int, int], bytes]) -> bytes:
         offset, stored_bytes, nbytes, checksum, method = member
         with contextlib.suppress(struct.error, isal_zlib.error):  # type: ignore[arg-type]
-            is_inside = 0 <= offset < self._size - stored_bytes
-            guess = min(stored_bytes + _HEADER_GUESS_BYTES, self._size - offset)
+            is_inside = 0 <= offset < self._stamp.size - stored_bytes
+            guess = min(stored_bytes + _HEADER_GUESS_BYTES, self._stamp.size - offset)
             stored = read_at(offset, guess) if is_inside else b""
             signature, *lengths = _LOCAL_HEADER.unpack_from(stored)
             start = _LOCAL_HEADER.size + sum(lengths)
             if len(content := stored[start : start + stored_bytes]) < stored_bytes:
-                is_inside = offset + start + stored_bytes <= self._size
+                is_inside = offset + start + stored_bytes <= self._stamp.size
                 content = read_at(offset + start, stored_bytes) if is_inside else b""
             if method == zipfile.ZIP_DEFLATED:
                 content = isal_zlib.decompressobj(-isal_zlib.MAX_WBITS).decompress(
@@ -274,13 +307,10 @@ class ArchivedFiles:
                 )
             if (signature, len(content), isal_zlib.crc32(content)) == (b"PK\3\4", nbytes, checksum):
                 return content
-        raise FormatError(
-            f"It is damaged in {_remote.shown(self._path)}, or that has changed since it was "
-            "opened. Fetch the archive again, and make a new source."
-        )
+        raise FormatError(f"It is damaged in {_remote.shown(self._path)}. Fetch the archive again.")
 
     def digest(self, index: int) -> str | None:
         """The same as of the unpacked file."""
-        with contextlib.suppress(OSError, ValueError, FormatError):
-            return content_digest(self.open()(b"", index)) if self._version else None
+        with contextlib.suppress(OSError, ValueError, FormatError, StorageError):
+            return content_digest(self.open()(b"", index)) if self._is_local else None
         return None

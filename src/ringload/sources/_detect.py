@@ -7,7 +7,7 @@ import re
 import warnings
 from typing import Any
 
-from ringload._core._errors import FormatError
+from ringload._core._errors import FormatError, MissingUrl
 from ringload.sources._archives import is_visible
 from ringload.sources._folder import EXTENSIONS, ImageFolder
 from ringload.sources.io import _remote
@@ -41,8 +41,8 @@ def open_path(path: str, options: dict[str, Any]) -> tuple[Any, bool]:
     is_list = not os.path.isdir(path) and name.lower().endswith(_LIST_ENDINGS)
     is_packed = "::" not in name and not os.path.isdir(path) and _is_packed_folder(name)
     if options or is_list or is_packed:
-        is_folder = os.path.isdir(path) or is_packed or (_remote.is_url(path) and not is_list)
-        cls = ImageFolder if is_folder else ListFile
+        is_folder = os.path.isdir(path) or is_packed or name.lower().endswith(".tar")
+        cls = ImageFolder if is_folder or (_remote.is_url(path) and not is_list) else ListFile
         if unknown := options.keys() - inspect.signature(cls).parameters.keys():
             flag = min(unknown).replace("_", "-")
             raise ValueError(f"--{flag} is no option of {cls.__name__}. Leave it out.")
@@ -68,14 +68,21 @@ def open_path(path: str, options: dict[str, Any]) -> tuple[Any, bool]:
 
 def _holds_images(url: str) -> bool:
     """Judged by the first entries on the way down. A folder of shards may have a preview."""
-    if re.search(r"[*[{]|\.\w+$", _remote.shown(url)):
+    name = _remote.shown(url).lower()
+    if re.search(r"[*[{]|\.[a-z]\w*$", name) or _is_shard(os.path.basename(name)):
         return False
     folder, below = RemoteFolder(url, None), ""
-    while True:
-        folders, files = ([*filter(is_visible, names)] for names in folder.entries(below))
-        if len(files) > len(folders) or not folders:
-            return 2 * sum(name.lower().endswith(EXTENSIONS) for name in files) > len(files)
-        below = os.path.join(below, min(folders))
+    with contextlib.suppress(MissingUrl):  # It may be a file.
+        while True:
+            folders, files = ([*filter(is_visible, names)] for names in folder.entries(below))
+            if len(files) > len(folders) or not folders:
+                return 2 * sum(name.lower().endswith(EXTENSIONS) for name in files) > len(files)
+            below = os.path.join(below, min(folders))
+    return False
+
+
+def _is_shard(name: str) -> bool:
+    return any(mark in name.lower() for mark in _SHARD_MARKS)
 
 
 def _kind_of(entry: os.DirEntry[str]) -> str:
@@ -83,7 +90,7 @@ def _kind_of(entry: os.DirEntry[str]) -> str:
         return "folder"
     if entry.name.lower().endswith(EXTENSIONS):
         return "image"
-    return "shard" if any(mark in entry.name.lower() for mark in _SHARD_MARKS) else "other"
+    return "shard" if _is_shard(entry.name) else "other"
 
 
 def _table_class(path: str) -> type[Arrow] | type[Parquet] | None:
@@ -110,6 +117,8 @@ def _shards(path: str) -> tuple[Any, bool]:
         if re.search(r"\.(?:tar|tgz)\b(?!/)", str(error)):
             raise
         first = {}
+    if "tar" in first and os.path.isfile(path):  # A tar of tars.
+        return ImageFolder(path), True
     if first:
         if not (image := _image_field(first)):
             return TarShards(path), False

@@ -27,7 +27,10 @@ class Stamp(NamedTuple):
 
 
 class Reply(NamedTuple):
-    """`content` starts where it was asked to, and is all the rest if ranges are ignored."""
+    """`content` starts where it was asked to. If ranges are ignored, it is all the rest.
+
+    The first byte alone is asked for to learn the stamp, and may then come with only one more.
+    """
 
     content: bytes
     stamp: Stamp
@@ -93,6 +96,9 @@ async def _http_get(system: Any, url: str, start: int, end: int | None) -> Reply
                 part = f"bytes {start}-{min(end or 0, size) - 1}/{size}" if size else ""
             if ranged and part is not None and (is_encoded or not part):
                 continue  # Such a part cannot be decoded, or placed.
+            if end == 1 and part is None and not is_encoded and (reply.content_length or 0) > 1:
+                stamp = Stamp(reply.content_length, version)
+                return Reply(await reply.content.readexactly(2), stamp)
             _refuse_huge(reply.content_length, end)
             return _reply(await reply.read(), start, part, version)
     raise AssertionError
