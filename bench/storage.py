@@ -14,6 +14,7 @@ import os
 import random
 import sys
 import time
+import warnings
 import zipfile
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -43,6 +44,8 @@ ROUNDS, BATCH, WORKERS = 5, 64, 2
 OPEN_MS, WAIT_S = 20, 0.02
 NETWORK = Network(latency_s=0.05, link_rate=200e6, connection_rate=25e6)
 WINDOW_BYTES = 256 << 20
+
+warnings.filterwarnings("ignore", "This DataLoader will create")
 
 
 def images_in(scratch: Path, count: int) -> Path:

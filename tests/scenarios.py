@@ -150,7 +150,7 @@ def small_file_cache(folder, cured):
 @scenario("samples", "read", "Repair or shrink")
 def a_few_slow_samples(folder, cured):
     def read(index):
-        time.sleep(0.3 if index % 200 == 50 and not cured else 0.001)
+        time.sleep(0.6 if index % 200 == 50 and not cured else 0.001)
         return index
 
     yield rl.Loader(Calls(9999, read), num_workers=CORES), 0

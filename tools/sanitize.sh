@@ -13,6 +13,7 @@ TESTS=(
     tests/ops/test_image_ops.py
     tests/ops/test_jpeg_index.py
     tests/ops/test_mixing.py
+    tests/runtime/test_read_ahead.py::test_bad_files_on_a_slow_file_system_fail_as_on_a_fast_one
     tests/sources/test_tar_shards.py
     tests/sources/test_tfrecords.py
     tests/tables/test_types.py

@@ -10,7 +10,7 @@ TESTS=(
     tests/integrations/test_{dataloader,dataloader_parity}.py
     tests/ops/test_{decode,image_endings}.py
     tests/outputs/test_{outputs,pinned_tensors}.py
-    tests/sources/test_{lines,paths,sources,tar_members,tar_shards,tfrecords}.py
+    tests/sources/test_{lines,paths,remote_files,sources,tar_members,tar_shards,tfrecords}.py
     tests/stats/test_stats.py
     tests/tables/test_{arrow,media,parquet,types}.py
     tests/text/test_{pack,token_file}.py

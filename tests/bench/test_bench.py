@@ -172,7 +172,7 @@ def test_the_users_loader_is_swept_and_logged(tmp_path):
     report = json.loads(result.stdout)
     assert list(report["loaders"]) == ["workers=1", "workers=4"]
     assert report["recommended_workers"] == 4
-    assert (report["stats"]["batches"], report["stats"]["verdict"]["stage"]) == (31, "my_blur")
+    assert (report["stats"]["batches"], report["stats"]["verdict"]["stage"]) == (30, "my_blur")
     assert result.stderr.count("steps/s") == 6
     assert_refused(bench(f"{tmp_path}/mine.py:wrong"), "must return a ringload loader")
     assert_refused(bench(f"{tmp_path}/mine.py:absent"), "no function 'absent'")

@@ -24,7 +24,7 @@ class Tagged(torch.Tensor):
 
 @pytest.fixture
 def minimal_ring(monkeypatch):
-    monkeypatch.setattr("ringload._runtime._worker_pool._MAX_DEPTH", 2)
+    monkeypatch.setattr("ringload._runtime._tuner._MAX_DEPTH", 2)
 
 
 def loader_of(source, mode, workers=2, **options):

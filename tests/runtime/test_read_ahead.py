@@ -6,6 +6,7 @@ import json
 import multiprocessing
 import os
 import random
+import shutil
 import signal
 import threading
 import time
@@ -80,6 +81,12 @@ def test_reads_overlap_and_the_batches_stay_the_same(shape, workers):
     assert stats.tuning.samples_read_ahead > 100 and "reads at once" in str(stats)
 
 
+def test_reading_ahead_stays_on_between_the_chunks_of_a_filter():
+    source = rl.Pipeline(Storage(2000), ops.Filter(lambda sample: True))
+    with rl.Loader(source, [label], batch_size=8, num_workers=1) as loader:
+        assert len(list(loader)) == 250 and loader.stats().tuning.samples_read_ahead > 1800
+
+
 def test_a_reader_that_is_not_thread_safe_is_never_called_twice_at_once():
     source = Storage(60, thread_safe=False)
     with rl.Loader(source, [label], batch_size=20, num_workers=2) as loader:
@@ -98,7 +105,8 @@ def test_a_sample_is_read_once_and_not_at_all_if_it_is_cached():
         assert len(list(loader)) == 10 and (source.reads == before).all()
 
 
-def test_threads_come_and_go_with_the_speed_of_storage():
+def test_threads_come_and_go_with_the_speed_of_storage(monkeypatch):
+    monkeypatch.setattr("ringload._runtime._read_ahead._PROBE_SPACING", 5)
     source = Storage(1000, 0)
     with rl.Loader(source, [label], batch_size=50, num_workers=1) as loader:
         batches = itertools.chain.from_iterable(itertools.repeat(loader))
@@ -166,7 +174,15 @@ def test_a_read_that_hangs_is_named_and_does_not_keep_the_program_alive(tmp_path
     assert "sample 70" in output_of(tmp_path, code)
 
 
-def test_folders_and_lists_on_a_slow_file_system(folder, tmp_path):
+@pytest.fixture
+def slowed(folder, tmp_path):
+    """The environment in which `tmp_path / "slow"` is a copy of the folder on a slow disk."""
+    shutil.copytree(folder, tmp_path / "slow")
+    libraries = f"{os.environ.get('LD_PRELOAD', '')} {preloaded('slow_open', tmp_path)}"
+    return {"LD_PRELOAD": libraries.strip(), "SLOW_OPEN_MS": "10"}
+
+
+def test_folders_and_lists_on_a_slow_file_system(folder, tmp_path, slowed):
     code = """
         import json, sys, ringload as rl
         for source in rl.ImageFolder(sys.argv[1]), rl.ListFile(sys.argv[2], sys.argv[1]):
@@ -175,10 +191,42 @@ def test_folders_and_lists_on_a_slow_file_system(folder, tmp_path):
                 print(json.dumps([sizes, loader.stats().tuning.samples_read_ahead]))
     """
     files = sorted(folder.rglob("*.jpg"))
-    (tmp_path / "slow").symlink_to(folder)
     (tmp_path / "list.txt").write_text("".join(f"{f.relative_to(folder)} 0\n" for f in files))
-    slowed = {"LD_PRELOAD": preloaded("slow_open", tmp_path), "SLOW_OPEN_MS": "10"}
     printed = output_of(tmp_path, code, tmp_path / "slow", tmp_path / "list.txt", **slowed)
     from_folder, from_list = map(json.loads, printed.splitlines())
     for sizes, ahead in from_folder, from_list:
         assert sizes == [[file.stat().st_size for file in files]] * 3 and ahead > 36
+
+
+def test_bad_files_on_a_slow_file_system_fail_as_on_a_fast_one(tmp_path, slowed):
+    code = """
+        import sys, ringload as rl
+        names = ["a/00.jpg"] * 9 + ["gone.jpg", "a", "huge.jpg", "empty.jpg"]
+        source = rl.ListFile({"path": names}, sys.argv[1], extension="")
+        with rl.Loader(source, batch_size=13, num_workers=0, on_error="skip") as loader:
+            print([len(image) for batch in loader for image in batch["image"]])
+            print(*(str(error).splitlines()[0] for error in loader.errors))
+            print(loader.stats().tuning.samples_read_ahead)
+    """
+    for name, nbytes in ("huge", 2 << 30), ("empty", 0):
+        with open(tmp_path / f"slow/{name}.jpg", "wb") as file:
+            file.truncate(nbytes)
+    slow, ahead = output_of(tmp_path, code, tmp_path / "slow", **slowed).rsplit(maxsplit=1)
+    assert slow == output_of(tmp_path, code, tmp_path / "slow").rsplit(maxsplit=1)[0] and int(ahead)
+    assert all(words in slow for words in ("No such file", "Is a directory", "the limit", ", 0]"))
+
+
+def test_ctrl_c_ends_the_wait_for_a_file_that_hangs(tmp_path, slowed):
+    code = """
+        import signal, sys, ringload as rl
+        source = rl.ListFile({"path": ["a/00.jpg"] * 9 + ["pipe.jpg"]}, sys.argv[1])
+        signal.signal(signal.SIGALRM, signal.default_int_handler)
+        with rl.Loader(source, batch_size=10, num_workers=0) as loader:
+            try:
+                signal.setitimer(signal.ITIMER_REAL, 1)
+                list(loader)
+            except KeyboardInterrupt:
+                print("interrupted")
+    """
+    os.mkfifo(tmp_path / "slow/pipe.jpg")
+    assert output_of(tmp_path, code, tmp_path / "slow", **slowed) == "interrupted\n"

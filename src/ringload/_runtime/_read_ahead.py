@@ -5,6 +5,7 @@ which is that of the batches. With fast storage all this is off, and routes read
 """
 
 import functools
+import itertools
 import resource
 from collections import deque
 from dataclasses import dataclass, field
@@ -105,6 +106,8 @@ class ReadAhead:
             held.append(self._planned(claim.put_aside(), self._rows.keys(claim)))
             self._held_rows += claim.count
             self._start_reads()
+            if not self._in_flight:
+                break
         self._plan = held.popleft()
         self._held_rows -= len(self._plan.keys)
         claim.take_up(self._plan.aside)
@@ -121,10 +124,11 @@ class ReadAhead:
 
     def _planned(self, aside: bytes, keys: Keys) -> _Plan:
         keys = keys if isinstance(keys, list) else keys.tolist()
-        unstarted = deque(dict.fromkeys(filter(self._routes.may_read_ahead, keys)))
-        if not unstarted:
+        reads = dict.fromkeys(filter(self._routes.may_read_ahead, keys))
+        unstarted = deque(itertools.filterfalse(self._routes.is_cached, reads))
+        if reads and not unstarted:
             self._note_quick()
-        elif monotonic_ns() >= self._probe_at_ns:
+        elif reads and monotonic_ns() >= self._probe_at_ns:
             self._probe_at_ns = monotonic_ns() + _MAX_PROBE_SPACING_NS
             unstarted.popleft()
         return _Plan(aside, keys, unstarted)

@@ -114,8 +114,8 @@ class Routes:
         return isinstance(key, int | np.integer)
 
     def may_read_ahead(self, key: Any) -> bool:
-        if not self.is_index(key):
-            return False
-        producer, _ = self.untagged(key)
-        is_cached = self._is_cached.get(producer)
-        return self.readers[producer].thread_safe and not (is_cached and is_cached(key))
+        return self.is_index(key) and self.readers[self.untagged(key)[0]].thread_safe
+
+    def is_cached(self, key: int) -> bool:
+        holds = self._is_cached.get(self.untagged(key)[0])
+        return bool(holds and holds(key))

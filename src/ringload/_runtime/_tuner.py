@@ -171,7 +171,10 @@ class Tuner:
             return
         self.workers, self._at_change = self._processes.count(), usage
         busy_ns = used.cpu + used.blocked
-        capacity, trial, self._trial = self.workers * used.samples / busy_ns, self._trial, None
+        # A worker that is starved of a lock books nothing, so this goes by the clock.
+        occupied_ns = self.workers * used.wall - used.idle - used.lacking - used.queued
+        capacity = self.workers * used.samples / max(occupied_ns, busy_ns)
+        trial, self._trial = self._trial, None
         if trial and capacity < _LEAST_GAIN * trial.capacity:
             self._most_workers, self.more_only_queue = trial.workers, True
             return self._resize(trial.workers)
