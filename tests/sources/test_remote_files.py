@@ -95,6 +95,12 @@ def test_a_list_its_root_and_its_cells_may_each_be_urls(folder, tmp_path):
             assert same(epoch(rl.ListFile(*arguments)), expected)
 
 
+def test_a_total_below_a_list_of_urls_is_no_sample(tmp_path):
+    (tmp_path / "list.csv").write_text("s3://bucket/0,1\ns3://bucket/1,2\nTotal,3\n")
+    with pytest.raises(rl.FormatError, match=r"line 3 .*'Total' is neither a URL"):
+        rl.ListFile(tmp_path / "list.csv")
+
+
 def test_a_lists_credentials_go_to_no_other_host_that_it_names():
     heard = {}
 

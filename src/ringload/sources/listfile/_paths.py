@@ -81,6 +81,12 @@ def why_missing(path: str, root: str) -> str | None:
 def _missing_extension(table: Table, column: Column, root: str) -> str:
     first = column.cells[: column.cells.index(0) + 1]
     if is_url(os.fsdecode(first)):
+        if word := re.search(rb"\0([^\0./]+)\0", column.cells):
+            raise table.places.error(
+                column.cells.count(0, 0, word.start(1)),
+                f"{shown(word[1])} is neither a URL nor a file's name. Remove the row, or pass "
+                'extension="" to take the names as they are.',
+            )
         return ""
     if column.holds_files() or re.search(_EXTENSION, first):
         _require_extensions(table, column)
