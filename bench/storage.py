@@ -190,14 +190,14 @@ def idle_cost(workers: int) -> float:
 
 
 def measure_dataset(_: Path) -> Iterator[str]:
-    best, listed = best_of(fresh(waiting_rate), [2, 32, 128, 256, 512])
+    best, listed = best_of(fresh(waiting_rate), [2, 32, 128, 256, 512, 1024])
     yield f"A __getitem__ that waits {1000 * WAIT_S:.0f} ms, by fixed workers: {listed}"
     pairs = [[in_fresh_process(waiting_rate, n) for n in (None, best)] for _ in range(3)]
     ours, fixed = map(list, zip(*pairs, strict=True))
     yield f"  by default {median(ours):,.0f}, {ratio(ours, fixed):.2f} of the best (aim 0.7)"
     yield f"  {in_fresh_process(time_to_grow)}"
     peer = fresh(dataloader_rate, Waiting(WAIT_S, 32))
-    yield f"  DataLoader, by workers: {best_of(peer, [32, 128, 256])[1]}"
+    yield f"  DataLoader, by workers: {best_of(peer, [32, 128, 256, 512])[1]}"
     costs = ", ".join(f"{n}: {in_fresh_process(idle_cost, n):.3f}" for n in (2, 64))
     yield f"Cores used under a slow model, by workers: {costs}"
 

@@ -33,7 +33,7 @@ from ringload._stats._counters import map_counters
 _IDLE_NS = 1_000_000_000
 _STACK_SIGNAL = signal.SIGRTMIN + 5
 _OUT_OF_MEMORY_STATUS = 112
-_MAX_WORKERS = 256
+_MAX_WORKERS = 512
 _REAPING_S = 5  # A process inside a stuck disk read cannot die.
 
 OUT_OF_MEMORY = "ran out of memory"
