@@ -62,8 +62,7 @@ cdef class Lease:
             if alias.nbytes < self.nbytes:
                 raise ValueError("The alias is shorter than its slot.")
             address, self.alias = <char *><uintptr_t>alias.address, alias
-        for field in fields:
-            shape, dtype, offset = field.shape, field.dtype, field.offset
+        for shape, dtype, offset in fields:
             nbytes = dtype.itemsize
             for axis in range(len(shape)):  # The shape of an array, so at most 64 long.
                 sizes[axis] = shape[axis]

@@ -34,12 +34,12 @@ from ringload._native.packing import pack, packed_bytes, unpack
 from ringload._native.samples import unflatten
 
 _LONG_TEXTS_BYTES = 16 << 10
+# Batches come in few shapes, and pickling a dtype is slow. So short descriptions are remembered.
+_REMEMBERED, _SHORT_BYTES = 256, 1024
 
 
-class Field(NamedTuple):
-    shape: tuple[int, ...]
-    dtype: np.dtype[Any]
-    offset: int
+Field = tuple[tuple[int, ...], np.dtype[Any], int]
+"""An array's shape, type and offset. A named tuple would take far longer to pickle."""
 
 
 class SkeletonReader(pickle.Unpickler):
@@ -109,7 +109,7 @@ class _Writer(pickle.Pickler):
             inside[...] = array
             offset = self.claim.offset_of(inside)
             assert offset is not None
-        self.fields.append(Field(array.shape, array.dtype, offset))
+        self.fields.append((array.shape, array.dtype, offset))
         return len(self.fields) - 1
 
 
@@ -142,15 +142,17 @@ class _VerbatimWriter(_Writer):
 
 
 def _are_numbers(fields: list[Field]) -> bool:
-    return all(is_number_type(field.dtype) for field in fields)
+    return all(is_number_type(dtype) for _, dtype, _ in fields)
+
+
+def _is_plain(dtype: np.dtype[Any]) -> bool:
+    """It has no metadata, which a comparison would miss."""
+    return dtype.isbuiltin == 1 and is_number_type(dtype)
 
 
 def _are_plain(batch: dict[Any, Any]) -> bool:
     return all(
-        type(key) is str
-        and type(value) is np.ndarray
-        and value.dtype.isbuiltin == 1
-        and is_number_type(value.dtype)
+        type(key) is str and type(value) is np.ndarray and _is_plain(value.dtype)
         for key, value in batch.items()
     )
 
@@ -163,6 +165,11 @@ def describe_fields(signature: list[Any], fields: list[Field]) -> bytes:
 def _describe_dict(names: tuple[str, ...], fields: tuple[Field, ...]) -> bytes:
     """For a wide table, pickling would take as long as gathering a thousand rows."""
     return describe_fields([dict, names, *[None] * len(names)], list(fields))
+
+
+@functools.lru_cache(_REMEMBERED)
+def _describe_numbers(skeleton: bytes, fields: tuple[Field, ...]) -> bytes:
+    return pickle.dumps(Description(list(fields), skeleton, True))
 
 
 def describe_batch(batch: Any, claim: Claim, repairs: Repairs | None, verbatim: bool) -> bytes:
@@ -179,16 +186,18 @@ def describe_batch(batch: Any, claim: Claim, repairs: Repairs | None, verbatim: 
     if writer.texts:
         pack(inside := claim.allocate((packed_bytes(writer.texts),), np.dtype("u1")), writer.texts)
         offset = claim.offset_of(inside)
-    fields = writer.fields
-    return pickle.dumps(
-        Description(fields, skeleton.getvalue(), _are_numbers(fields), repairs, offset)
-    )
+    fields, pickled = writer.fields, skeleton.getvalue()
+    is_short = not (repairs or writer.texts) and len(pickled) < _SHORT_BYTES
+    if is_short and all(_is_plain(dtype) for _, dtype, _ in fields):
+        return _describe_numbers(pickled, tuple(fields))
+    return pickle.dumps(Description(fields, pickled, _are_numbers(fields), repairs, offset))
 
 
 def describe_failure(failure: Failure) -> bytes:
     return pickle.dumps(failure)
 
 
-def parse(description: bytes) -> Description | Failure:
-    parsed: Description | Failure = pickle.loads(description)
-    return parsed
+def new_parser() -> Callable[[bytes], Description | Failure]:
+    """One for each loader, since a description may name a class that is defined anew later."""
+    short = functools.lru_cache(_REMEMBERED)(pickle.loads)
+    return lambda raw: short(raw) if len(raw) < _SHORT_BYTES else pickle.loads(raw)

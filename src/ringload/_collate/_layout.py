@@ -47,14 +47,11 @@ class Layout:
                 continue
             # Unpickling copies a dtype, and writers compare the usual ones by identity.
             dtype = np.dtype(spec[0].str) if is_number_type(spec[0]) else spec[0]
-            self.fields.append(Field((rows, *spec[1]), dtype, self.nbytes))
+            self.fields.append(((rows, *spec[1]), dtype, self.nbytes))
             self.nbytes += -(-rows * math.prod(spec[1]) * dtype.itemsize // ALIGN) * ALIGN
 
     def columns(self, memory: Any) -> list[Array | None]:
-        return [
-            field and np.ndarray(field.shape, field.dtype, memory, field.offset)
-            for field in self.fields
-        ]
+        return [field and np.ndarray(field[0], field[1], memory, field[2]) for field in self.fields]
 
     @functools.cached_property
     def description(self) -> bytes:

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from time import monotonic_ns
 from typing import TYPE_CHECKING, Any
 
-from ringload._collate._description import Description, parse
+from ringload._collate._description import Description, new_parser
 from ringload._collate._repairs import Repairs
 from ringload._core._blob_stores import MemoryBlobStore
 from ringload._core._config import WorkerConfig
@@ -78,6 +78,7 @@ class Executor:
         self._staged: Delivery | None = None
         self._pool: WorkerPool | None = None
         self._raw, self._description = b"", Description([], b"")
+        self._parse = new_parser()
         self._earlier = Totals()
         self._copies = self._stalled_ns = 0
         self._recovery = Recovery()
@@ -202,7 +203,7 @@ class Executor:
 
     def _stage(self, task: Task, lease: Lease, held: int) -> Delivery:
         if lease.description != self._raw:
-            parsed = parse(lease.description)
+            parsed = self._parse(lease.description)
             if isinstance(parsed, Failure):
                 return Delivery(task, parsed, None)
             if parsed.repairs and not parsed.repairs.rows:

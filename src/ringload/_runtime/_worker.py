@@ -293,6 +293,7 @@ class Worker:
     def _run(self, keys: list[Any], first: int, range_rows: int = 0) -> None:
         claim, order = self._claim, self._spec.order
         start, stride = order.positions(claim.position)
+        keep = self._keep_realized if self._realizes else self._samples.__setitem__
         self._steps.run(
             keys,
             first,
@@ -302,14 +303,12 @@ class Worker:
             range_rows or claim.range_rows,
             reseed if self._reseeds else None,
             claim.cancelled,
-            self._keep if self._spec.collate_fn else claim.write,
+            keep if self._spec.collate_fn else claim.write,
             self._fail,
         )
 
-    def _keep(self, row: int, sample: Any) -> None:
-        if self._realizes:
-            sample = realize(sample, self._copies_for_collate)
-        self._samples[row] = sample
+    def _keep_realized(self, row: int, sample: Any) -> None:
+        self._samples[row] = realize(sample, self._copies_for_collate)
 
     def _fail(self, row: int, key: Any, stage: int, error: Exception) -> None:
         self._failures += 1
