@@ -140,6 +140,7 @@ def fetched(copies):
 @pytest.mark.parametrize("ranges", [True, False])
 def test_http_resumes_after_dropped_connections(tmp_path, ranges):
     content, starts = gzip.compress(framed(RECORDS)), []
+    dropped = set()
 
     class Flaky(http.server.BaseHTTPRequestHandler):
         def do_HEAD(self):
@@ -153,10 +154,12 @@ def test_http_resumes_after_dropped_connections(tmp_path, ranges):
             first, last = map(int, re.findall(r"\d+", self.headers["Range"]))
             body = content[first : last + 1] if ranges else content
             starts.append(first)
+            is_dropped = (self.path, first) not in dropped
+            dropped.add((self.path, first))
             self.send_response(206 if ranges else 200)
             self.send_header("Content-Length", str(len(body)))
             self.end_headers()
-            self.wfile.write(body[:100] if len(starts) % 3 == 0 else body)
+            self.wfile.write(body[:100] if is_dropped else body)
 
         def log_message(self, *arguments):
             pass

@@ -29,7 +29,7 @@ _GROWN_BYTES, _GROWN_DEPTH, _MEMORY_SHARE = 224 << 20, 12, 4
 _TICK_NS = 100_000_000
 _WAKE_UP_NS = 1_000_000  # A shorter wait is the cost of handing over, which nothing here cures.
 _TOLERATED, _STALL_NS = 0.04, 30_000_000  # The share of the time, and what may be lost beyond it.
-_LEAST_GROWTH, _MOST_GROWTH, _LEAST_GAIN = 1.25, 4, 1.15
+_LEAST_GROWTH, _MOST_GROWTH = 1.25, 4
 _LEAST_WORKER_BYTES = 8 << 20
 
 
@@ -54,6 +54,11 @@ class _Trial(NamedTuple):
 
     workers: int
     capacity: float
+
+
+def _least_gain(growth: float) -> float:
+    """For so many times the workers. A busy machine's drift must not pass for it."""
+    return max(1.15, 1 + (growth - 1) / 8)
 
 
 class Tuner:
@@ -175,7 +180,7 @@ class Tuner:
         occupied_ns = self.workers * used.wall - used.idle - used.lacking - used.queued
         capacity = self.workers * used.samples / max(occupied_ns, busy_ns)
         trial, self._trial = self._trial, None
-        if trial and capacity < _LEAST_GAIN * trial.capacity:
+        if trial and capacity < trial.capacity * _least_gain(self.workers / trial.workers):
             self._most_workers, self.more_only_queue = trial.workers, True
             return self._resize(trial.workers)
         if used.waited < _TOLERATED * used.wall or used.idle > busy_ns // 2:
