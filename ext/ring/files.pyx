@@ -40,7 +40,7 @@ def memory_file(bytes name):
     return fd
 
 
-cdef too_large(size):
+cpdef too_large(size):
     return ValueError(f"The file has {size:,} bytes, and the limit for one sample is "
                       f"{MAX_FILE_BYTES:,}. Remove it, or read it in a source of your own.")
 

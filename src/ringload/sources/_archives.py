@@ -1,48 +1,30 @@
-"""A zip or a plain tar as a folder, whose files are read in place by their offsets."""
+"""Listing a zip or a plain tar as a folder."""
 
 import contextlib
 import os
 import posixpath
 import re
 import stat
-import struct
 import tarfile
 import zipfile
 from collections import defaultdict
-from collections.abc import Callable, Iterator
-from typing import Any, BinaryIO, NamedTuple, cast
+from collections.abc import Iterator
+from typing import Any, BinaryIO, cast
 
 import numpy as np
-from isal import isal_zlib
 
-from ringload._core._errors import FormatError, MissingUrl, StorageError
-from ringload._core._fingerprints import content_digest
-from ringload._native.files import MAX_FILE_BYTES
+from ringload._core._errors import FormatError, MissingUrl
+from ringload.sources._archived_files import IN_TAR, LINK, LOCKED, ArchivedFiles, Member, stamp_of
 from ringload.sources.io import _remote
 from ringload.sources.io._bytes import ShardBytes
 from ringload.sources.io._compression import Damage, inflater_for
 from ringload.sources.io._objects import RemoteObject
-from ringload.sources.io._open_files import OpenFiles
 from ringload.sources.io._ranges import open_ranges
-from ringload.sources.io._remote_files import ReadFile
-from ringload.sources.io._services import Stamp
 from ringload.sources.tar import _format
 
-_IN_TAR, _LOCKED, _LINK = -1, -2, -3  # In place of a zip's method of compression.
 _ENCRYPTED, _UTF8_NAME = 0x1, 0x800
-_LOCAL_HEADER = struct.Struct("<4s22xHH")  # Its signature, and the lengths of two fields after it.
-_HEADER_GUESS_BYTES, _MAX_LINKS, _MAX_DEPTH = 512, 40, 256
+_MAX_LINKS, _MAX_DEPTH = 40, 256
 _UNPACK = "Unpack it, and pass the folder."
-
-
-class _Member(NamedTuple):
-    """In a zip, `offset` is that of its local header."""
-
-    offset: int
-    stored_bytes: int
-    nbytes: int
-    checksum: int
-    method: int
 
 
 def split_archive(root: str, options: Any) -> tuple[str, str] | None:
@@ -74,7 +56,7 @@ class Archive:
         self._path, self._options, shown = path, options, _remote.shown(path)
         self._folders: dict[str, tuple[set[str], list[str]]] = defaultdict(lambda: (set(), []))
         try:
-            self._stamp = _stamp_of(path, options)
+            self._stamp = stamp_of(path, options)
             with open_ranges(path, options, self._stamp.size) as file:
                 self._members = {_normal(name): each for name, each in self._listed(file)}
             for name, member in self._members.items():
@@ -85,7 +67,7 @@ class Archive:
         self.root = posixpath.join(shown, self._inside).rstrip("/")
         self._refuse_links()
 
-    def _listed(self, file: BinaryIO) -> Iterator[tuple[str, _Member | None]]:
+    def _listed(self, file: BinaryIO) -> Iterator[tuple[str, Member | None]]:
         """A folder has no member."""
         head = file.read(_format.BLOCK)
         if _format.is_header(head):
@@ -130,7 +112,7 @@ class Archive:
         """One may stand for a whole class."""
         prefix = posixpath.join(self._inside, "")
         for name, member in self._members.items():
-            is_link = member and member.method == _LINK and name.startswith(prefix)
+            is_link = member and member.method == LINK and name.startswith(prefix)
             if is_link and all(map(is_visible, name.removeprefix(prefix).split("/"))):
                 raise FormatError(
                     f"{_remote.shown(self._path)}/{name} is a link or a special file, which "
@@ -154,14 +136,14 @@ class Archive:
         folders, files = self._folders[posixpath.join(self._inside, folder).rstrip("/")]
         return list(folders), files
 
-    def files(self, names: list[str]) -> "ArchivedFiles":
+    def files(self, names: list[str]) -> ArchivedFiles:
         members = [self._members[posixpath.join(self._inside, name)] for name in names]
         table = np.array(members, np.int64)
-        methods = np.isin(table[:, -1], (_IN_TAR, zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED))
+        methods = np.isin(table[:, -1], (IN_TAR, zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED))
         if not methods.all():
             method = table.item(row := int(methods.argmin()), -1)
             how = zipfile.compressor_names.get(method, f"method {method}")  # type: ignore[attr-defined]
-            problem = "is encrypted" if method == _LOCKED else f"is compressed with {how}"
+            problem = "is encrypted" if method == LOCKED else f"is compressed with {how}"
             raise FormatError(f"{self.root}/{names[row]} {problem}. {_UNPACK}")
         return ArchivedFiles(self._path, self._options, self._stamp, table)
 
@@ -174,17 +156,7 @@ def _normal(name: str) -> str:
     return "/".join(step for step in name.split("/") if step not in ("", ".", ".."))
 
 
-def _stamp_of(path: str, options: Any) -> Stamp:
-    if not _remote.is_url(path):
-        status = os.stat(path)
-        return Stamp(status.st_size, str(status.st_mtime_ns))
-    if len((remote := RemoteObject(path, options)).read(0, 1)) > 1:
-        raise Damage("its server does not send parts of a file", "Download it, and pass its path.")
-    assert remote.stamp
-    return remote.stamp
-
-
-def _zip_members(file: BinaryIO) -> Iterator[tuple[str, _Member | None]]:
+def _zip_members(file: BinaryIO) -> Iterator[tuple[str, Member | None]]:
     try:
         infos = zipfile.ZipFile(file).infolist()
     except (zipfile.BadZipFile, NotImplementedError, UnicodeError) as error:
@@ -196,9 +168,9 @@ def _zip_members(file: BinaryIO) -> Iterator[tuple[str, _Member | None]]:
         if not info.flag_bits & _UTF8_NAME:  # As `unzip` does. macOS writes UTF-8 without the flag.
             with contextlib.suppress(UnicodeError):
                 name = name.encode("cp437").decode()
-        method = _LOCKED if info.flag_bits & _ENCRYPTED else info.compress_type
-        method = _LINK if stat.S_ISLNK(info.external_attr >> 16) else method
-        member = _Member(info.header_offset, info.compress_size, info.file_size, info.CRC, method)
+        method = LOCKED if info.flag_bits & _ENCRYPTED else info.compress_type
+        method = LINK if stat.S_ISLNK(info.external_attr >> 16) else method
+        member = Member(info.header_offset, info.compress_size, info.file_size, info.CRC, method)
         yield name, None if name.endswith("/") else member
 
 
@@ -219,7 +191,7 @@ class _Part:
         return content
 
 
-def _tar_members(file: BinaryIO, start: int, stop: int) -> Iterator[tuple[str, _Member | None]]:
+def _tar_members(file: BinaryIO, start: int, stop: int) -> Iterator[tuple[str, Member | None]]:
     """A tar at the top of the archive is a folder, as the classes of ImageNet's are."""
     part, files, links = _Part(file, stop), {}, {}
     members = _format.Members(cast(ShardBytes, part), start)
@@ -231,14 +203,14 @@ def _tar_members(file: BinaryIO, start: int, stop: int) -> Iterator[tuple[str, _
             for inner, member in _tar_members(file, offset, min(offset + size, stop)):
                 yield f"{name.removesuffix('.tar')}/{inner}", member
         else:
-            files[name] = _Member(offset, size, size, 0, _IN_TAR)
+            files[name] = Member(offset, size, size, 0, IN_TAR)
         part.seek(offset + size)
     yield from files.items()
     for name in links:
         target = name
         for _ in range(_MAX_LINKS):
             target = target if target in files else links.get(target, "")
-        yield name, files.get(target) or _Member(0, 0, 0, 0, _LINK)
+        yield name, files.get(target) or Member(0, 0, 0, 0, LINK)
     yield from ((name, None) for name in members.folders)
 
 
@@ -249,68 +221,3 @@ def _target_of(file: BinaryIO, offset: int, name: str) -> str:
             return posixpath.normpath(posixpath.join(posixpath.dirname(name), info.linkname))
         return _normal(info.linkname) if info else ""
     return ""
-
-
-class ArchivedFiles:
-    """`table` has a `_Member` for each sample. It pickles."""
-
-    def __init__(self, path: str, options: Any, stamp: Stamp, table: Any) -> None:
-        self._path, self._options, self._stamp, self._table = path, options, stamp, table
-        self._is_local = not _remote.is_url(path)
-
-    def open(self) -> ReadFile:
-        if not self._is_local:
-            remote = RemoteObject(self._path, self._options)
-            remote.stamp = self._stamp
-            return self._reader(lambda start, nbytes: remote.read(start, start + nbytes)[:nbytes])
-        files = OpenFiles()
-        return self._reader(lambda start, nbytes: files.read(self._path, start, nbytes))
-
-    def _reader(self, read_at: Callable[[int, int], bytes]) -> ReadFile:
-        def read(name: bytes, index: int) -> bytes:
-            member = _Member._make(self._table[index].tolist())
-            if max(member.nbytes, member.stored_bytes) > MAX_FILE_BYTES:
-                raise ValueError(
-                    f"The file has {member.nbytes:,} bytes, and the limit for one sample is "
-                    f"{MAX_FILE_BYTES:,}. Remove it."
-                )
-            try:
-                if member.method != _IN_TAR:
-                    return self._unzipped(member, read_at)
-                content = read_at(member.offset, member.nbytes)
-            except (FormatError, OSError):
-                self._require_unchanged()
-                raise
-            self._require_unchanged()  # A tar has no checksums.
-            return content
-
-        return read
-
-    def _require_unchanged(self) -> None:
-        if self._is_local and _stamp_of(self._path, None) != self._stamp:
-            raise StorageError(f"{self._path} has changed since it was opened. Make a new source.")
-
-    def _unzipped(self, member: _Member, read_at: Callable[[int, int], bytes]) -> bytes:
-        offset, stored_bytes, nbytes, checksum, method = member
-        with contextlib.suppress(struct.error, isal_zlib.error):  # type: ignore[arg-type]
-            is_inside = 0 <= offset < self._stamp.size - stored_bytes
-            guess = min(stored_bytes + _HEADER_GUESS_BYTES, self._stamp.size - offset)
-            stored = read_at(offset, guess) if is_inside else b""
-            signature, *lengths = _LOCAL_HEADER.unpack_from(stored)
-            start = _LOCAL_HEADER.size + sum(lengths)
-            if len(content := stored[start : start + stored_bytes]) < stored_bytes:
-                is_inside = offset + start + stored_bytes <= self._stamp.size
-                content = read_at(offset + start, stored_bytes) if is_inside else b""
-            if method == zipfile.ZIP_DEFLATED:
-                content = isal_zlib.decompressobj(-isal_zlib.MAX_WBITS).decompress(
-                    content, nbytes + 1
-                )
-            if (signature, len(content), isal_zlib.crc32(content)) == (b"PK\3\4", nbytes, checksum):
-                return content
-        raise FormatError(f"It is damaged in {_remote.shown(self._path)}. Fetch the archive again.")
-
-    def digest(self, index: int) -> str | None:
-        """The same as of the unpacked file."""
-        with contextlib.suppress(OSError, ValueError, FormatError, StorageError):
-            return content_digest(self.open()(b"", index)) if self._is_local else None
-        return None

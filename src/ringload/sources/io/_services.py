@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 from ringload._core._errors import FormatError
 from ringload._core._extras import require
-from ringload._native.files import MAX_FILE_BYTES
+from ringload._native.files import MAX_FILE_BYTES, too_large
 from ringload.sources.io._retries import status_of
 
 _UNSATISFIABLE = 416
@@ -61,10 +61,7 @@ def _synchronous(get: Callable[..., Any]) -> Get:
 
 def _refuse_huge(size: Any, end: int | None) -> None:
     if end is None and int(size or 0) > MAX_FILE_BYTES:
-        raise FormatError(
-            f"The file has {int(size):,} bytes, and the limit for one sample is "
-            f"{MAX_FILE_BYTES:,}. Remove it, or read it in a source of your own."
-        )
+        raise FormatError(str(too_large(int(size))))
 
 
 def _reply(content: bytes, start: int, content_range: str | None, version: str) -> Reply:
