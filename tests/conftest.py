@@ -9,6 +9,7 @@ from support import jpeg, photo, ring_descriptors, ring_mappings, unpinning_thre
 
 from ringload._native import image
 from ringload.ops import Decode  # noqa: F401  Before an old torchvision brings its own libjpeg.
+from ringload.outputs._pins import unpin_left
 
 # A background job ignores SIGINT, and so would the programs that the tests interrupt.
 signal.signal(signal.SIGINT, signal.default_int_handler)
@@ -75,6 +76,7 @@ def nothing_is_left_behind(request):
         gc.collect()
         for thread in unpinning_threads() if not failures else ():
             thread.join(1)
+        unpin_left(5)
     if not failures and not request.session.testsfailed:  # A traceback keeps a loader alive.
         assert _leftovers() == ([], [], [])
 

@@ -13,7 +13,7 @@ import torch
 from fake_cuda.machine import GLOBAL, THREAD_LOCAL
 from support import unpinning_threads
 
-from ringload.outputs import _cuda, _driver
+from ringload.outputs import _cuda, _driver, _pins
 
 PINNED, DEVICE = {"pin_memory": True}, {"device": "cuda"}
 both_modes = pytest.mark.parametrize("mode", [PINNED, DEVICE], ids=["pinned", "device"])
@@ -93,7 +93,7 @@ class Real:
 _of_failed_tests = set()
 
 
-def wait_until_unpinned():
+def wait_for_fences():
     """A failed test's traceback keeps its batches, which must not fail the tests after it."""
     threads = set(unpinning_threads()) - _of_failed_tests
     _of_failed_tests.update(threads)
@@ -102,7 +102,13 @@ def wait_until_unpinned():
         if thread.is_alive():
             gc.collect()
             thread.join(5)
-        assert not thread.is_alive(), "memory is still pinned"
+        assert not thread.is_alive(), "a batch or a copy still uses pinned memory"
+
+
+def wait_until_unpinned():
+    """As the next `close()` would."""
+    wait_for_fences()
+    assert _pins.unpin_left(5)
 
 
 @contextlib.contextmanager

@@ -83,6 +83,7 @@ cdef class Ring:
 
     cdef readonly int fd
     cdef readonly Mapping control
+    cdef public bint keeps_slots  # Someone else gives their memory back.
     cdef uint64_t region_bytes
     cdef list windows
     cdef dict blocks
@@ -102,6 +103,19 @@ cdef class Ring:
                 raise OSError(errno, f"Cannot create shared memory: {os.strerror(errno)}")
         self.region_bytes = sys_memory_bytes(self.fd) // RANGES
         self.control = self.committed(0, ring_control_bytes())
+
+    def twin(self):
+        """The same file through a descriptor of its own. Closing that ends the workers too."""
+        return Ring(self.available_memory, os.dup(self.fd))
+
+    def successor(self):
+        """A new ring whose slots have the same memory. The last one and its workers must be gone."""
+        sys_memory_discard(self.fd, 0, self.start(0, 0))
+        cdef Ring ring = self.twin()
+        if sys_lifeline_hold(ring.fd) < 0:
+            raise OSError(errno, f"Cannot reuse shared memory: {os.strerror(errno)}")
+        ring.keeps_slots = True
+        return ring
 
     cdef Mapping committed(self, uint64_t offset, uint64_t nbytes):
         if sys_memory_commit(self.fd, offset, granules(nbytes)) < 0:

@@ -39,7 +39,7 @@ cdef class Lease:
     cdef char *address
     cdef object alias
     cdef readonly int slot
-    cdef readonly object mapping
+    cdef object mapping
     cdef readonly uint64_t nbytes
     cdef readonly bytes description
 
@@ -233,6 +233,10 @@ cdef class Pool:
         """The slots whose last view has died. Each awaits `release`."""
         return [slot for slot in range(self.slots) if self.states[slot] == FENCED]
 
+    def slots_in_use(self):
+        """Those with a batch or a fence."""
+        return [slot for slot in range(self.slots) if self.states[slot] >= LEASED]
+
     def release(self, int slot):
         if 0 <= slot < RING_SLOTS and self.states[slot] == FENCED:
             self.move(slot, FREE)
@@ -247,7 +251,7 @@ cdef class Pool:
         """Free the memory, that of held batches when they die. The workers must be gone."""
         if self.control != NULL:
             self.ring.discard_blocks()
-            for slot in range(self.slots):
+            for slot in range(0 if self.ring.keeps_slots else self.slots):
                 if self.states[slot] < LEASED:
                     self.ring.discard(slot)
                 else:

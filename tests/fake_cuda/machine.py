@@ -70,6 +70,8 @@ class Machine:
         self.faults = []
         """What would have been undefined behaviour. A test ends with none."""
         self.thread, self.changed = PerThread(), threading.Condition(threading.RLock())
+        self.unpinning = False
+        """As on a real driver, all that other threads queue, allocate or pin then waits."""
         self.before = {}
         """By the name of a driver call: what another thread does just before it."""
         for device in range(devices):
@@ -89,8 +91,14 @@ class Machine:
     def current_stream(self, device):
         return self.thread.streams.get(device, self.streams[device, 0])
 
+    def wait_for_unpinning(self):
+        with self.changed:
+            while self.unpinning:
+                self.changed.wait(0.01)
+
     def queue(self, stream, step):
         with self.changed:
+            self.wait_for_unpinning()
             self.contexts.add(stream.device)
             if not stream.capture:
                 stream.steps.append(step)
@@ -163,6 +171,7 @@ class Machine:
 
     def register(self, address, nbytes):
         with self.changed:
+            self.wait_for_unpinning()
             self.unsafe_call("pinning")
             if not nbytes or address % 4096 or nbytes % 4096:
                 raise CudaError("INVALID_VALUE")
@@ -185,11 +194,14 @@ class Machine:
             if any(0 <= step.source.start - address < self.pinned[address] for step in steps):
                 self.faults.append("memory was unpinned under a copy")
             self.whole_device_waits.append(threading.current_thread().name)
+            self.unpinning = True
             self.finish(list(self.streams.values()))
+            self.unpinning = False
             del self.pinned[address]
 
     def allocate(self, device, nbytes):
         """As in torch's allocator, what one stream has freed is of no use to another."""
+        self.wait_for_unpinning()
         self.unsafe_call("an allocation")
         self.contexts.add(device)
         stream = self.current_stream(device)

@@ -14,11 +14,11 @@ import torch
 from fake_cuda.driver import STATUSES, Library
 from fake_cuda.machine import GLOBAL, Capture, CudaError, Machine
 from gpus import DEVICE, PINNED, Checksums, both_modes, on_another_thread, wait_until_unpinned
-from support import Calls, Numbered, labels, output_of
+from support import Calls, Numbered, labels, output_of, ring_descriptors
 
 import ringload as rl
 from ringload._cli._doctor import doctor
-from ringload.outputs import _driver, _slots
+from ringload.outputs import _driver, _pins
 from ringload.torch import DataLoader
 
 
@@ -117,8 +117,19 @@ def test_no_driver_makes_the_trainer_wait_for_the_whole_gpu(mode, version):
             sums.add(batch["x"])
         del batch
         loader.close()
-        assert set(machine.whole_device_waits) == {_slots.THREAD_NAME}
+        assert set(machine.whole_device_waits) == {_pins.THREAD_NAME}
         assert sums.rows() == list(range(90)) and not loader.stats().warnings
+
+
+def test_only_close_unpins_and_new_rings_reuse_what_old_ones_have_left(machine):
+    loader = DataLoader(Numbered(20), num_workers=1, pin_memory=True)
+    for _ in range(6):
+        assert rows_of(loader) == rows_of(loader_of(Numbered(20), DEVICE)) == list(range(20))
+        gpus.wait_for_fences()
+    assert machine.pinned and not machine.calls["cuMemHostUnregister"]
+    assert len(ring_descriptors()) <= 2
+    loader.close()
+    assert not machine.pinned and not ring_descriptors()
 
 
 @both_modes
@@ -268,7 +279,7 @@ def test_a_broken_context_raises_in_next_and_does_not_hang_close(machine, monkey
     def broken(event):
         raise CudaError("ILLEGAL_ADDRESS")
 
-    monkeypatch.setattr(_slots, "_leaked", [])
+    monkeypatch.setattr(_pins, "_all", set())
     with caplog.at_level(logging.WARNING), loader_of(Numbered(100), PINNED) as loader:
         monkeypatch.setattr(machine, "query", broken)
         with pytest.raises(RuntimeError, match="cuEventQuery gave CUDA_ERROR_ILLEGAL_ADDRESS"):
@@ -276,7 +287,7 @@ def test_a_broken_context_raises_in_next_and_does_not_hang_close(machine, monkey
     wait_until_unpinned()
     assert "stays pinned" in caplog.text and machine.pinned
     torch.cuda.synchronize()  # The slots are still mapped, or this would crash.
-    for table in (machine.pinned, machine.events, _slots._leaked):
+    for table in (machine.pinned, machine.events, _pins._all):
         table.clear()
 
 

@@ -5,6 +5,7 @@ import logging
 import os
 import signal
 import threading
+import time
 from collections import deque
 
 import numpy as np
@@ -69,6 +70,23 @@ def test_a_collective_does_not_hold_up_a_dataloaders_next_epoch(gpu, endless_pat
         for _ in range(3):
             take(loader, 100, sums)
     assert sums.rows() == 3 * list(range(20))
+
+
+@both_modes
+def test_a_collective_does_not_hold_up_the_end_of_a_loader_or_of_its_last_batch(gpu, mode):
+    with loader_of(Numbered(20), mode) as closed:
+        held = next(iter(closed))
+    batches, dropped, sums = (
+        iter(loader_of(Numbered(60), mode)),
+        loader_of(Numbered(9), mode),
+        Checksums(),
+    )
+    take(batches, 1, sums), take(dropped, 3, Checksums())
+    with gpu.collective(torch.cuda.Stream()):
+        del held, dropped
+        time.sleep(0.1)
+        take(batches, 60, sums)
+    assert sums.rows() == list(range(60))
 
 
 @both_modes

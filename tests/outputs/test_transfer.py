@@ -4,6 +4,7 @@ import copy
 import ctypes
 import itertools
 import pickle
+import time
 import warnings
 from collections import deque
 
@@ -220,7 +221,7 @@ def test_held_batches_stay_pinned_for_as_long_as_they_live(gpu):
     assert sums.rows() == list(range(200))
 
 
-def test_a_collected_loader_is_unpinned_once_its_copies_have_run(gpu):
+def test_a_collected_loader_keeps_its_slots_until_its_copies_have_run(gpu):
     batches, sums = iter(loader_of(Numbered(9), PINNED)), Checksums()
     for _ in range(3):
         gpu.delay()
@@ -229,6 +230,23 @@ def test_a_collected_loader_is_unpinned_once_its_copies_have_run(gpu):
     del batches
     wait_until_unpinned()
     assert sums.rows() == [0, 1, 2]
+
+
+@both_modes
+def test_rings_that_inherit_pinned_memory_give_their_own_rows(gpu, mode):
+    """A pin on pages that the file no longer has would give the GPU an earlier ring's rows."""
+    held = []
+    for number, size in enumerate([20_000, 90_000, 30_000, 400_000, 20_000, 400_000]):
+        source = Calls(12, lambda i, n=number, size=size: {"x": np.full(size, 100 * n + i, "f4")})
+        sums = Checksums()
+        for batch in loader_of(source, mode, workers=number % 3):
+            gpu.delay()
+            sums.add(batch["x"])
+        held += [(batch["x"], 100 * number + 11)] * (number % 2)
+        del batch
+        assert sums.rows() == list(range(100 * number, 100 * number + 12))
+        time.sleep(0.05)  # Its fences pass.
+    assert all(x.sum(dtype=torch.float64).item() == row * x.numel() for x, row in held)
 
 
 def test_device_memory_is_flat_over_many_rings(gpu):

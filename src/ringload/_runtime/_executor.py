@@ -268,5 +268,6 @@ class Executor:
         self.closed, self._staged = True, None
         if self._pool:
             self._pool.close(may_block=True)
+        self.output.close()
         for store in (self._stores or {}).values():
             store.close()

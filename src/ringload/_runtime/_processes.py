@@ -242,15 +242,19 @@ class Processes:
         for fd in dumps:
             os.close(fd)
 
-    def end(self, grace_s: float) -> None:
-        """Give the workers a moment to leave by themselves, then kill and reap them."""
-        deadline = time.monotonic() + grace_s
+    def end(self, grace_s: float) -> bool:
+        """Give the workers a moment to leave by themselves, then kill and reap them.
+
+        Returns whether all are known to be gone.
+        """
+        deadline, are_gone = time.monotonic() + grace_s, True
         try:
             if self._spare:  # It must reap its own.
                 self._counters["is_wanted"][-1] = False
                 self._order_spare()
                 has_forked = self._counters["pid"][len(self._all) - 1 : -1].any()
                 self._spare.join(_REAPING_S * bool(has_forked))
+                are_gone = not has_forked or self._spare.exitcode == 0
             for process in self._all.values():
                 process.join(max(0.0, deadline - time.monotonic()))
         finally:
@@ -260,9 +264,12 @@ class Processes:
         while self._all:
             _, process = self._all.popitem()
             process.join(max(0.0, deadline - time.monotonic()))
-            if process.exitcode is not None:
+            if process.exitcode is None:
+                are_gone = False
+            else:
                 process.close()
         self._let_go()
+        return are_gone
 
     def disown(self) -> None:
         """In a forked child: keep `multiprocessing` from ending our parent's workers at exit."""

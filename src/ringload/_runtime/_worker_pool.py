@@ -10,10 +10,8 @@ from typing import NamedTuple
 
 from ringload._core._config import WorkerConfig
 from ringload._core._errors import WorkerError
-from ringload._core._resources import available_memory
 from ringload._core._seeding import generators_restored
 from ringload._native.leaves import Array
-from ringload._native.memory import Ring
 from ringload._native.meter import LoopStage, Now
 from ringload._native.pool import Lease, Pool
 from ringload._runtime._processes import Processes, counters_of
@@ -85,7 +83,7 @@ class WorkerPool:
     ) -> None:
         self._spec, self._config, self._output, self._clock = spec, config, output, clock
         self.taken = 0
-        ring = Ring(available_memory)
+        ring = output.new_ring()
         self.slots = Pool(ring)
         self.slots.log = [] if config.log_entries else None
         self.counters = counters_of(ring, spec, config)
@@ -247,8 +245,7 @@ class WorkerPool:
             self.running = False
             self.slots.stop()
             try:
-                self._processes.end(_GRACE_S if may_block else 0)
-                self._output.detach(may_block)
+                self._output.detach(self._processes.end(_GRACE_S if may_block else 0))
             finally:
                 self._let_go()
                 self.slots.close()

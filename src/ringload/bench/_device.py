@@ -72,21 +72,25 @@ def _gpu_step(device: str, step_ms: float) -> Callable[[], float]:
 
 
 def measure_transfer(loader: rl.Loader, device: str) -> Transfer:
-    """Time the loader's copies, and copies of as many bytes from torch's own pinned memory."""
+    """Time the loader's copies in turn with copies from torch's own pinned memory.
+
+    So both kinds share the memory bus with the workers.
+    """
     import torch
 
-    with loader:
-        epochs = endless(loader)
-        readings = []
-        for _ in range(2):  # The first round pins the slots.
-            deque(itertools.islice(epochs, _COPIES), maxlen=0)
-            stats = loader.stats().to_dict()
-            stage = next(stage for stage in stats["stages"] if stage["name"] == "transfer")
-            readings.append((stats["transfer_bytes"], stage["seconds"], stage["calls"]))
-    nbytes, seconds, calls = (after - before for before, after in zip(*readings, strict=True))
+    def copied() -> tuple[int, float, int]:
+        stats = loader.stats().to_dict()
+        stage = next(stage for stage in stats["stages"] if stage["name"] == "transfer")
+        return stats["transfer_bytes"], stage["seconds"], stage["calls"]
 
-    host = torch.zeros(nbytes // calls, dtype=torch.uint8).pin_memory()
-    with torch.cuda.device(device):
+    with loader, torch.cuda.device(device):
+        epochs, bare = endless(loader), 0.0
+        deque(itertools.islice(epochs, _COPIES), maxlen=0)  # This pins the slots.
+        nbytes, _, calls = first = copied()
+        host = torch.zeros(nbytes // calls, dtype=torch.uint8).pin_memory()
         target = host.to(device)
-        bare = sum(timed(lambda: target.copy_(host, non_blocking=True))() for _ in range(_COPIES))
-    return Transfer(nbytes / seconds, _COPIES * len(host) / bare)
+        for _ in itertools.islice(epochs, _COPIES):
+            torch.cuda.synchronize()
+            bare += timed(lambda: target.copy_(host, non_blocking=True))()
+        nbytes, seconds, _ = (after - before for before, after in zip(first, copied(), strict=True))
+    return Transfer(int(nbytes) / seconds, _COPIES * len(host) / bare)

@@ -6,7 +6,9 @@ from typing import Any
 
 from ringload._collate._description import Description
 from ringload._core._extras import require
+from ringload._core._resources import available_memory
 from ringload._native.leaves import Array, extra_type_name, to_tensor
+from ringload._native.memory import Ring
 from ringload._native.pool import Lease, Pool
 
 # Smaller fields are copied out of the slot, so that keeping labels does not hold it.
@@ -30,6 +32,9 @@ class Output:
         self.transfer_s = 0.0
         self.stalled_s = 0.0  # Spent waiting for a device that has work for several steps.
 
+    def new_ring(self) -> Ring:
+        return Ring(available_memory)
+
     def attach(self, pool: Pool, timeout: float | None) -> None:
         """Start on a new ring, whose workers are already running."""
 
@@ -52,8 +57,11 @@ class Output:
     def deliver(self, staged: Any) -> Any:
         return staged
 
-    def detach(self, may_block: bool) -> None:
-        """Leave the ring, which is about to close."""
+    def detach(self, workers_are_gone: bool) -> None:
+        """Leave the ring, which is about to close. It never waits."""
+
+    def close(self) -> None:
+        """The user has closed the loader, so this may wait for a device."""
 
     def disown(self) -> None:
         """In a forked child: drop the ring without a call to any device."""

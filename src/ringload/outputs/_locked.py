@@ -18,12 +18,14 @@ import numpy as np
 
 from ringload._collate._description import Description
 from ringload._native.leaves import Array
+from ringload._native.memory import Ring
 from ringload._native.pool import Lease, Pool
 from ringload.outputs import _cuda
 from ringload.outputs._cuda import Gpu
 from ringload.outputs._driver import DriverError, Stream
 from ringload.outputs._fence import Fence
 from ringload.outputs._host import Output
+from ringload.outputs._pins import PinnedMemory, take_spare, unpin_left
 from ringload.outputs._slots import PinnedSlots
 
 # With more slots than this waiting for the GPU, it has work for several steps and `next()` waits.
@@ -49,7 +51,10 @@ class CudaOutput(Output):
         self._index = index
         self._gpu: Gpu | None = None
         self._pool: Pool | None = None
+        self._ring: Ring | None = None
+        self._memory: PinnedMemory | None = None
         self._slots: PinnedSlots | None = None
+        self._closed_slots: PinnedSlots | None = None
         self._timeout = 0.0
         self._may_pin = True
         self._stuck = False
@@ -58,6 +63,11 @@ class CudaOutput(Output):
 
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), (self.convert, self._index)
+
+    def new_ring(self) -> Ring:
+        self._memory = take_spare() if self._may_pin else None
+        self._ring = self._memory.next_ring() if self._memory else super().new_ring()
+        return self._ring
 
     def attach(self, pool: Pool, timeout: float | None) -> None:
         self._pool, self._timeout, self._stuck = pool, timeout or np.inf, False
@@ -91,10 +101,11 @@ class CudaOutput(Output):
             return
         gpu.refuse_capture()
         with _cuda.relaxed_capture():
-            if self._slots is None and self._may_pin and self._pool:
+            if self._slots is None and self._may_pin and self._pool and self._ring:
                 try:
-                    self._slots = PinnedSlots(_cuda.driver(), gpu.index, self._pool)
-                except RuntimeError as error:  # There is no driver, or no room for a thread.
+                    self._memory = self._memory or PinnedMemory(_cuda.driver(), self._ring)
+                    self._slots = PinnedSlots(self._memory, gpu.index, self._pool)
+                except (RuntimeError, OSError) as error:  # No driver, or no room for a thread.
                     self._stop_pinning(error)
             self._wait_for_gpu()
             yield
@@ -130,7 +141,7 @@ class CudaOutput(Output):
         """None if the slot cannot be pinned."""
         if not (self._gpu and (slots := self._slots) and lease.nbytes):
             return None
-        fence = Fence(slots.driver, self._gpu.current_stream(), named)
+        fence = Fence(_cuda.driver(), self._gpu.current_stream(), named)
         try:
             alias = slots.lend(lease, fence, self._may_pin)
         except (DriverError, MemoryError) as error:
@@ -146,17 +157,23 @@ class CudaOutput(Output):
             return self._gpu.pinned_copy(field)
         return self.convert(array.copy())
 
-    def detach(self, may_block: bool) -> None:
-        slots, self._slots, self._pool = self._slots, None, None
-        if slots:
-            slots.close()
-            limit = min(_CLOSE_WAIT_S, self._timeout)
-            if may_block and not slots.wait_drained(limit):
-                logging.getLogger("ringload").warning(
-                    "The GPU is still busy %g s after close(). The loader's pinned memory is "
-                    "freed as soon as it has finished.",
-                    limit,
-                )
+    def detach(self, workers_are_gone: bool) -> None:
+        if self._slots:
+            self._slots.close(workers_are_gone)
+            self._closed_slots = self._slots
+        elif self._memory:
+            self._memory.leave(self._pool, workers_are_gone)
+        self._slots = self._pool = self._ring = self._memory = None
+
+    def close(self) -> None:
+        slots, self._closed_slots = self._closed_slots, None
+        limit, started = min(_CLOSE_WAIT_S, self._timeout), time.monotonic()
+        is_drained = slots is None or slots.wait_drained(limit)
+        if self._gpu and not (is_drained and unpin_left(started + limit - time.monotonic())):
+            logging.getLogger("ringload").warning(
+                "The GPU is still busy %g s after close(), so the loader's memory is still pinned.",
+                limit,
+            )
 
     def disown(self) -> None:
-        self._slots = self._pool = None
+        self._slots = self._closed_slots = self._pool = self._ring = self._memory = None
