@@ -86,8 +86,8 @@ def measure_transfer(loader: rl.Loader, device: str) -> Transfer:
     with loader, torch.cuda.device(device):
         epochs, bare = endless(loader), 0.0
         deque(itertools.islice(epochs, _COPIES), maxlen=0)  # This pins the slots.
-        nbytes, _, calls = first = copied()
-        host = torch.zeros(nbytes // calls, dtype=torch.uint8).pin_memory()
+        first = copied()
+        host = torch.zeros(first[0] // first[2], dtype=torch.uint8).pin_memory()
         target = host.to(device)
         for _ in itertools.islice(epochs, _COPIES):
             torch.cuda.synchronize()
