@@ -49,7 +49,7 @@ IMAGE_SOURCES = """
     jpeg/libjpeg.c jpeg/scan_open.c jpeg/scan_index.c jpeg/scan_skips.c jpeg/scan_decode.c
     jpeg/scan_lanes.c jpeg/scan_pixels.c jpeg/scan_avx2.c jpeg/scan_avx512.c jpeg/scan_entries.c
 """
-EFFECT_SOURCES = "warp.c warp_avx2.c warp_avx512.c range.c colour.c blur.c mix.c noise.c"
+EFFECT_SOURCES = "warp.c warp_avx2.c warp_avx512.c range.c colour.c blur.c box_blur.c mix.c noise.c"
 
 
 def extension(folder: str, module: str, *sources: str) -> Extension:
@@ -128,6 +128,8 @@ setup(
             extension("ring", "files", "file_thread.c", "sys.c"),
             extension("ring", "blobs", "blob_store.c", "sys.c"),
             extension("image", "image", *IMAGE_SOURCES.split()),
+            extension("image", "layers"),
+            extension("image", "masks", "shapes.c"),
             extension("image", "edits"),
             extension("image", "moves"),
             extension("image", "augments"),

@@ -37,7 +37,9 @@ CONTENDERS = {
     "ringload-cached": Contender("ringload", note="Resize(256), then Cache; second epoch"),
     "ringload-import": Contender("ringload_torch", note="ringload.torch.DataLoader"),
     "ringload-native": Contender("ringload_torch", note="the same, with native=True"),
+    "ringload-own": Contender("ringload_torch", note="native=True, and a dataset with open_image"),
     "dataloader": Contender("dataloader"),
+    "dataloader-tensors": Contender("dataloader", note="its transforms on tensors, not PIL images"),
     "dataloader-simd": Contender(
         "dataloader",
         # A wheel from pip's cache may have been built without AVX2.

@@ -7,6 +7,7 @@ environments, so it needs nothing but NumPy.
 
 from __future__ import annotations
 
+import json
 import os
 import tarfile
 from collections.abc import Callable, Iterator
@@ -22,6 +23,9 @@ EVAL_RESIZE = 256
 RECIPE_CROP = 176
 MEAN = (0.485, 0.456, 0.406)
 STD = (0.229, 0.224, 0.225)
+COCO_FILL = (123, 117, 104)
+JITTER_SIZE = 1024
+LOCAL_CROP = 96
 CIFAR_MEAN_BGR = (114.06, 123.05, 125.30)
 SERIES = (
     {f"scalar{n}": ((), "int64") for n in range(6)}
@@ -75,6 +79,29 @@ def copied_imagenet(data: Path, scratch: Path, count: int) -> Path:
         (root / str(row % 10) / f"{row}.jpg").write_bytes(
             files[row % len(files)].read_bytes() + b"%d" % row
         )
+    _flush(root)
+    return root
+
+
+def copied_coco(data: Path, scratch: Path, count: int) -> Path:
+    """Return a folder with instances.json and images/: distinct copies of those in `data`/coco."""
+    root = scratch / "coco"
+    if root.exists():
+        return root
+    (root / "images").mkdir(parents=True)
+    given = json.loads((data / "coco" / "instances.json").read_bytes())
+    content = {"images": [], "annotations": [], "categories": given["categories"]}
+    for row in range(count // 3):  # A sample costs more than three of ImageNet's.
+        image, name = given["images"][row % len(given["images"])], f"{row}.jpg"
+        original = data / "coco" / "images" / image["file_name"]
+        (root / "images" / name).write_bytes(original.read_bytes() + b"%d" % row)
+        content["images"].append(image | {"id": row, "file_name": name})
+        for each in given["annotations"]:
+            if each["image_id"] == image["id"]:
+                content["annotations"].append(
+                    each | {"image_id": row, "id": len(content["annotations"])}
+                )
+    (root / "instances.json").write_text(json.dumps(content))
     _flush(root)
     return root
 
@@ -187,6 +214,15 @@ def first_boxes(batches: Iterator[Any]) -> Iterator[Any]:
         yield np.stack([target["boxes"][0] for target in targets]), [0] * len(images)
 
 
+def first_pixels(batches: Iterator[Any]) -> Iterator[Any]:
+    """The same for lists of images, which may have no boxes."""
+    for images, targets in batches:
+        centres = [
+            np.asarray(image)[:, image.shape[1] // 2, image.shape[2] // 2] for image in images
+        ]
+        yield np.stack(centres), [len(target["boxes"]) for target in targets]
+
+
 def small_images() -> tuple[NDArray[np.uint8], NDArray[np.int64]]:
     """Return images and labels with the shape of CIFAR-10's training set."""
     rng = np.random.default_rng(0)
@@ -242,6 +278,7 @@ _IMAGE_PEERS = ("dataloader", "dataloader-simd", "tfdata", "dali", "ffcv")
 _FOLDERS = ("ringload-indexed", "ringload-folder", "ringload-folder-indexed")
 _LATER = "ringload-indexed / ringload-folder-indexed"
 _TABLE_PEERS = ("pyarrow", "pyarrow-threads", "datasets")
+_COCO_PEERS = ("ringload-native", "dataloader", "dataloader-tensors")
 _ARRAY_PEERS = ("dataloader", "dataloader-batched", "tfdata")
 
 WORKLOADS = {
@@ -319,6 +356,30 @@ WORKLOADS = {
         ("dataloader",),
         {"dataloader": 4},
         copied_imagenet,
+    ),
+    "ssd": Workload(
+        8, ((3,),), "float32", _COCO_PEERS, {FASTEST_PEER: 6}, copied_coco, is_released=False
+    ),
+    "jitter": Workload(
+        8, ((3,),), "float32", _COCO_PEERS, {FASTEST_PEER: 5}, copied_coco, is_released=False
+    ),
+    "timm": Workload(
+        128,
+        _CROPPED,
+        "float32",
+        ("ringload-native", "dataloader"),
+        {"ringload-native / dataloader": 3.5},
+        copied_imagenet,
+        is_released=False,
+    ),
+    "dino": Workload(
+        32,
+        _CROPPED,
+        "float32",
+        ("ringload-native", "ringload-own", "dataloader"),
+        {"ringload-native / dataloader": 6, "ringload-own / dataloader": 6},
+        copied_imagenet,
+        is_released=False,
     ),
     "records": Workload(
         16_384,

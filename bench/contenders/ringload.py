@@ -13,8 +13,11 @@ import ringload as rl
 from ringload import ops
 from workloads import (
     CIFAR_MEAN_BGR,
+    COCO_FILL,
     CROP,
     EVAL_RESIZE,
+    JITTER_SIZE,
+    LOCAL_CROP,
     MEAN,
     RECIPE_CROP,
     STD,
@@ -23,6 +26,7 @@ from workloads import (
     Scenes,
     TokenRows,
     first_boxes,
+    first_pixels,
     small_images,
     transposed,
 )
@@ -107,6 +111,59 @@ def recipe(job: Job) -> Iterator[Any]:
     mix = ops.RandomChoice([ops.MixUp(0.2, num_classes=1000), ops.CutMix(num_classes=1000)])
     for images, labels in batches_of(job, rl.ImageFolder(job.root), steps, batch_ops=[mix]):
         yield images, labels[:, 0]
+
+
+def _coco(job: Job, steps: list[Any], masks: bool) -> Iterator[Any]:
+    source = rl.Coco(f"{job.root}/images", f"{job.root}/instances.json", masks)
+    steps = [ops.Decode(), *steps, ops.SanitizeBoundingBoxes(), ops.Normalize(0, 1), ops.ToCHW()]
+    return first_pixels(batches_of(job, source, steps, batch_ops=[ops.TorchvisionBatch()]))
+
+
+def ssd(job: Job) -> Iterator[Any]:
+    steps = [
+        ops.RandomPhotometricDistort(),
+        ops.RandomZoomOut(COCO_FILL),
+        ops.RandomIoUCrop(),
+        ops.RandomHorizontalFlip(),
+    ]
+    return _coco(job, steps, False)
+
+
+def jitter(job: Job) -> Iterator[Any]:
+    steps = [
+        ops.ScaleJitter(JITTER_SIZE),
+        ops.RandomCrop(JITTER_SIZE, pad_if_needed=True, fill=COCO_FILL),
+        ops.RandomHorizontalFlip(),
+    ]
+    return _coco(job, steps, True)
+
+
+def timm(job: Job) -> Iterator[Any]:
+    from contenders.dataloader import timm_transform
+    from ringload.torch import from_torchvision
+
+    steps = [ops.Decode(), *from_torchvision(timm_transform())]
+    return batches_of(job, rl.ImageFolder(job.root), steps)
+
+
+def dino(job: Job) -> Iterator[Any]:
+    """On ops alone, with their own kind of blur."""
+
+    def view(size: int, scale: tuple[float, float], blur: float, solarize: float = 0) -> list[Any]:
+        return [
+            ops.RandomResizedCrop(size, scale, interpolation="bicubic"),
+            ops.RandomHorizontalFlip(),
+            ops.ColorJitter(0.4, 0.4, 0.2, 0.1, p=0.8),
+            ops.RandomGrayscale(0.2),
+            ops.GaussianBlur(13, p=blur),
+            ops.RandomSolarize(128, solarize),
+            ops.Normalize(MEAN, STD),
+            ops.ToCHW(),
+        ]
+
+    views = {"image": view(CROP, (0.4, 1), 1), "second": view(CROP, (0.4, 1), 0.1, 0.2)}
+    views |= {f"local{number}": view(LOCAL_CROP, (0.05, 0.4), 0.5) for number in range(8)}
+    return batches_of(job, rl.ImageFolder(job.root), [ops.Decode(), ops.Views(views)])
 
 
 def records(job: Job) -> Iterator[Any]:

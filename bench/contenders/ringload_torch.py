@@ -15,7 +15,11 @@ VERSIONS = ringload.VERSIONS
 
 def __getattr__(workload: str) -> Any:
     def run(job: Job) -> Iterator[Any]:
-        dataloader.DataLoader = functools.partial(DataLoader, native=job.variant == "native")
+        dataloader.DataLoader = functools.partial(DataLoader, native=job.variant != "import")
+        if job.variant == "own":
+            from ringload.torch import open_image
+
+            dataloader.open_image = open_image
         return getattr(dataloader, workload)(job)
 
     return run

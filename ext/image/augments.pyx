@@ -8,12 +8,19 @@ from ringload._native.image cimport Image, View, as_array, as_image, open_array,
 from ringload._native.rows cimport Rng
 
 from ringload._native.effects import Adjusted, Blurred, Patch, pick_noise
+from ringload._native.layers import Edited
 from ringload._native.moves import rotation
 
 
-cdef adjust(View view, str kind, double amount):
-    cdef Image image = <Image?>view
+cpdef adjust(View view, str kind, double amount):
+    cdef Image image = view.picture()
     image.start_from(Adjusted(image.interleaved(), kind, amount))
+
+
+cdef adjust_when_needed(View view, str kind, double amount):
+    """For an edit that treats each pixel on its own. A later crop then saves decoding too."""
+    cdef Image image = view.picture()
+    image.start_from(Edited(image, lambda pixels: Adjusted(pixels, kind, amount).render()))
 
 
 cdef class Augment(Change):
@@ -54,6 +61,39 @@ cdef class Grey(Augment):
         adjust(view, "saturation", 0)
 
 
+cdef class Solarize(Augment):
+    cdef double threshold
+
+    def __init__(self, double threshold):
+        self.threshold = threshold
+
+    cdef change(self, View view, Rng rng):
+        adjust_when_needed(view, "solarize", self.threshold)
+
+
+cdef class Distort(Augment):
+    """Each adjustment has its bounds, and is made with probability `chance`."""
+
+    cdef dict bounds
+    cdef double chance
+
+    def __init__(self, dict bounds, double chance):
+        self.bounds, self.chance = bounds, chance
+
+    cdef change(self, View view, Rng rng):
+        order = ["brightness", "saturation", "hue"]
+        order.insert(1 if rng.chance(0.5) else 3, "contrast")
+        for kind in order:
+            if rng.chance(self.chance):
+                low, high = self.bounds[kind]
+                if kind == "contrast":  # It needs the mean of the whole image.
+                    adjust(view, kind, rng.uniform(low, high))
+                else:
+                    adjust_when_needed(view, kind, rng.uniform(low, high))
+        if rng.chance(self.chance):
+            adjust_when_needed(view, "channels", rng.below(6))
+
+
 cdef class Blur(Augment):
     cdef int width, height
     cdef double low, high
@@ -77,13 +117,16 @@ cdef class Blur(Augment):
 
 
 cdef class Erase(Augment):
-    """`paint(channels, dtype)` gives one pixel or, with `noise`, the levels to pick from."""
+    """`paint(channels, dtype)` gives one pixel or the levels to pick from.
+
+    `noise` is "" for the first, or else says what is picked: each "pixel", or one "colour".
+    """
 
     cdef double least, most, low, high
     cdef object paint
-    cdef bint noise
+    cdef str noise
 
-    def __init__(self, scale, ratio, paint, bint noise):
+    def __init__(self, scale, ratio, paint, str noise):
         self.least, self.most = scale
         self.low, self.high, self.paint, self.noise = log(ratio[0]), log(ratio[1]), paint, noise
 
@@ -107,9 +150,11 @@ cdef class Erase(Augment):
                 left = rng.below(full_width - width + 1)
                 if width and height:
                     values = self.paint(image.channels, image.dtype)
-                    if self.noise:
+                    if self.noise == "pixel":
                         values = pick_noise(values, (height, width, image.channels), rng.bits())
                     else:
+                        if self.noise:
+                            values = pick_noise(values, (1, 1, image.channels), rng.bits())
                         values = values.repeat(width, 1)
                     image.erase(Patch(left, top, height, values))
                 return

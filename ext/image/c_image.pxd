@@ -29,7 +29,7 @@ cdef extern from "image.h" nogil:
         const float *gain
         const float *bias
         image_type type
-        ptrdiff_t stride
+        ptrdiff_t stride, plane
 
     void image_reach(const image_plan *plan, const image_axis *axis, int *low, int *high)
     int image_takes_planes(const image_plan *plan)
@@ -86,7 +86,8 @@ cdef extern from "effects.h" nogil:
     ctypedef struct warp_job:
         const uint8_t *pixels
         const uint8_t *fill
-        int width, height, channels, item_bytes, out_width, out_height, bilinear
+        int width, height, channels, item_bytes, out_width, out_height
+        image_filter filter
         image_level level
         image_type type
         warp_border border

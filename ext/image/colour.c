@@ -1,5 +1,5 @@
-/* Colour adjustments of uint8 images, with Pillow's rounding. Only equalising looks values up in
- * a table: arithmetic vectorises, and is several times faster. */
+/* Colour adjustments of uint8 images, with Pillow's rounding. Few of them look values up in a
+ * table: arithmetic vectorises, and is several times faster. */
 #include <math.h>
 #include <string.h>
 
@@ -193,6 +193,15 @@ VECTORISED static void stretch(const uint8_t *restrict in, size_t count, int cha
     }
 }
 
+INLINE void look_up(const uint8_t *restrict in, size_t count, int channels, const uint8_t *table,
+                    uint8_t *restrict out) {
+    for (size_t at = 0; at < count; at += channels) {
+        for (int c = 0; c < channels; c++) {
+            out[at + c] = table[c * LEVELS + in[at + c]];
+        }
+    }
+}
+
 /* Maps each level to the share of its channel's values that lie below it. Like Pillow, it leaves
  * the highest level that occurs out of the total. */
 INLINE void equalize(const uint8_t *restrict in, size_t count, int channels,
@@ -228,10 +237,41 @@ INLINE void equalize(const uint8_t *restrict in, size_t count, int channels,
             below += counts[c][level];
         }
     }
-    for (at = 0; at < count; at += channels) {
-        for (int c = 0; c < channels; c++) {
-            out[at + c] = table[c][in[at + c]];
-        }
+    look_up(in, count, channels, (const uint8_t *)table, out);
+}
+
+INLINE void reorder_with(const uint8_t *restrict in, size_t pixels, int red, int green,
+                         uint8_t *restrict out) {
+    for (size_t i = 0; i < 3 * pixels; i += 3) {
+        out[i] = in[i + red];
+        out[i + 1] = in[i + green];
+        out[i + 2] = in[i + 3 - red - green];
+    }
+}
+
+/* Each order has its own loop, since only a constant one vectorises. */
+VECTORISED static void reorder(const uint8_t *in, size_t pixels, int order, uint8_t *out) {
+    if (order == 1) {
+        reorder_with(in, pixels, 0, 2, out);
+    } else if (order == 2) {
+        reorder_with(in, pixels, 1, 0, out);
+    } else if (order == 3) {
+        reorder_with(in, pixels, 1, 2, out);
+    } else if (order == 4) {
+        reorder_with(in, pixels, 2, 0, out);
+    } else if (order == 5) {
+        reorder_with(in, pixels, 2, 1, out);
+    } else {
+        memcpy(out, in, 3 * pixels);
+    }
+}
+
+void map_levels(const byte_image *image, const uint8_t *table, uint8_t *out) {
+    size_t count = (size_t)image->width * image->height * image->channels;
+    if (image->channels == 1) {
+        look_up(image->pixels, count, 1, table, out);
+    } else {
+        look_up(image->pixels, count, 3, table, out);
     }
 }
 
@@ -274,6 +314,13 @@ void adjust(const byte_image *image, adjustment kind, double amount, uint8_t *ou
         break;
     case ADJUST_AUTOCONTRAST:
         stretch(in, count, channels, out);
+        break;
+    case ADJUST_CHANNELS:
+        if (channels == 1) {
+            memcpy(out, in, count);
+        } else {
+            reorder(in, pixels, amount, out);
+        }
         break;
     case ADJUST_EQUALIZE:
         if (channels == 1) {

@@ -12,14 +12,16 @@ typedef enum { BORDER_CONSTANT, BORDER_EDGE, BORDER_REFLECT, BORDER_SYMMETRIC } 
  * where the input covers [0, width) x [0, height). */
 typedef struct {
     const uint8_t *pixels, *fill;
-    int width, height, channels, item_bytes, out_width, out_height, bilinear;
+    int width, height, channels, item_bytes, out_width, out_height;
+    image_filter filter;
     image_level level;
     image_type type;
     warp_border border;
     double m[6];
 } warp_job;
 
-/* Nearest takes any type, and bilinear U8, U16 or F32. */
+/* Nearest takes any type, and bilinear U8, U16 or F32. Bicubic takes up to three channels of U8,
+ * with a constant border. */
 void warp(const warp_job *job, uint8_t *out);
 
 /* Maps the least of `count` U8 or F32 values to 0 and the greatest to 1; all to 0 if they are
@@ -41,10 +43,19 @@ typedef enum {
     ADJUST_SOLARIZE,  /* The first level to invert. */
     ADJUST_AUTOCONTRAST,
     ADJUST_EQUALIZE,
+    ADJUST_CHANNELS, /* The number of one of their six orders, in which 0 is RGB. */
 } adjustment;
 
 /* Takes grey or RGB. */
 void adjust(const byte_image *image, adjustment kind, double amount, uint8_t *out);
+
+/* Looks each value up in the 256 entries that `table` has for its channel. */
+void map_levels(const byte_image *image, const uint8_t *table, uint8_t *out);
+
+enum { BOX_MAX_RADIUS = 2, BOX_MAX_SIGMA = 3 };
+
+/* Pillow's GaussianBlur, for a sigma from 0 to BOX_MAX_SIGMA. Returns -1 if memory ran out. */
+int box_blur(const byte_image *image, double sigma, uint8_t *out);
 
 /* Reflects at the border, so a radius must be less than its side. Returns -1 if memory ran out. */
 int blur(const byte_image *image, int radius_x, int radius_y, double sigma, uint8_t *out);

@@ -13,6 +13,8 @@ import numpy as np
 cnp.import_array()
 
 NOISE_LEVELS = 1 << NOISE_BITS
+MAX_BOX_SIGMA = BOX_MAX_SIGMA
+FILTERS = {"nearest": IMAGE_NEAREST, "bilinear": IMAGE_BILINEAR, "bicubic": IMAGE_BICUBIC}
 
 cdef object FLOAT32 = np.dtype(np.float32)
 cdef cnp.ndarray ZEROS = np.zeros(64)
@@ -21,7 +23,8 @@ cdef dict BORDERS = {"constant": BORDER_CONSTANT, "edge": BORDER_EDGE, "reflect"
 cdef dict ADJUSTMENTS = {
     "brightness": ADJUST_BRIGHTNESS, "contrast": ADJUST_CONTRAST, "saturation": ADJUST_SATURATION,
     "sharpness": ADJUST_SHARPNESS, "hue": ADJUST_HUE, "posterize": ADJUST_POSTERIZE,
-    "solarize": ADJUST_SOLARIZE, "autocontrast": ADJUST_AUTOCONTRAST, "equalize": ADJUST_EQUALIZE}
+    "solarize": ADJUST_SOLARIZE, "autocontrast": ADJUST_AUTOCONTRAST, "equalize": ADJUST_EQUALIZE,
+    "channels": ADJUST_CHANNELS}
 cdef dict MIXABLE = {"uint8": IMAGE_U8, "float16": IMAGE_F16, "bfloat16": IMAGE_BF16,
                      "float32": IMAGE_F32, "float64": IMAGE_OTHER}
 
@@ -53,8 +56,8 @@ cdef class Warp(Effect):
                   str border, fill):
         if pixels.ndim < 2 or not pixels.size or not cnp.PyArray_ISCARRAY_RO(pixels):
             raise ValueError("A warp needs a packed image.")
-        self.job.type, self.job.bilinear = type_of(pixels.descr), filter != "nearest"
-        if self.job.bilinear and self.job.type == IMAGE_OTHER:
+        self.job.type, self.job.filter = type_of(pixels.descr), FILTERS[filter]
+        if self.job.filter != IMAGE_NEAREST and self.job.type == IMAGE_OTHER:
             raise TypeError(f"Cannot interpolate {pixels.dtype} pixels. Convert them to "
                             'uint8, uint16 or float32, or use interpolation="nearest".')
         cdef int at
@@ -69,6 +72,9 @@ cdef class Warp(Effect):
                       else (height, width) + (<object>pixels).shape[2:])
         self.job.width, self.job.height = pixels.shape[1], pixels.shape[0]
         self.job.channels = cnp.PyArray_SIZE(pixels) // (pixels.shape[0] * pixels.shape[1])
+        if self.job.filter == IMAGE_BICUBIC and (
+                self.job.type != IMAGE_U8 or self.job.channels > 3 or border != "constant"):
+            raise TypeError('A bicubic warp needs grey or RGB uint8 pixels. Use "bilinear".')
         self.fill = ZEROS
         if type(fill) is not int or fill or (
                 self.job.channels * cnp.PyArray_ITEMSIZE(pixels) > cnp.PyArray_NBYTES(ZEROS)):
@@ -148,6 +154,40 @@ cdef class Blurred(ByteEffect):
             status = blur(&self.image, self.radius_x, self.radius_y, self.sigma, out)
         if status < 0:
             raise MemoryError("Not enough memory to blur the image.")
+
+
+cdef class BoxBlurred(ByteEffect):
+    """`pixels` after Pillow's `ImageFilter.GaussianBlur(sigma)`."""
+
+    cdef double sigma
+
+    def __cinit__(self, pixels, double sigma):
+        if not 0 <= sigma <= BOX_MAX_SIGMA:
+            raise ValueError(f"sigma must be from 0 to {MAX_BOX_SIGMA}.")
+        self.sigma = sigma
+
+    cdef int write(self, uint8_t *out, object owner) except -1:
+        cdef int status
+        with nogil:
+            status = box_blur(&self.image, self.sigma, out)
+        if status < 0:
+            raise MemoryError("Not enough memory to blur the image.")
+
+
+cdef class Mapped(ByteEffect):
+    """Grey or RGB `pixels`, looked up in a `table` with 256 bytes for each channel."""
+
+    cdef bytes table
+
+    def __cinit__(self, pixels, bytes table not None):
+        if self.image.channels not in (1, 3) or len(table) != 256 * self.image.channels:
+            raise ValueError("The table does not fit the image.")
+        self.table = table
+
+    cdef int write(self, uint8_t *out, object owner) except -1:
+        cdef const uint8_t *table = self.table
+        with nogil:
+            map_levels(&self.image, table, out)
 
 
 cdef class Patch:

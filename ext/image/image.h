@@ -74,7 +74,8 @@ typedef struct {
     const float *gain, *bias;
     image_type type;
     int streams;      /* Nobody will read the output soon, so it may bypass the cache. */
-    ptrdiff_t stride; /* Between rows of interleaved output. Zero packs them. */
+    /* Between the rows of the output, and between its planes. A stride of zero packs both. */
+    ptrdiff_t stride, plane;
 } image_plan;
 
 /* The pixels [*low, *high) of the view that one axis of the plan reads. */

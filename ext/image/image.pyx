@@ -1,7 +1,7 @@
 """An image as a plan: its source, and the edits to make when someone needs the pixels.
 
 A plan has the form crop, resize, crop, flip, normalise, erase, transpose. An edit that does not
-fit that form first computes the pixels so far, which become the source of a new plan.
+fit that form makes the plan so far the source of a new one.
 """
 
 cimport numpy as cnp
@@ -13,6 +13,7 @@ from c_blob_store cimport blob_store
 from c_image cimport *
 from ringload._native.blobs cimport BlobStore
 from ringload._native.deferred cimport DeferredArray
+from ringload._native.layers cimport Box, Canvas, Layer
 from ringload._native.meter cimport WRITE, Event, count, enter, named, reassign
 
 import os
@@ -20,8 +21,9 @@ import os
 import numpy as np
 
 from ringload._native.decode_errors import TRUNCATED, DecodeError
-from ringload._native.effects import Effect, Warp, use_level
-from ringload._native.leaves import Kind, classify, from_tensor
+from ringload._native.effects import FILTERS, Effect, Warp, use_level
+from ringload._native.layers import Edited
+from ringload._native.leaves import Kind, classify, from_tensor, tv_kind
 
 cnp.import_array()
 
@@ -36,7 +38,6 @@ MAX_PIXELS, MAX_SCANS = PIXELS_LIMIT, SCANS_LIMIT
 
 cdef object UINT8 = np.dtype(np.uint8)
 cdef tuple RGB = (3,)  # The usual axes after height and width.
-cdef dict FILTERS = {"nearest": IMAGE_NEAREST, "bilinear": IMAGE_BILINEAR, "bicubic": IMAGE_BICUBIC}
 cdef dict MODES = {"RGB": CODEC_RGB, "BGR": CODEC_BGR, "L": CODEC_GREY, None: CODEC_STORED}
 
 
@@ -139,6 +140,13 @@ cpdef Image open_array(pixels):
     return image
 
 
+cdef Image open_planar(pixels):
+    """It stays CHW, so that `ToCHW` may be left out."""
+    cdef Image image = open_array(pixels.transpose(1, 2, 0))
+    image.plan.planar = image.came_planar = True
+    return image
+
+
 cpdef as_array(value):
     if type(value) is cnp.ndarray:
         return value
@@ -170,6 +178,8 @@ cdef bint seems_a_clip(tuple shape) except -1:
 cpdef Image as_image(value):
     if type(value) is Image:
         return value
+    if type(value) is not cnp.ndarray and tv_kind(type(value)) == "Image" and value.ndim == 3:
+        return open_planar(as_array(value))
     pixels = value if isinstance(value, DeferredArray) else as_array(value)
     cdef tuple shape = shape_of(pixels)
     if seems_planar(shape):
@@ -213,6 +223,10 @@ cdef class View:
     cpdef warp(self, tuple matrix, int width, int height, str filter, str border, fill):
         raise NotImplementedError
 
+    cpdef Image picture(self):
+        """The image alone."""
+        raise NotImplementedError
+
     @property
     def width(self):
         return self.size()[0]
@@ -223,7 +237,7 @@ cdef class View:
 
 
 cdef class Image(View):
-    cdef int start_from(self, pixels) except -1:
+    cpdef int start_from(self, pixels) except -1:
         cdef tuple shape = shape_of(pixels)
         cdef cnp.dtype dtype = (<DeferredArray>pixels).dtype if isinstance(
             pixels, DeferredArray) else pixels.dtype
@@ -255,8 +269,8 @@ cdef class Image(View):
                 and self.plan.y.count == self.source_height)
 
     cdef int restart(self) except -1:
-        """Compute the pixels so far, and begin a new plan on them."""
-        self.start_from(self.interleaved())
+        """Begin a new plan on the result of this one."""
+        self.start_from(self.interleaved() if self.patches else Edited(self, None))
 
     cdef bint resized(self) noexcept:
         return self.plan.x.scaled != self.plan.x.length or self.plan.y.scaled != self.plan.y.length
@@ -264,11 +278,17 @@ cdef class Image(View):
     cpdef (int, int) size(self):
         return self.plan.x.count, self.plan.y.count
 
+    cpdef Image picture(self):
+        return self
+
+    cpdef tuple interleaved_shape(self):
+        return (self.plan.y.count, self.plan.x.count) + self.tail
+
     @property
     def shape(self):
         if self.plan.planar:
             return (self.channels, self.plan.y.count, self.plan.x.count)
-        return (self.plan.y.count, self.plan.x.count) + self.tail
+        return self.interleaved_shape()
 
     def copy(self):
         cdef Image twin = Image.__new__(Image)
@@ -276,7 +296,7 @@ cdef class Image(View):
         twin.encoded, twin.source, twin.source_dtype = self.encoded, self.source, self.source_dtype
         twin.affine, twin.tail, twin.channels, twin.png = self.affine, self.tail, self.channels, self.png
         twin.stores, twin.patches, twin.rescue = self.stores, self.patches, self.rescue
-        twin.dtype = self.dtype
+        twin.dtype, twin.came_planar = self.dtype, self.came_planar
         twin.source_width, twin.source_height = self.source_width, self.source_height
         return twin
 
@@ -284,8 +304,7 @@ cdef class Image(View):
         cdef int x = max(left, 0), y = max(top, 0)
         cdef int inside_x = min(left + width, self.plan.x.count) - x
         cdef int inside_y = min(top + height, self.plan.y.count) - y
-        cdef cnp.ndarray canvas
-        if width < 1 or height < 1:
+        if width < 1 or height < 1 or <int64_t>width * height > 16 * <int64_t>PIXELS_LIMIT:
             raise ValueError(f"Cannot crop to {width} x {height} pixels.")
         if self.patches:
             self.restart()
@@ -293,12 +312,8 @@ cdef class Image(View):
             narrow(&self.plan.x, x, inside_x)
             narrow(&self.plan.y, y, inside_y)
         if inside_x != width or inside_y != height:
-            canvas = np.empty((height, width) + self.tail, self.dtype)
-            canvas[...] = fill
-            if inside_x > 0 and inside_y > 0:
-                self.run(<uint8_t *>canvas.data + (y - top) * canvas.strides[0]
-                         + (x - left) * canvas.strides[1], False, canvas.strides[0])
-            self.start_from(canvas)
+            tiles = [(self.copy(), x - left, y - top, "")] * (inside_x > 0 and inside_y > 0)
+            self.start_from(Canvas((height, width) + self.tail, self.dtype, fill, tiles))
 
     cpdef resize(self, int width, int height, str filter):
         cdef image_filter chosen = FILTERS[filter]
@@ -346,10 +361,10 @@ cdef class Image(View):
                           else IMAGE_F16 if dtype.type_num == cnp.NPY_FLOAT16 else IMAGE_BF16)
 
     cpdef to_planar(self):
-        if self.plan.planar or len(self.tail) > 1:
+        if (self.plan.planar and not self.came_planar) or len(self.tail) > 1:
             raise ValueError(f"ToCHW needs an HW or HWC image, and this one has shape {self.shape}. "
                              "Use it once, after the geometric ops.")
-        self.plan.planar = True
+        self.plan.planar, self.came_planar = True, False
 
     cpdef pad(self, int left, int top, int right, int bottom, str mode):
         widths = [(top, bottom), (left, right)] + [(0, 0)] * len(self.tail)
@@ -368,8 +383,8 @@ cdef class Image(View):
     cpdef cnp.ndarray interleaved(self):
         """The HWC pixels, for reading only."""
         if self.untouched() and not self.patches:
-            return as_array(self.source)
-        cdef cnp.ndarray out = np.empty((self.plan.y.count, self.plan.x.count) + self.tail, self.dtype)
+            return self.source.render() if isinstance(self.source, Layer) else as_array(self.source)
+        cdef cnp.ndarray out = np.empty(self.interleaved_shape(), self.dtype)
         self.write(<uint8_t *>out.data, False)
         return out
 
@@ -386,27 +401,51 @@ cdef class Image(View):
         finally:
             self.plan.streams = False
 
+    def write_inside(self, uintptr_t address, bint planar, Py_ssize_t stride, Py_ssize_t plane):
+        """Write the pixels into a larger image, whose rows and planes are that many bytes apart."""
+        if self.patches:
+            self.restart()
+        self.run(<uint8_t *>address, planar, stride, plane)
+
     cdef int write(self, uint8_t *out, bint planar) except -1:
-        self.run(out, planar, 0)
+        self.run(out, planar, 0, 0)
         for patch in self.patches or ():
             patch.paint(<uintptr_t>out, self.width, self.height, self.channels, self.dtype, planar)
 
-    cdef int run(self, uint8_t *out, bint planar, Py_ssize_t stride) except -1:
+    cdef int paint(self, Canvas canvas, uint8_t *out, bint planar) except -1:
+        """Its tiles go straight to the output."""
+        cdef image_axis x = self.plan.x, y = self.plan.y
+        pixel = canvas.pixel if self.affine is None else rescaled(canvas.pixel, self.affine,
+                                                                  self.dtype)
+        canvas.paint(Box(x.start + x.first, y.start + y.first, x.count, y.count), x.flip, y.flip,
+                     self.affine, pixel, planar, out)
+
+    cdef int run(self, uint8_t *out, bint planar, Py_ssize_t stride, Py_ssize_t plane) except -1:
         cdef image_plan plan = self.plan
         cdef codec_result decoded
         cdef cnp.ndarray pixels = None
         cdef int64_t storing_ns
-        cdef int caller
+        cdef int caller, left = 0, top = 0, right, bottom
         if not self.channels:
             return 0
-        if self.encoded is None:
+        plan.planar, plan.stride, plan.plane, plan.reduction = planar, stride, plane, 1
+        if self.encoded is not None:
+            pass
+        elif isinstance(self.source, Layer):
+            if type(self.source) is Canvas and not (stride or self.resized()):
+                return self.paint(self.source, out, planar)
+            left, right, top, bottom = 0, self.source_width, 0, self.source_height
+            if plan.filter != IMAGE_NEAREST or not self.resized():
+                image_reach(&plan, &plan.x, &left, &right)
+                image_reach(&plan, &plan.y, &top, &bottom)
+            pixels = (<Layer>self.source).part(left, top, right - left, bottom - top)
+        else:
             if not isinstance(self.source, cnp.ndarray):
                 if self.untouched() and not (planar or stride) and isinstance(self.source, Effect):
                     (<DeferredArray>self.source)._render_into(<uintptr_t>out, None)
                     return 0
                 self.source = self.source.render()
             pixels = self.source
-        plan.planar, plan.stride, plan.reduction = planar, stride, 1
         if self.affine is None:
             plan.gain = NULL
         decoded.block, decoded.message[0], decoded.index = NULL, 0, INDEX_UNUSED
@@ -416,7 +455,7 @@ cdef class Image(View):
                 pixels = self.decode(&plan, &decoded)
             if pixels is not None:
                 decoded.view = image_view(
-                    <uint8_t *>pixels.data, cnp.PyArray_NBYTES(pixels) // pixels.shape[0], 0, 0,
+                    <uint8_t *>pixels.data, cnp.PyArray_NBYTES(pixels) // pixels.shape[0], left, top,
                     self.channels, cnp.PyArray_ITEMSIZE(pixels), 0, type_of(pixels.descr), 0)
             enter(named("Resize") if self.resized() else WRITE, self.resized())
             with nogil:

@@ -26,6 +26,7 @@ int store_open(image_store *store, const image_plan *plan, const image_view *vie
     store->plane_bytes = store->stride * plan->y.count;
     if (plan->stride) {
         store->stride = plan->stride;
+        store->plane_bytes = plan->plane;
     }
     store->streams =
         plan->streams && !plan->stride && ((uintptr_t)out | store->stride) % CACHE_LINE_BYTES == 0;

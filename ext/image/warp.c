@@ -221,10 +221,75 @@ INLINE void warp_with(const warp_job *shared, image_type type, int channels, int
     }
 }
 
+/* The weights of four inputs, for a place `d` past the second. Pillow's warps have a = -1. */
+INLINE quad cubic_weights(float d) {
+    return (((quad){-1, 1, -1, 1} * d + (quad){2, -2, 1, -1}) * d + (quad){-1, 0, 1, 0}) * d +
+           (quad){0, 1, 0, 0};
+}
+
+/* One output pixel of bytes, from the 4 x 4 inputs around (u, v). It truncates, as Pillow does. */
+INLINE void bicubic(const warp_job *job, int64_t u, int64_t v, uint8_t *out) {
+    u -= ONE / 2;
+    v -= ONE / 2;
+    int64_t x = (u >> FRACTION) - 1;
+    int64_t y = (v >> FRACTION) - 1;
+    int64_t channels = job->channels;
+    int64_t stride = job->width * channels;
+    quad across = cubic_weights((float)(int32_t)((u & (ONE - 1)) >> DROPPED_BITS) * WEIGHT_UNIT);
+    quad down = cubic_weights((float)(int32_t)((v & (ONE - 1)) >> DROPPED_BITS) * WEIGHT_UNIT);
+    int is_plain = channels == 3 && x >= 0 && y >= 0 && x + 4 < job->width && y + 3 < job->height;
+    quad sum = {0};
+    for (int k = 0; k < 4; k++) {
+        quad row = {0};
+        for (int i = 0; i < 4; i++) {
+            if (is_plain) {
+                row += quad_at(job->pixels + (y + k) * stride + (x + i) * 3, IMAGE_U8) * across[i];
+                continue;
+            }
+            uint8_t pixel[4] = {0};
+            const uint8_t *line = job->pixels + fold(y + k, job->height, BORDER_EDGE) * stride;
+            memcpy(pixel, line + fold(x + i, job->width, BORDER_EDGE) * channels, channels);
+            row += quad_at(pixel, IMAGE_U8) * across[i];
+        }
+        sum += row * down[k];
+    }
+    /* A flat area must keep its level, whatever the rounding of the weights. */
+    quad_int whole = __builtin_convertvector(sum + 0x1p-10f, quad_int);
+    whole &= whole > 0;
+    whole |= whole > UINT8_MAX;
+    for (int c = 0; c < 3 && c < channels; c++) {
+        out[c] = (uint8_t)whole[c];
+    }
+}
+
+INLINE void warp_bicubic(const warp_job *shared, uint8_t *out) {
+    const warp_job job = *shared;
+    const double *m = job.m;
+    int64_t du = fixed(m[0]);
+    int64_t dv = fixed(m[3]);
+    for (int row = 0; row < job.out_height; row++) {
+        int64_t u = fixed(m[0] * 0.5 + m[1] * (row + 0.5) + m[2]);
+        int64_t v = fixed(m[3] * 0.5 + m[4] * (row + 0.5) + m[5]);
+        for (int column = 0; column < job.out_width; column++) {
+            if ((uint64_t)(u >> FRACTION) < (uint64_t)job.width &&
+                (uint64_t)(v >> FRACTION) < (uint64_t)job.height) {
+                bicubic(&job, u, v, out);
+            } else {
+                memcpy(out, job.fill, job.channels);
+            }
+            u += du;
+            v += dv;
+            out += job.channels;
+        }
+    }
+}
+
 VECTORISED void warp(const warp_job *job, uint8_t *out) {
     int channels = job->channels;
     int pixel = channels * job->item_bytes;
-    if (!job->bilinear) {
+    if (job->filter == IMAGE_BICUBIC) {
+        warp_bicubic(job, out);
+    } else if (job->filter == IMAGE_NEAREST) {
         if (pixel == 1) {
             warp_with(job, IMAGE_OTHER, 1, 1, out);
         } else if (pixel == 3) {

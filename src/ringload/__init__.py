@@ -15,6 +15,8 @@ if TYPE_CHECKING:
     from ringload.sources._arrays import Arrays
     from ringload.sources._folder import ImageFolder
     from ringload.sources._sharded_iterable import ShardedIterable
+    from ringload.sources.detection._coco import Coco
+    from ringload.sources.detection._yolo import Yolo
     from ringload.sources.io._file_cache import FileCache
     from ringload.sources.lines._sources import JsonLines, TextLines
     from ringload.sources.listfile._source import ListFile
@@ -30,6 +32,7 @@ else:
         Loader="._loader",
         Arrays=".sources._arrays",
         Arrow=".sources.tables._arrow",
+        Coco=".sources.detection._coco",
         Feature=".sources.tfrecord._features",
         FileCache=".sources.io._file_cache",
         ImageFolder=".sources._folder",
@@ -37,15 +40,17 @@ else:
         ListFile=".sources.listfile._source",
         Parquet=".sources.tables.parquet._source",
         ShardedIterable=".sources._sharded_iterable",
+        TarShards=".sources.tar._source",
         TextLines=".sources.lines._sources",
         TFRecords=".sources.tfrecord._source",
-        TarShards=".sources.tar._source",
         TokenFile=".sources.tokens._source",
+        Yolo=".sources.detection._yolo",
     )
 
 __all__ = [
     "Arrays",
     "Arrow",
+    "Coco",
     "Feature",
     "FileCache",
     "FormatError",
@@ -66,6 +71,7 @@ __all__ = [
     "TextLines",
     "TokenFile",
     "WorkerError",
+    "Yolo",
     "ops",
 ]
 

@@ -2,6 +2,7 @@
 
 from ringload.integrations._dataloader import DataLoader
 from ringload.integrations._layers import time_layers
+from ringload.integrations._open_image import open_image
 from ringload.integrations._torchvision import from_torchvision
 
-__all__ = ["DataLoader", "from_torchvision", "time_layers"]
+__all__ = ["DataLoader", "from_torchvision", "open_image", "time_layers"]

@@ -320,7 +320,7 @@ static double signed_unit(void) {
 
 static void check_warp(int number) {
     int item = one_in(2) ? 1 : sizeof(float);
-    warp_job job = {.channels = 3, .item_bytes = item, .bilinear = 1};
+    warp_job job = {.channels = 3, .item_bytes = item, .filter = IMAGE_BILINEAR};
     job.type = item == 1 ? IMAGE_U8 : IMAGE_F32;
     job.border = one_in(2) ? BORDER_CONSTANT : BORDER_EDGE;
     job.width = between(1, one_in(3) ? 4 : 50);

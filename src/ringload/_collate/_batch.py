@@ -209,14 +209,19 @@ def _stack(
     if column is not None and column.shape[1:] == shape:
         return column
     out: Array = claim.allocate((len(values), *shape), _common_dtype(values, path))
-    if rule and shape:
-        out[...] = rule._filler(out.dtype, field_name(path))
+    filler = rule._filler(out.dtype, field_name(path)) if rule and shape else None
     if len(shape) == 1:
+        if filler is not None:
+            out[...] = filler
         for row, value in enumerate(values):
             out[row, : len(value)] = value
     else:
         for row, value in enumerate(values):
-            out[row, ...][tuple(map(slice, value.shape))] = value
+            inside = tuple(map(slice, value.shape))
+            out[row, ...][inside] = value
+            for axis, size in enumerate(value.shape):  # Each byte of an image is written once.
+                if size < shape[axis]:
+                    out[row, ...][(*inside[:axis], slice(size, None))] = filler
     return out
 
 

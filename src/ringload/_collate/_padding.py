@@ -66,12 +66,10 @@ class Pad:
 class Padding:
     """Looks up the rule for a field. A name also covers the fields nested below it."""
 
-    def __init__(
-        self, pad_value: Any, ragged: Sequence[str] = (), numeric: Sequence[str] = ()
-    ) -> None:
-        """The `ragged` fields come as lists, unless `pad_value` covers them.
+    def __init__(self, pad_value: Any, defaults: Mapping[str, Any], numeric: Sequence[str]) -> None:
+        """`defaults` hold where `pad_value` says nothing, as `Op._batch_defaults` gives them.
 
-        The `numeric` ones must not become lists because their rows happen to be None.
+        The `numeric` fields must not become lists because their rows happen to be None.
         """
         self._numeric = frozenset(numeric)
         named = pad_value if isinstance(pad_value, Mapping) else {}
@@ -81,14 +79,15 @@ class Padding:
         self._all = None if pad_value is None or named is pad_value else _as_pad(pad_value)
         self._declared = set(self._named)
         if self._all is None:
-            self._named = {**dict.fromkeys(ragged), **self._named}
+            given = {name: None if how is None else Pad(**how) for name, how in defaults.items()}
+            self._named = given | self._named
         rules = [self._all, *self._named.values()]
         self.always_acts = any(rule and rule != Pad(rule.value) for rule in rules)
 
     def _name(self, path: Path) -> str | None:
         if not self._named:
             return None
-        names = (dotted(path[:end]) for end in range(len(path), 0, -1))
+        names = (dotted(path[:end]) for end in range(len(path), -1, -1))
         return next((name for name in names if name in self._named), None)
 
     def lists(self, path: Path) -> bool:

@@ -53,6 +53,8 @@ class _Dataset(IndexedSource):
             hasattr(dataset, "__array_interface__") and not isinstance(dataset, IndexedSource)
         )
         self.pure, self._is_pytorch_style = plain, not plain
+        if isinstance(dataset, IndexedSource):
+            self._ragged = dataset._ragged if dataset._targets else ()
 
     def open_reader(self) -> Reader:
         return Reader(self._dataset.__getitem__, shared=True)
@@ -74,6 +76,7 @@ class _Wrapper(IndexedSource):
         self.pure = all(part.pure for part in self._parts)
         self._is_pytorch_style = any(part._is_pytorch_style for part in self._parts)
         self._ragged = tuple(field for part in self._parts for field in part._ragged)
+        self._targets = next(filter(None, (part._targets for part in self._parts)), None)
         self._numeric = tuple(field for part in self._parts for field in part._numeric)
 
     def _how_it_is_read(self) -> str | None:

@@ -43,17 +43,17 @@ def some_rows(rows: Any) -> Iterator[bytes]:
                 yield ascii(value[:_VALUES] if isinstance(value, str | bytes) else value).encode()
 
 
-def _identity_of(source: Any) -> Iterator[Any]:
+def identity_of(source: Any) -> Iterator[Any]:
     data = sys.modules.get("torch.utils.data")
     if isinstance(source, IndexedSource):
         yield from source._state_identity()
     elif data and isinstance(source, data.Subset):
         keys = np.asarray(source.indices)
         yield (keys.astype("<i8") if keys.dtype.kind in "iu" else keys.astype(str)).tobytes()
-        yield from _identity_of(source.dataset)
+        yield from identity_of(source.dataset)
     elif data and isinstance(source, data.ConcatDataset):
         for part in source.datasets:
-            yield from _identity_of(part)
+            yield from identity_of(part)
     elif isinstance(source, list | tuple | range | np.ndarray):
         yield from some_rows(source)
 
@@ -63,7 +63,7 @@ def fingerprint_of(source: Any) -> str:
     size = "samples"
     with contextlib.suppress(TypeError, NotImplementedError):
         size = f"{len(source):,} samples"
-    return f"{size} with the digest {digest_of(_identity_of(source))}"
+    return f"{size} with the digest {digest_of(identity_of(source))}"
 
 
 def described(value: Any, depth: int = _DEPTH) -> Any:
@@ -106,13 +106,13 @@ class _Verbatim(str):
     __repr__ = str.__str__
 
 
-def _content_of(source: Any) -> Any:
+def content_described(source: Any) -> Any:
     data = sys.modules.get("torch.utils.data")
     folder = sys.modules.get("torchvision.datasets.folder")
     if isinstance(source, IndexedSource):
         return _Verbatim(checked_fingerprint(source))
     if parts := wrapped_datasets(source):
-        return getattr(source, "cumulative_sizes", None), [*map(_content_of, parts)]
+        return getattr(source, "cumulative_sizes", None), [*map(content_described, parts)]
     if data and isinstance(source, data.TensorDataset):
         return described(source.tensors)
     if folder and isinstance(source, folder.DatasetFolder):
@@ -124,7 +124,7 @@ def _content_of(source: Any) -> Any:
 
 
 def content_of(source: Any) -> str:
-    return digest_of([ascii(_content_of(source)).encode()])
+    return digest_of([ascii(content_described(source)).encode()])
 
 
 def files_of(source: Any) -> list[str | None]:

@@ -18,6 +18,7 @@ from ringload._core._op import AnyOp, Op, changes_count, name_of
 from ringload._core._pattern import Pattern
 from ringload._core._sharded import ShardedSource
 from ringload._core._streams import as_stream
+from ringload._core._targets import Declaration
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -186,6 +187,18 @@ class Graph:
         """Those whose fields may reach a batch in the shapes in which they are read."""
         joins = {number for number, op in enumerate(self.ops) if isinstance(op, JoinOp)}
         return [leaf for leaf in self.leaves if joins.isdisjoint(leaf.path)]
+
+    def targets_before(self, producer: Producer) -> Declaration | None:
+        """What is declared for the samples that start on a producer's route."""
+        assert isinstance(producer, Leaf | Expansion)
+        for leaf in leaves_of(producer):
+            done = leaf.path.index(producer.last_op) if isinstance(producer, Expansion) else 0
+            ops = (self.ops[number] for number in leaf.path[:done][::-1])
+            made = [op._declaration() for op in ops if isinstance(op, Op)]
+            made.append(as_indexed(leaf.source)._targets if leaf.stream is None else None)
+            if declared := next(filter(None, made), None):
+                return declared
+        return None
 
     def store_bytes(self) -> dict[int, int]:
         """The blob stores that are wanted, by an op's number or the complement of a leaf's."""

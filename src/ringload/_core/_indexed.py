@@ -7,6 +7,7 @@ from typing import Any
 from ringload._core._columns import Allocate
 from ringload._core._errors import Origin
 from ringload._core._sharded import ShardedSource
+from ringload._core._targets import Declaration
 from ringload._native.blobs import BlobStore
 from ringload._native.leaves import Array
 from ringload._native.samples import realize
@@ -62,6 +63,8 @@ class IndexedSource:
     """About how large a stored sample is, if that is known. Saved states depend on it."""
     _ragged: tuple[str, ...] = ()
     """Fields that come as lists of arrays unless they are padded."""
+    _targets: Declaration | None = None
+    """The fields that follow the image."""
     _numeric: tuple[str, ...] = ()
     """Fields in which a None is an error, unless the user asks for lists."""
 

@@ -1,11 +1,14 @@
 """The protocol of an op, and how plain functions are adapted to it."""
 
+import copy
 import functools
 import random
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from ringload._core._targets import Declaration
+from ringload._core._upstream import Upstream
 from ringload._native.blobs import BlobStore
 from ringload._native.rows import Rng
 from ringload._native.samples import realize
@@ -35,6 +38,21 @@ class Op:
     """It knows what to do with an array that is not computed yet, and changes no container."""
     _recall_sample: Callable[[Any], Any] | None = None
     """If set, it may give for a source's key what this op would return, and otherwise None."""
+
+    _wants_upstream = False
+    """If set, its step is made by a copy of it that has `_upstream`."""
+    _upstream = Upstream()
+
+    def _declaration(self) -> Declaration | None:
+        """Which fields follow the image from here on, if it says so."""
+        return None
+
+    def _batch_defaults(self) -> dict[str, Any]:
+        """How fields are batched that `pad_value` does not cover, with "" for all.
+
+        A value is None for a list, or else the options of a `Pad`.
+        """
+        return {}
 
     def _holds_sample(self, key: Any) -> bool:
         """Whether `_recall_sample` would give one."""
@@ -109,6 +127,8 @@ class Compose(Op):
 
     ops: Sequence[AnyOp]
 
+    _wants_upstream = True
+
     def __post_init__(self) -> None:
         object.__setattr__(self, "ops", flat_ops("Compose", self.ops))
 
@@ -116,7 +136,7 @@ class Compose(Op):
         return self._make_loader_step(True)
 
     def _make_loader_step(self, shared: bool) -> Step:
-        steps = compile_ops(self.ops, shared)
+        steps = compile_ops(self.ops, shared, self._upstream)
 
         def run(sample: Any, rng: Rng) -> Any:
             for step in steps:
@@ -174,14 +194,26 @@ def returned(result: Any) -> Any:
     return result
 
 
-def compile_ops(ops: Sequence[AnyOp], shared: bool) -> list[Step]:
+def placed(op: Op, upstream: Upstream) -> Op:
+    """The op that makes the step for this place."""
+    if op._wants_upstream:
+        op = copy.copy(op)
+        vars(op)["_upstream"] = upstream
+    return op
+
+
+def compile_ops(ops: Sequence[AnyOp], shared: bool, upstream: Upstream) -> list[Step]:
     """The steps of ops inside another op."""
     refuse_count_changes("another op", ops)
-    return compile_route(ops, False, shared, {})
+    return compile_route(ops, False, shared, {}, upstream)
 
 
 def compile_route(
-    ops: Sequence[AnyOp], deferred: bool, shared: bool, made: dict[tuple[int, int, bool], Step]
+    ops: Sequence[AnyOp],
+    deferred: bool,
+    shared: bool,
+    made: dict[tuple[int, int, bool], Step],
+    upstream: Upstream,
 ) -> list[Step]:
     """One step for each op. User code gets computed arrays that it is free to change.
 
@@ -189,17 +221,21 @@ def compile_route(
     """
     steps: list[Step] = []
     for number, op in enumerate(ops):
+        targets, others = upstream
         if not isinstance(op, Op):
             steps.append(_adapt(op, deferred, shared))
             deferred = shared = False
+            upstream = Upstream(targets, others and others.after(steps[-1], None))
             continue
         if op.changes_count:
             steps.append(op._make_count_step(deferred, shared))
         else:
-            if (key := (id(op), len(ops) - number, shared)) not in made:
-                made[key] = op._make_loader_step(shared)
+            if (key := (id(op), len(ops) - number, shared)) not in made or op._wants_upstream:
+                made[key] = placed(op, upstream)._make_loader_step(shared)
             steps.append(made[key])
         deferred, shared = deferred or not op._only_drops, shared or op._lends_arrays()
+        others = None if op.changes_count else others and others.after(steps[-1], op._recall_sample)
+        upstream = Upstream(op._declaration() or targets, others)
     return steps
 
 

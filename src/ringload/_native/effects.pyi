@@ -5,6 +5,8 @@ from numpy.typing import NDArray
 
 from ringload._native.deferred import DeferredArray
 
+FILTERS: dict[str, int]
+MAX_BOX_SIGMA: int
 NOISE_LEVELS: int
 
 class Effect(DeferredArray): ...
@@ -29,6 +31,12 @@ class Adjusted(Effect):
 
 class Blurred(Effect):
     def __init__(self, pixels: NDArray[Any], width: int, height: int, sigma: float) -> None: ...
+
+class BoxBlurred(Effect):
+    def __init__(self, pixels: NDArray[Any], sigma: float) -> None: ...
+
+class Mapped(Effect):
+    def __init__(self, pixels: NDArray[Any], table: bytes) -> None: ...
 
 class Patch:
     def __init__(self, left: int, top: int, height: int, values: NDArray[Any]) -> None: ...

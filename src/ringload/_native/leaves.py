@@ -57,6 +57,21 @@ def classify(cls: type) -> Kind:
 is_deferred: Callable[[type], bool] = functools.cache(lambda cls: hasattr(cls, "_render_into"))
 
 
+def _tv_kind(cls: type) -> str:
+    """Which of torchvision's tv_tensors a type is, such as "Mask". Empty for any other."""
+    tv = sys.modules.get("torchvision.tv_tensors")
+    names = ("Image", "Mask", "BoundingBoxes", "KeyPoints")
+    return next((name for name in names if issubclass(cls, getattr(tv, name, ()))), "")
+
+
+tv_kind: Callable[[type], str] = functools.cache(_tv_kind)
+
+
+def marks_targets(cls: type) -> bool:
+    """Whether a field of this type says that its sample has fields that follow the image."""
+    return tv_kind(cls) not in ("", "Image") or hasattr(cls, "_marks_targets")
+
+
 @functools.cache
 def _extra_dtype(name: str, itemsize: int) -> np.dtype[Any]:
     """The type that ml_dtypes adds to NumPy, if it is installed and has that one."""

@@ -1,6 +1,8 @@
+from collections.abc import Callable
 from typing import Any
 
 from ringload._native.edits import Change
+from ringload._native.rows import Call, Rng
 
 Size = tuple[int, int]
 Bounds = tuple[float, float]
@@ -37,3 +39,35 @@ class RandomRotation(Change):
         fill: Any,
         border: str,
     ) -> None: ...
+
+class RandomAffine(Change):
+    def __init__(
+        self,
+        degrees: Bounds,
+        translate: Bounds,
+        scale: Bounds,
+        shear: tuple[float, ...],
+        filter: str,
+        fill: Any,
+        center: Bounds | None,
+    ) -> None: ...
+
+class ScaleJitter(Change):
+    def __init__(self, target_size: Size, scale_range: Bounds, filter: str) -> None: ...
+
+class RandomShortestSize(Change):
+    def __init__(self, sizes: tuple[int, ...], max_size: float, filter: str) -> None: ...
+
+class Letterbox(Change):
+    def __init__(self, size: Size, most: float, filter: str, fill: Any) -> None: ...
+
+class RandomZoomOut(Change):
+    def __init__(self, side_range: Bounds, fill: Any) -> None: ...
+
+class RandomIoUCrop(Change):
+    def __init__(
+        self, scale: Bounds, ratio: Bounds, overlaps: tuple[float, ...], trials: int
+    ) -> None: ...
+
+class WithTargets(Call):
+    def __init__(self, plain: Call, moving: Callable[[Any, Rng], Any]) -> None: ...

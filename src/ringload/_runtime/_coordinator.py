@@ -12,7 +12,7 @@ from ringload._collate._padding import Padding
 from ringload._core._config import Config, WorkerConfig, at_least
 from ringload._core._errors import RingloadError
 from ringload._core._hub_streams import HubStream
-from ringload._core._op import name_of
+from ringload._core._op import Op, name_of
 from ringload._core._resources import default_workers
 from ringload._core._seeding import owns_generator
 from ringload._runtime._epochs import EpochIterator
@@ -49,11 +49,13 @@ class Coordinator:
         schedule = schedule_for(config, self._present_ranks(), self.clock, self.errors)
         self._progress, order = Progress(schedule), schedule.order
         sources = [leaf.as_read for leaf in config.graph.unjoined_leaves()]
-        ragged = [field for source in sources for field in source._ragged]
+        defaults: dict[str, Any] = {field: None for source in sources for field in source._ragged}
+        for op in (*config.graph.ops, *config.batch_ops):
+            defaults |= op._batch_defaults() if isinstance(op, Op) else {}
         numeric = [field for source in sources for field in source._numeric]
         spec = PipelineSpec(
             order=order,
-            padding=Padding(config.pad_value, ragged, numeric),
+            padding=Padding(config.pad_value, defaults, numeric),
             collate_fn=config.collate_fn,
             batch_ops=config.batch_ops,
             worker_init_fn=config.worker_init_fn,

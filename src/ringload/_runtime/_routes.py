@@ -10,6 +10,7 @@ from ringload._core._errors import Quarantined
 from ringload._core._graph import Expansion, Leaf, Producer
 from ringload._core._indexed import Reader
 from ringload._core._op import AnyOp, Op, Step, changes_count, compile_route, is_pure
+from ringload._core._upstream import OtherSamples, Upstream
 from ringload._native.blobs import BlobStore
 from ringload._native.meter import LoopStage
 from ringload._native.rows import KEY_TAG_SHIFT, Route
@@ -81,10 +82,18 @@ class Routes:
         read: Callable[[Any], Any] = reader.read
         if self._spec.quarantined:
             read = functools.partial(self._read_unless_quarantined, producer.number)
+        graph, others = self._spec.order.graph, None
+        if isinstance(producer, Leaf) and producer.stream is None:
+            others = OtherSamples(
+                lambda rng: self.tagged(producer.number, rng.below(len(producer.source))),
+                lambda key, _: read(self.untagged(key)[1]),
+                self._rows.origin,
+            )
+        upstream = Upstream(graph.targets_before(producer), others)
         route = Route(
             read,
             fetch_stage(producer),
-            compile_route(ops, _is_joined(producer), reader.shared, self._made),
+            compile_route(ops, _is_joined(producer), reader.shared, self._made, upstream),
             list(producer.route),
             [*map(changes_count, ops)],
         )

@@ -22,9 +22,9 @@ from ringload._stats._report import Stats
 from ringload.integrations._collation import Collation, InProcessBatch, fetches_batches
 from ringload.integrations._hub_tables import hub_natively
 from ringload.integrations._native import Native
+from ringload.integrations._native_datasets import dataset_natively
 from ringload.integrations._replicas import Fetched, InProcessSampler, Replica, Replicas
 from ringload.integrations._reraising import as_raised
-from ringload.integrations._torchvision import folder_natively
 from ringload.outputs import missing_gpu, relaxed_capture
 from ringload.sources.tables._hub import is_dataset
 
@@ -73,8 +73,8 @@ def _unchanged(batch: Any) -> Any:
 class DataLoader(data.DataLoader[_Sample_co], Generic[_Sample_co]):  # type: ignore[misc]
     """`torch.utils.data.DataLoader`, with `stats()`, resume, and recovery from dead workers.
 
-    With `native=True`, a torchvision `ImageFolder` and its transforms run on ringload's ops, and a
-    Hugging Face `Dataset` is read in place.
+    With `native=True`, an image folder of torchvision or timm, or a wrapped `CocoDetection`, runs
+    with its transforms on ringload's ops, and a Hugging Face `Dataset` is read in place.
     """
 
     def __init__(
@@ -122,7 +122,7 @@ class DataLoader(data.DataLoader[_Sample_co], Generic[_Sample_co]):  # type: ign
         """The coordinator, made again if attributes that it depends on have been changed."""
         native = Native(self.dataset, None)
         if self.native:
-            convert = hub_natively if is_dataset(self.dataset) else folder_natively
+            convert = hub_natively if is_dataset(self.dataset) else dataset_natively
             native = convert(self.dataset, self.collate_fn)
         if native.warning and self._built is None:
             warnings.warn(native.warning, stacklevel=3)

@@ -12,12 +12,27 @@ from ringload._core._op import Compose
 if TYPE_CHECKING:
     from ringload.ops._branches import RandomChoice, Views
     from ringload.ops._cache import Cache
-    from ringload.ops._colour import ColorJitter, GaussianBlur, RandomGrayscale
+    from ringload.ops._colour import (
+        ColorJitter,
+        GaussianBlur,
+        RandomGrayscale,
+        RandomPhotometricDistort,
+        RandomSolarize,
+    )
     from ringload.ops._counts import Filter, FlatMap
     from ringload.ops._decode import Decode
+    from ringload.ops._detection import (
+        Letterbox,
+        RandomIoUCrop,
+        RandomShortestSize,
+        RandomZoomOut,
+        ScaleJitter,
+    )
+    from ringload.ops._detection_batches import DetrBatch, TorchvisionBatch
     from ringload.ops._erasing import RandomErasing
     from ringload.ops._geometry import (
         CenterCrop,
+        RandomAffine,
         RandomCrop,
         RandomHorizontalFlip,
         RandomResizedCrop,
@@ -27,8 +42,10 @@ if TYPE_CHECKING:
     )
     from ringload.ops._map import Map
     from ringload.ops._mixing import CutMix, MixUp
+    from ringload.ops._mosaic import Mosaic
     from ringload.ops._pack import Pack
     from ringload.ops._policies import RandAugment, TrivialAugmentWide
+    from ringload.ops._targets import SanitizeBoundingBoxes, Targets
     from ringload.ops._tokenize import Tokenize
     from ringload.ops._values import ExpandDims, MinMax, Normalize, ToCHW
 else:
@@ -39,27 +56,40 @@ else:
         ColorJitter="._colour",
         CutMix="._mixing",
         Decode="._decode",
+        DetrBatch="._detection_batches",
         ExpandDims="._values",
         Filter="._counts",
         FlatMap="._counts",
         GaussianBlur="._colour",
+        Letterbox="._detection",
         Map="._map",
         MinMax="._values",
         MixUp="._mixing",
+        Mosaic="._mosaic",
         Normalize="._values",
         Pack="._pack",
         RandAugment="._policies",
+        RandomAffine="._geometry",
         RandomChoice="._branches",
         RandomCrop="._geometry",
         RandomErasing="._erasing",
         RandomGrayscale="._colour",
         RandomHorizontalFlip="._geometry",
+        RandomIoUCrop="._detection",
+        RandomPhotometricDistort="._colour",
         RandomResizedCrop="._geometry",
         RandomRotation="._geometry",
+        RandomShortestSize="._detection",
+        RandomSolarize="._colour",
         RandomVerticalFlip="._geometry",
+        RandomZoomOut="._detection",
         Resize="._geometry",
+        SanitizeBoundingBoxes="._targets",
+        ScaleJitter="._detection",
+        Targets="._targets",
         ToCHW="._values",
         Tokenize="._tokenize",
+        TorchvisionBatch="._detection_batches",
         TrivialAugmentWide="._policies",
         Views="._branches",
     )
@@ -71,27 +101,40 @@ __all__ = [
     "Compose",
     "CutMix",
     "Decode",
+    "DetrBatch",
     "ExpandDims",
     "Filter",
     "FlatMap",
     "GaussianBlur",
+    "Letterbox",
     "Map",
     "MinMax",
     "MixUp",
+    "Mosaic",
     "Normalize",
     "Pack",
     "RandAugment",
+    "RandomAffine",
     "RandomChoice",
     "RandomCrop",
     "RandomErasing",
     "RandomGrayscale",
     "RandomHorizontalFlip",
+    "RandomIoUCrop",
+    "RandomPhotometricDistort",
     "RandomResizedCrop",
     "RandomRotation",
+    "RandomShortestSize",
+    "RandomSolarize",
     "RandomVerticalFlip",
+    "RandomZoomOut",
     "Resize",
+    "SanitizeBoundingBoxes",
+    "ScaleJitter",
+    "Targets",
     "ToCHW",
     "Tokenize",
+    "TorchvisionBatch",
     "TrivialAugmentWide",
     "Views",
 ]

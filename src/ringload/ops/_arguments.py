@@ -49,3 +49,16 @@ def as_sizes(name: str, given: Any, lengths: tuple[int, ...], low: int = 1) -> t
         counts = " or ".join(map(str, lengths))
         raise ValueError(f"{name} must be {counts} integers of at least {low}, not {given!r}.")
     return tuple(map(operator.index, values))
+
+
+def height_width(size: Any) -> tuple[int, int]:
+    values = as_sizes("size", size, (1, 2))
+    return values[0], values[-1]
+
+
+def as_angles(name: str, given: Any) -> tuple[float, float]:
+    if len(bounds := as_numbers(given)) == 1:
+        bounds = -bounds[0], bounds[0]
+    if len(bounds) != 2 or not bounds[0] <= bounds[1]:
+        raise ValueError(f"{name} must be a positive limit or (low, high), not {given!r}.")
+    return bounds[0], bounds[1]

@@ -15,8 +15,10 @@ from ringload._core._op import (
     Step,
     flat_ops,
     is_pure,
+    placed,
     returned,
 )
+from ringload._core._upstream import Upstream
 from ringload._native.rows import Rng
 from ringload._native.samples import get_field, realize, set_field
 from ringload.ops._arguments import as_numbers
@@ -60,6 +62,8 @@ class RandomChoice(_Branching):
     transforms: Sequence[Any]
     p: Sequence[float] | None = None
 
+    _wants_upstream = True
+
     def __post_init__(self) -> None:
         if not isinstance(self.transforms, Sequence) or not self.transforms:
             raise TypeError("RandomChoice needs a list of ops to choose from.")
@@ -78,7 +82,8 @@ class RandomChoice(_Branching):
         return lambda rng: bisect.bisect(limits, rng.uniform(0, total))
 
     def _make_loader_step(self, shared: bool) -> Step:
-        choose, steps = self._chooser(), [_after_deferred(ops, shared) for ops in self._chains]
+        choose = self._chooser()
+        steps = [_after_deferred(ops, shared, self._upstream) for ops in self._chains]
         return lambda sample, rng: steps[choose(rng)](sample, rng)
 
     def __call__(self, sample: Any) -> Any:
@@ -132,9 +137,9 @@ class Views(_Branching):
         return step
 
 
-def _after_deferred(ops: Sequence[AnyOp], shared: bool) -> Step:
+def _after_deferred(ops: Sequence[AnyOp], shared: bool, upstream: Upstream) -> Step:
     """The ops as one step, for a sample that may hold deferred arrays."""
-    run = Compose(ops)._make_loader_step(shared)
+    run = placed(Compose(ops), upstream)._make_loader_step(shared)
     if shared or not ops or isinstance(ops[0], Op):
         return run
     return lambda sample, rng: run(realize(sample, False), rng)

@@ -3,7 +3,8 @@
 from dataclasses import KW_ONLY, dataclass
 from typing import Any
 
-from ringload._native.augments import Augment, Blur, Grey, Jitter
+from ringload._core._field_op import Edit
+from ringload._native.augments import Augment, Blur, Distort, Grey, Jitter, Solarize
 from ringload._native.image import Image
 from ringload.ops._arguments import as_bounds, as_numbers
 from ringload.ops._augmentation import Augmentation
@@ -56,6 +57,43 @@ class RandomGrayscale(Augmentation):
 
     def _augment(self) -> Augment:
         return Grey()
+
+
+@dataclass(frozen=True)
+class RandomPhotometricDistort(Augmentation):
+    """SSD's colour changes. Each of the four, and a shuffle of the channels, has the chance `p`."""
+
+    brightness: Any = (0.875, 1.125)
+    contrast: Any = (0.5, 1.5)
+    saturation: Any = (0.5, 1.5)
+    hue: Any = (-0.05, 0.05)
+    p: float = 0.5
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        for name, (_, low, high) in _JITTERS.items():
+            self._set_argument(name, as_bounds(name, getattr(self, name), low, high))
+
+    def make_edit(self) -> Edit:
+        distort = Distort({name: getattr(self, name) for name in _JITTERS}, self.p)
+        distort.p, distort.check = 1, self._check
+        return distort
+
+
+@dataclass(frozen=True)
+class RandomSolarize(Augmentation):
+    """Inverts the levels from `threshold` up, with probability `p`."""
+
+    threshold: float
+    p: float = 0.5
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if len(levels := as_numbers(self.threshold)) != 1 or not 0 <= levels[0] <= 255:
+            raise ValueError(f"threshold must be a level from 0 to 255, not {self.threshold!r}.")
+
+    def _augment(self) -> Augment:
+        return Solarize(self.threshold)
 
 
 @dataclass(frozen=True)

@@ -19,6 +19,7 @@ from ringload._core._errors import RingloadError
 from ringload._core._field_op import Edit
 from ringload._core._launchers import local_ranks
 from ringload._core._resources import available_memory
+from ringload._core._targets import Upright
 from ringload._native import image as native
 from ringload._native import meter
 from ringload._native.blobs import BlobStore
@@ -114,6 +115,7 @@ class Decode(KernelOp):
             return rescued(data, mode)
 
         def decode(data: Any, _: Any) -> native.Image:
+            turns = exif or type(data) is Upright
             if type(data) is not bytes:
                 data = _as_bytes(data)
             try:
@@ -128,10 +130,10 @@ class Decode(KernelOp):
                     image = None
                 else:
                     raise
-            if image is None or (exif and _is_turned(data)):
+            if image is None or (turns and _is_turned(data)):
                 meter.count(meter.Event.PILLOW)
                 with meter.Stage("Decode"):
-                    image = native.open_array(_with_pillow(data, mode, exif, is_default))
+                    image = native.open_array(_with_pillow(data, mode, turns, is_default))
             return image
 
         return decode if exif else Open(mode, reduce, stores, rescue, decode)

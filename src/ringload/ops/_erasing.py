@@ -33,6 +33,8 @@ class RandomErasing(Augmentation):
     value: Any = 0.0
     inplace: bool = False
 
+    _noise = "pixel"
+
     def __post_init__(self) -> None:
         super().__post_init__()
         self._set_argument("scale", as_bounds("scale", self.scale, 0, 1))
@@ -58,7 +60,7 @@ class RandomErasing(Augmentation):
     def _augment(self) -> Augment:
         noise = self.value == "random"
         paint = _noise_levels if noise else functools.partial(_pixel, self.value)
-        return Erase(self.scale, self.ratio, paint, noise)
+        return Erase(self.scale, self.ratio, paint, self._noise * noise)
 
 
 @functools.lru_cache(64)

@@ -1,7 +1,7 @@
 """Ops that move pixels. Their parameters and draws follow torchvision's."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import KW_ONLY, dataclass
 from typing import Any
 
@@ -9,27 +9,33 @@ from ringload._core._field_op import Keys, as_tuple
 from ringload._core._op import Step
 from ringload._native import moves
 from ringload._native.edits import Change
-from ringload._native.image import as_array, as_image
-from ringload._native.rows import Rng
-from ringload._native.samples import get_field, set_field
-from ringload.ops._arguments import as_bounds, as_numbers, as_sizes, check_probability, filter_name
+from ringload.ops._arguments import (
+    as_angles,
+    as_bounds,
+    as_numbers,
+    as_sizes,
+    check_probability,
+    filter_name,
+    height_width,
+)
+from ringload.ops._following import FILL_KINDS, following_step
 from ringload.ops._kernel_op import KernelOp
-from ringload.ops._targets import ImageWithTargets
-
-Size = int | Sequence[int]
 
 _PADDING_MODES = ("constant", "edge", "reflect", "symmetric")
 
 
 @dataclass(frozen=True)
-class _Geometric(KernelOp):
-    """With several keys there is one draw: the first is the image, and the others are masks.
+class Geometric(KernelOp):
+    """The fields that `Targets` or the source has named move with the image.
 
-    `boxes` names fields of (N, 4) xyxy pixel coordinates that move along, clipped to the image.
+    The op may name fields itself too. Of several keys, the first is the image and the others are
+    masks. `boxes` names fields of (N, 4) xyxy pixel coordinates.
     """
 
     _: KW_ONLY
     boxes: Keys = None
+
+    _wants_upstream = True
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -45,12 +51,18 @@ class _Geometric(KernelOp):
         if (fill := getattr(self, "fill", 0)) is None:
             self._set_argument("fill", 0)
         elif isinstance(fill, Mapping):
+            fill = {getattr(key, "__name__", key): level for key, level in fill.items()}
             keys = ["image" if key is None else key for key in as_tuple(self.key)]
-            if unknown := [key for key in fill if key not in keys]:
+            unknown = [key for key in fill if key not in (*keys, *FILL_KINDS)]
+            if unknown and len(keys) > 1:
                 raise ValueError(f"fill names {unknown[0]!r}, which is not among the keys {keys}.")
             self._set_argument(
                 "fill", {key: 0 if level is None else level for key, level in fill.items()}
             )
+        if (given := getattr(self, "center", None)) is not None:
+            if len(center := as_numbers(given)) != 2:
+                raise ValueError(f"center must be (x, y), not {given!r}.")
+            self._set_argument("center", center)
 
     def _set_filter(self, *choices: str) -> None:
         self._set_argument("interpolation", filter_name(vars(self)["interpolation"], *choices))
@@ -64,34 +76,14 @@ class _Geometric(KernelOp):
         return move
 
     def make_step(self) -> Step:
-        fields = self._key_pairs()
-        box_keys = () if self.boxes is None else as_tuple(self.boxes)
-        if len(fields) == 1 and not box_keys and not isinstance(getattr(self, "fill", 0), Mapping):
-            return super().make_step()
-        move = _Geometric.make_edit(self)
-
-        def step(sample: Any, rng: Rng) -> Any:
-            targets = ImageWithTargets(
-                {key: as_image(get_field(sample, key)).copy() for key, _ in fields},
-                {key: as_array(get_field(sample, key)) for key in box_keys},
-            )
-            move.apply(targets, rng)
-            for key, out in fields:
-                sample = set_field(sample, key if out is None else out, targets.images[key])
-            for key, boxes in targets.boxes.items():
-                sample = set_field(sample, key, boxes)
-            return sample
-
-        return step
-
-
-def _height_width(size: Size) -> tuple[int, int]:
-    values = as_sizes("size", size, (1, 2))
-    return values[0], values[-1]
+        names_more = len(self._key_pairs()) > 1 or self.boxes is not None
+        is_plain = not (names_more or isinstance(getattr(self, "fill", 0), Mapping))
+        plain = super().make_step() if is_plain else None
+        return following_step(self, self.make_edit().apply, plain)
 
 
 @dataclass(frozen=True)
-class Resize(_Geometric):
+class Resize(Geometric):
     """Resizes to `(height, width)`, or so that the short side is `size` and the long one at most
     `max_size`. `interpolation` is "bilinear", "bicubic" or "nearest"."""
 
@@ -115,7 +107,7 @@ class Resize(_Geometric):
 
 
 @dataclass(frozen=True)
-class CenterCrop(_Geometric):
+class CenterCrop(Geometric):
     """Keeps the central `size` or `(height, width)`. A smaller image is padded with `fill`."""
 
     size: Any
@@ -124,14 +116,14 @@ class CenterCrop(_Geometric):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        self._set_argument("size", _height_width(self.size))
+        self._set_argument("size", height_width(self.size))
 
     def _move(self) -> Change:
         return moves.CenterCrop(self.size, self.fill)
 
 
 @dataclass(frozen=True)
-class RandomCrop(_Geometric):
+class RandomCrop(Geometric):
     """Keeps a random `size` or `(height, width)`, after padding.
 
     `padding` is one number, (sides, top and bottom), or (left, top, right, bottom).
@@ -148,7 +140,7 @@ class RandomCrop(_Geometric):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        self._set_argument("size", _height_width(self.size))
+        self._set_argument("size", height_width(self.size))
         padding = as_sizes("padding", 0 if self.padding is None else self.padding, (1, 2, 4), 0)
         self._set_argument("padding", (padding * 4)[:4])
 
@@ -159,7 +151,7 @@ class RandomCrop(_Geometric):
 
 
 @dataclass(frozen=True)
-class RandomResizedCrop(_Geometric):
+class RandomResizedCrop(Geometric):
     """Crops a random share `scale` of the area, with an aspect in `ratio`, and resizes it."""
 
     size: Any
@@ -172,7 +164,7 @@ class RandomResizedCrop(_Geometric):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        self._set_argument("size", _height_width(self.size))
+        self._set_argument("size", height_width(self.size))
         self._set_filter("nearest", "bilinear", "bicubic")
         self._set_argument("scale", as_bounds("scale", self.scale, 0, 1e6))
         self._set_argument("ratio", as_bounds("ratio", self.ratio, 1e-6, 1e6))
@@ -182,7 +174,7 @@ class RandomResizedCrop(_Geometric):
 
 
 @dataclass(frozen=True)
-class RandomHorizontalFlip(_Geometric):
+class RandomHorizontalFlip(Geometric):
     """Swaps left and right with probability `p`."""
 
     p: float = 0.5
@@ -192,7 +184,7 @@ class RandomHorizontalFlip(_Geometric):
 
 
 @dataclass(frozen=True)
-class RandomVerticalFlip(_Geometric):
+class RandomVerticalFlip(Geometric):
     """Swaps top and bottom with probability `p`."""
 
     p: float = 0.5
@@ -202,7 +194,7 @@ class RandomVerticalFlip(_Geometric):
 
 
 @dataclass(frozen=True)
-class RandomRotation(_Geometric):
+class RandomRotation(Geometric):
     """Turns the first two axes anticlockwise by an angle within `degrees`, a limit or a range.
 
     `interpolation` is "nearest" or "bilinear". `expand` enlarges the result to hold all of the
@@ -221,18 +213,47 @@ class RandomRotation(_Geometric):
     def __post_init__(self) -> None:
         super().__post_init__()
         self._set_filter("nearest", "bilinear")
-        given = self.degrees
-        if len(bounds := as_numbers(given)) == 1:
-            bounds = -bounds[0], bounds[0]
-        if len(bounds) != 2 or not bounds[0] <= bounds[1]:
-            raise ValueError(f"degrees must be a positive limit or (low, high), not {given!r}.")
-        self._set_argument("degrees", bounds)
-        if self.center is not None:
-            if len(center := as_numbers(self.center)) != 2:
-                raise ValueError(f"center must be (x, y), not {self.center!r}.")
-            self._set_argument("center", center)
+        self._set_argument("degrees", as_angles("degrees", self.degrees))
 
     def _move(self) -> Change:
         return moves.RandomRotation(
             self.degrees, self.interpolation, self.expand, self.center, self.fill, self.padding_mode
         )
+
+
+@dataclass(frozen=True)
+class RandomAffine(Geometric):
+    """Turns, shifts, scales and shears an image about its `center`, and keeps its size.
+
+    `degrees` is a limit or a range, and clockwise as in torchvision. `translate` has the greatest
+    shifts across and down, as shares of the size. `scale` is a range. `shear` is a limit or range
+    in degrees along x, or four numbers with a range along y too.
+    """
+
+    degrees: Any
+    translate: Any = None
+    scale: Any = None
+    shear: Any = None
+    interpolation: Any = "nearest"
+    fill: Any = 0
+    center: Any = None
+    _: KW_ONLY
+    p: float = 1.0
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self._set_filter("nearest", "bilinear")
+        self._set_argument("degrees", as_angles("degrees", self.degrees))
+        shifts = (0.0, 0.0) if self.translate is None else as_numbers(self.translate)
+        if len(shifts) != 2 or not 0 <= min(shifts) <= max(shifts) <= 1:
+            raise ValueError(f"translate must be two shares from 0 to 1, not {self.translate!r}.")
+        self._set_argument("translate", shifts)
+        scale = (1, 1) if self.scale is None else self.scale
+        self._set_argument("scale", as_bounds("scale", scale, 1e-6, 1e6))
+        shear: Any = 0 if self.shear is None else self.shear
+        parts = (shear[:2], shear[2:]) if len(as_numbers(shear)) == 4 else (shear, 0)
+        self._set_argument("shear", as_angles("shear", parts[0]) + as_angles("shear", parts[1]))
+
+    def _move(self) -> Change:
+        ranges = self.degrees, self.translate, self.scale, self.shear
+        return moves.RandomAffine(*ranges, self.interpolation, self.fill, self.center)

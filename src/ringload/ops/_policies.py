@@ -6,10 +6,14 @@ from dataclasses import KW_ONLY, dataclass
 from typing import Any, ClassVar, NamedTuple
 
 from ringload._core._field_op import as_tuple
+from ringload._core._op import Step
 from ringload._native.augments import Augment, Policy
 from ringload._native.image import Image
+from ringload._native.rows import Rng
 from ringload.ops._arguments import as_numbers, filter_name
 from ringload.ops._augmentation import Augmentation, check_per_channel
+from ringload.ops._following import following_step
+from ringload.ops._scene import Scene
 
 
 class _Limits(NamedTuple):
@@ -26,13 +30,15 @@ class _Limits(NamedTuple):
 @dataclass(frozen=True)
 class _Policy(Augmentation):
     _limits: ClassVar[_Limits]
+    _wants_upstream = True
 
     def __post_init__(self) -> None:
         super().__post_init__()
         given = vars(self)
         if len(as_tuple(self.key)) > 1:
             raise ValueError(
-                f"{self._name_in_stats()} takes one image, and moves no masks. Give one key."
+                f"{self._name_in_stats()} takes one image. Give one key, and name the masks "
+                "with ops.Targets."
             )
         self._check_count("num_magnitude_bins", 2, math.inf)
         self._set_argument(
@@ -56,6 +62,15 @@ class _Policy(Augmentation):
         super()._check_channels(image)
         if isinstance(fill := vars(self)["fill"], tuple):
             check_per_channel("fill", fill, image)
+
+    def make_step(self) -> Step:
+        augment: Any = self.make_edit()
+
+        def apply(scene: Scene, rng: Rng) -> None:
+            self._check(scene.picture())
+            augment.apply(scene, rng)
+
+        return following_step(self, apply, super().make_step())
 
     def _policy(self, count: int, magnitude: int) -> Augment:
         given = vars(self)

@@ -1,81 +1,112 @@
-"""An image and its targets, which one draw moves together."""
+"""Saying which fields follow the image, and dropping the boxes that have left it."""
 
-from collections.abc import Mapping
+import dataclasses
+from dataclasses import KW_ONLY, dataclass
 from typing import Any
 
-import numpy as np
+from ringload._core._field_op import Key, Keys, as_tuple
+from ringload._core._op import Op, Step
+from ringload._core._targets import Declaration, checked_pairs
+from ringload._native.rows import Rng
+from ringload._native.samples import get_field
+from ringload.ops._arguments import as_numbers
+from ringload.ops._following import following_step
+from ringload.ops._kernel_op import KernelOp
+from ringload.ops._scene import Scene
+from ringload.ops._target_fields import fields_of
 
-from ringload._native.image import Image, View
-from ringload._native.leaves import Array
 
+@dataclass(frozen=True)
+class Targets(Op):
+    """Says which fields follow the image. Every later geometric op moves them with the same draw.
 
-class ImageWithTargets(View):
-    """An image with its masks and boxes, with the geometric methods of a single image."""
+    Each argument is a key or several. A key is also looked for in a dict inside the sample, as in
+    `(image, target)`. `Coco`, `Yolo` and torchvision's tv_tensors need no `Targets`.
 
-    def __init__(self, images: dict[Any, Image], boxes: dict[Any, Array]) -> None:
-        self.images = images
-        self.boxes = {key: _as_boxes(key, value) for key, value in boxes.items()}
-        (first, self._image), *masks = images.items()
-        for key, mask in masks:
-            if (mask.width, mask.height) != (self.width, self.height):
-                raise ValueError(
-                    f"Field {key!r} has {mask.width} x {mask.height} pixels, but {first!r} has "
-                    f"{self.width} x {self.height}. Resize each by itself first."
+    Args:
+        boxes: (N, 4) pixel coordinates, as xyxy. They are clipped to the image.
+        masks: (H, W) for a class at each pixel, or (N, H, W) with a mask for each box.
+        keypoints: (N, K, 3) as x, y and visibility, or (N, K, 2).
+        per_box: Other fields with a row for each box, such as labels. They are dropped with it.
+        key: The image, if it is not "image" or item 0.
+        ignore: Pads an (H, W) mask of integers.
+        flip_pairs: The keypoints that a flip swaps, numbered from 0. 17 are by default COCO's.
+    """
+
+    boxes: Keys = None
+    masks: Keys = None
+    keypoints: Keys = None
+    per_box: Keys = ()
+    _: KW_ONLY
+    key: Key = None
+    ignore: int = 255
+    flip_pairs: Any = None
+
+    pure = _takes_deferred = True
+
+    def __post_init__(self) -> None:
+        given = vars(self)
+        for name in ("boxes", "masks", "keypoints", "per_box"):
+            keys = () if given[name] is None else given[name]
+            given[name] = as_tuple(tuple(keys) if isinstance(keys, list) else keys)
+        given["flip_pairs"] = checked_pairs(self.flip_pairs)
+        if self.per_box and not self.boxes:
+            raise ValueError("per_box names fields that are dropped with their boxes. Pass boxes=.")
+        if len(as_numbers(self.ignore)) != 1:
+            raise ValueError(f"ignore must be a number, not {self.ignore!r}.")
+
+    def _declaration(self) -> Declaration:
+        arguments = dataclasses.asdict(self)
+        return Declaration(arguments.pop("key"), **arguments)
+
+    def _batch_defaults(self) -> dict[str, Any]:
+        names = self._declaration().ragged
+        return dict.fromkeys([*names, *(f"1.{name}" for name in names)])
+
+    def draws_randomly(self) -> bool:
+        return False
+
+    def make_step(self) -> Step:
+        declared = self._declaration()
+        keys = {*declared.boxes, *declared.masks, *declared.keypoints, *declared.per_box}
+
+        def check(sample: Any, _: Rng) -> Any:
+            get_field(sample, self.key)
+            names = [path[-1] for path, _ in fields_of(sample)]
+            if missing := keys.difference(names):
+                raise LookupError(
+                    f"The sample has no field {missing.pop()!r}; its fields are "
+                    f"{', '.join(map(repr, names))}. Change Targets to match."
                 )
+            return sample
 
-    def size(self) -> tuple[int, int]:
-        return self._image.size()
-
-    def crop(self, left: int, top: int, width: int, height: int, fill: Any) -> None:
-        for key, image in self.images.items():
-            image.crop(left, top, width, height, _fill_for(key, fill))
-        self._move_boxes(1, 0, -left, 0, 1, -top)
-
-    def pad(self, left: int, top: int, right: int, bottom: int, mode: str) -> None:
-        for image in self.images.values():
-            image.pad(left, top, right, bottom, mode)
-        self._move_boxes(1, 0, left, 0, 1, top)
-
-    def resize(self, width: int, height: int, filter: str) -> None:
-        across, down = width / self.width, height / self.height
-        for image in self.images.values():
-            image.resize(width, height, filter if image is self._image else "nearest")
-        self._move_boxes(across, 0, 0, 0, down, 0)
-
-    def flip(self, horizontal: bool) -> None:
-        for image in self.images.values():
-            image.flip(horizontal)
-        if horizontal:
-            self._move_boxes(-1, 0, self.width, 0, 1, 0)
-        else:
-            self._move_boxes(1, 0, 0, 0, -1, self.height)
-
-    def warp(
-        self, matrix: Any, width: int, height: int, filter: str, border: str, fill: Any
-    ) -> None:
-        for key, image in self.images.items():
-            chosen = filter if image is self._image else "nearest"
-            image.warp(matrix, width, height, chosen, border, _fill_for(key, fill))
-        if self.boxes:
-            self._move_boxes(*np.linalg.inv(np.reshape([*matrix, 0, 0, 1], (3, 3))).ravel()[:6])
-
-    def _move_boxes(self, *matrix: float) -> None:
-        """Replace each box with the one around its moved corners, as far as it is in the image."""
-        for key, boxes in self.boxes.items():
-            xs, ys = boxes[:, [0, 2, 0, 2]], boxes[:, [1, 1, 3, 3]]
-            moved = self.boxes[key] = np.empty_like(boxes)
-            for axis, size in enumerate((self.width, self.height)):
-                a, b, shift = matrix[3 * axis : 3 * axis + 3]
-                corners = (a * xs + b * ys + shift).clip(0, size)
-                moved[:, axis], moved[:, axis + 2] = corners.min(axis=1), corners.max(axis=1)
+        return check
 
 
-def _as_boxes(key: Any, boxes: Array) -> Array:
-    if boxes.size and boxes.shape[1:] != (4,):
-        raise ValueError(f"Field {key!r} has shape {boxes.shape}. Boxes must be (N, 4), as xyxy.")
-    keeps_type = boxes.dtype.kind == "f" and boxes.ndim == 2
-    return boxes.reshape(-1, 4).astype(boxes.dtype if keeps_type else np.float32)
+@dataclass(frozen=True)
+class SanitizeBoundingBoxes(KernelOp):
+    """Drops the boxes that are too small or not inside the image, and their per-box fields.
 
+    Crops clip boxes and never drop them, so put it after the last geometric op.
+    """
 
-def _fill_for(key: Any, fill: Any) -> Any:
-    return fill.get("image" if key is None else key, 0) if isinstance(fill, Mapping) else fill
+    min_size: float = 1.0
+    min_area: float = 1.0
+
+    _wants_upstream = True
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        limits = as_numbers((self.min_size, self.min_area))
+        if not limits or min(limits) < 0:
+            raise ValueError("min_size and min_area must be numbers of pixels.")
+
+    def make_step(self) -> Step:
+        def sanitize(scene: Scene, _: Rng) -> None:
+            boxes = scene.boxes_to_follow()
+            sides = boxes[:, 2:] - boxes[:, :2]
+            is_sound = (sides >= self.min_size) & (boxes[:, :2] >= 0)
+            is_sound &= boxes[:, 2:] <= scene.size()
+            scene.keep(is_sound.all(axis=1) & (sides.prod(axis=1) >= self.min_area))
+
+        return following_step(self, sanitize)

@@ -136,6 +136,9 @@ class Archive:
         folders, files = self._folders[posixpath.join(self._inside, folder).rstrip("/")]
         return list(folders), files
 
+    def __contains__(self, name: str) -> bool:
+        return self._members.get(posixpath.join(self._inside, name)) is not None
+
     def files(self, names: list[str]) -> ArchivedFiles:
         members = [self._members[posixpath.join(self._inside, name)] for name in names]
         table = np.array(members, np.int64)

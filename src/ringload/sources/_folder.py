@@ -60,7 +60,7 @@ class ImageFolder(LabelledFiles):
     ) -> None:
         given, endings = class_names(classes), _endings(extensions)
         storage = Storage(storage_options, cache)
-        tree = _tree_at(path_or_url(root), endings, storage)
+        tree = tree_at(path_or_url(root), endings, storage)
         walker, root = Walker(tree, endings), tree.root
         groups, loose = walker.groups(), walker.found[""]
         self.labels = None
@@ -109,7 +109,7 @@ class ImageFolder(LabelledFiles):
         return Reader(self._samples(), thread_safe=True)
 
 
-def _tree_at(root: str, endings: tuple[str, ...], storage: Storage) -> Tree:
+def tree_at(root: str, endings: tuple[str, ...], storage: Storage) -> Tree:
     if found := split_archive(root, storage):
         return Archive(*found, endings, storage)
     if is_url(root):

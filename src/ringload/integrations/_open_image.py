@@ -1,0 +1,88 @@
+"""`PIL.Image.open` for a user's own dataset, with an image that is computed as late as possible."""
+
+import io
+import os
+import weakref
+from dataclasses import dataclass
+from typing import Any
+
+from PIL import Image
+
+from ringload import ops
+from ringload._core._op import Op, Step
+from ringload._native.blobs import BlobStore
+from ringload._native.decode_errors import DecodeError
+from ringload._native.files import read_file
+from ringload._native.image import open_encoded
+from ringload.integrations._lazy_hooks import install_hooks
+from ringload.integrations._lazy_image import lazy_image
+from ringload.ops._pillow import rescued
+
+_lenders: "weakref.WeakSet[_LentIndex]" = weakref.WeakSet()
+
+
+def open_image(fp: Any) -> Image.Image:
+    """As `PIL.Image.open`, for a path or a binary file. The result is a Pillow image.
+
+    For an RGB or grey JPEG or PNG, it notes what is done to it, and computes that on ringload's
+    kernels when the pixels are needed. So only a crop is decoded. torchvision's transforms draw
+    as they always do. A warning names a call that has no kernel. Other files are Pillow's own.
+    """
+    is_path = isinstance(fp, str | bytes | os.PathLike)
+    if not is_path and fp.seekable():
+        fp.seek(0)
+    data = read_file(os.fsencode(fp)) if is_path else fp.read()
+    stores = next((lender.stores for lender in _lenders), ())
+    try:
+        plan = open_encoded(data, "RGB", False, stores, lambda data: rescued(data, "RGB"))
+    except DecodeError:  # Pillow raises its own errors, at its own time.
+        plan = None
+    header = Image.open(fp if plan is None and is_path else io.BytesIO(data))
+    is_still = header.format == "MPO" or not getattr(header, "is_animated", False)
+    if plan is None or header.mode not in ("RGB", "L") or not is_still:
+        return header
+    install_hooks()
+    image = lazy_image(plan, True, header.mode, header.info)
+    vars(image).update(format=header.format, filename=os.fspath(fp) if is_path else "")
+    return image
+
+
+@dataclass(frozen=True)
+class LendIndex(Op):
+    """Changes no sample. While it is in a worker, `open_image` has a JPEG index there."""
+
+    pure = _takes_deferred = True
+
+    def make_step(self) -> Step:
+        return lambda sample, _: sample
+
+    def _name_in_stats(self) -> str:
+        return "open_image"
+
+    def _blob_store_bytes(self) -> int:
+        return ops.Decode()._blob_store_bytes()
+
+    def _bound_to_worker(self, store: BlobStore | None, identify: Any) -> Op:
+        return _LentIndex(ops.Decode()._bound_to_worker(store, identify)._stores)
+
+
+@dataclass(frozen=True, eq=False)
+class _LentIndex(LendIndex):
+    stores: tuple[BlobStore, ...]
+
+    __eq__, __hash__ = object.__eq__, object.__hash__
+
+    def __post_init__(self) -> None:
+        _lenders.add(self)
+
+
+def uses_open_image(dataset: Any) -> bool:
+    """Whether it shows among a dataset's attributes, or in the module of its class."""
+    method = getattr(type(dataset), "__getitem__", None)
+    names = getattr(method, "__globals__", {})
+    known = (*getattr(dataset, "__dict__", {}).values(), *names.values())
+    methods = [each for cls in type(dataset).__mro__ for each in vars(cls).values()]
+    called = {
+        name for each in methods for name in getattr(getattr(each, "__code__", 0), "co_names", ())
+    }
+    return any(each is open_image for each in known) or "open_image" in called
