@@ -1,8 +1,7 @@
 """Native versions of the functions that would ask a lazy image for its pixels.
 
 Pillow and torchvision offer no way for an image to take these over. So they are wrapped, once a
-process has made a lazy image. For any other image, a wrapper only calls the original. All random
-draws stay torchvision's own.
+process has made a lazy image. For any other image, a wrapper only calls the original.
 """
 
 import functools
@@ -10,13 +9,11 @@ import sys
 from collections.abc import Callable
 from typing import Any
 
-import numpy as np
 import torch
 from PIL import ImageEnhance, ImageOps
 
 from ringload._native.augments import adjust
-from ringload._native.effects import Blurred
-from ringload._native.leaves import Array
+from ringload.integrations._lazy_compose import run_composed, scaled_tensor, turn_hue
 from ringload.integrations._lazy_image import LazyImage, is_lazy
 
 _ENHANCERS = {
@@ -25,7 +22,7 @@ _ENHANCERS = {
     "Contrast": "contrast",
     "Sharpness": "sharpness",
 }
-_FLOAT32, _ORIENTATION = np.dtype(np.float32), 0x0112
+_ORIENTATION = 0x0112
 
 
 def _adjusted(image: LazyImage, kind: str, amount: float = 0) -> LazyImage:
@@ -83,87 +80,43 @@ def _hook_pillow() -> None:
 
 
 def _hue(image: LazyImage, hue_factor: float) -> Any:
-    # On a Pillow image, torchvision turns by whole 255ths.
-    return _adjusted(image, "hue", int(hue_factor * 255) / 255) if abs(hue_factor) <= 0.5 else None
+    is_valid = abs(hue_factor) <= 0.5
+    return image.edited(lambda plan: turn_hue(plan, hue_factor)) if is_valid else None
 
 
 def _grey(image: LazyImage, num_output_channels: int) -> Any:
     return _adjusted(image, "saturation") if num_output_channels == 3 else None
 
 
-def _blur(image: LazyImage, kernel_size: Any, sigma: Any = None) -> Any:
-    if np.shape(kernel_size) != (2,) or np.shape(sigma) != (2,) or sigma[0] != sigma[1]:
-        return None
-    if any(size // 2 >= side for size, side in zip(kernel_size, image.size, strict=True)):
-        return None
-    return image.with_effect(
-        lambda pixels: Blurred(pixels, kernel_size[0], kernel_size[1], sigma[0])
-    )
-
-
-@functools.lru_cache(16)
-def _affine(mean: tuple[float, ...], std: tuple[float, ...]) -> Array:
-    return np.array([1 / (255 * np.array(std)), -np.array(mean) / std], np.float32)
-
-
-def _to_tensor(image: LazyImage, mean: Any = (0, 0, 0), std: Any = (1, 1, 1)) -> Any:
-    if torch.get_default_dtype() is not torch.float32:
-        return None
-    plan = image.plan()
-    plan.rescale_values(_affine(mean, std), _FLOAT32)
-    plan.to_planar()
-    return torch.from_numpy(plan.render())
-
-
-def _hook_compose(v1: Any) -> None:
-    """`ToTensor` and a `Normalize` after it become one pass."""
-    original = v1.Compose.__call__
-
-    def call(self: Any, img: Any) -> Any:
-        if not is_lazy(img) or [*map(type, self.transforms[-2:])] != [v1.ToTensor, v1.Normalize]:
-            return original(self, img)
-        *first, to_tensor, normalize = self.transforms
-        for transform in first:
-            img = transform(img)
-        mean, std = (tuple(np.ravel(each).tolist()) for each in (normalize.mean, normalize.std))
-        fits = is_lazy(img) and len(mean) == len(std) == 3 and all(std)
-        tensor = _to_tensor(img, mean, std) if fits else None
-        return normalize(to_tensor(img)) if tensor is None else tensor
-
-    v1.Compose.__call__ = call
+def _to_tensor(image: LazyImage) -> Any:
+    return scaled_tensor(image.plan()) if torch.get_default_dtype() is torch.float32 else None
 
 
 @functools.cache
-def _hook_v1() -> None:
-    v1 = sys.modules["torchvision.transforms"]
-    _wrap(v1.functional.F_pil, "adjust_hue", _hue)
-    _wrap(v1.functional.F_pil, "to_grayscale", _grey)
-    _wrap(v1.functional, "to_tensor", _to_tensor)
-    _hook_compose(v1)
-
-    def blur(self: Any, img: Any) -> Any:  # TorchScript must still find its own `forward`.
-        if not is_lazy(img):
-            return torch.nn.Module.__call__(self, img)
-        sigma = [self.get_params(*self.sigma)] * 2
-        return _either(_blur, v1.functional.gaussian_blur)(img, self.kernel_size, sigma)
-
-    v1.GaussianBlur.__call__ = blur
+def _hook_functions() -> None:
+    functional = sys.modules["torchvision.transforms.functional"]
+    _wrap(functional.F_pil, "adjust_hue", _hue)
+    _wrap(functional.F_pil, "to_grayscale", _grey)
+    _wrap(functional, "to_tensor", _to_tensor)
 
 
 @functools.cache
-def _hook_v2() -> None:
-    functional = sys.modules["torchvision.transforms.v2.functional"]
-    kernels = getattr(getattr(functional, "_utils", None), "_KERNEL_REGISTRY", {})
-    for name, native in ("adjust_hue", _hue), ("gaussian_blur", _blur):
-        by_type = kernels.get(getattr(functional, name), {})
-        if original := by_type.get(LazyImage.__base__):
-            by_type[LazyImage] = _either(native, original)
+def _hook_compose(module: str) -> None:
+    compose = sys.modules[module].Compose
+    original = compose.__call__
+
+    def call(self: Any, *inputs: Any, **named: Any) -> Any:
+        if type(self) is compose and len(inputs) == 1 and is_lazy(inputs[0]):
+            return run_composed(self.transforms, inputs[0])
+        return original(self, *inputs, **named)
+
+    compose.__call__ = call
 
 
 def install_hooks() -> None:
     """For the libraries that are loaded by now."""
     _hook_pillow()
-    if "torchvision.transforms" in sys.modules:
-        _hook_v1()
-    if "torchvision.transforms.v2" in sys.modules:
-        _hook_v2()
+    for module in ("torchvision.transforms", "torchvision.transforms.v2"):
+        if module in sys.modules:
+            _hook_functions()
+            _hook_compose(module)

@@ -109,10 +109,13 @@ class LazyImage(Image.Image):
         assert self._pixels
         return self._pixels.plan()
 
-    def edited(self, edit: Edit) -> "LazyImage":
+    def with_plan(self, plan: native.Image) -> "LazyImage":
         assert self._pixels
-        edit(plan := self.plan())
         return LazyImage(_Pixels(plan, self._pixels.warns), "RGB", self.info)
+
+    def edited(self, edit: Edit) -> "LazyImage":
+        edit(plan := self.plan())
+        return self.with_plan(plan)
 
     def with_effect(self, effect: Callable[[Array], Any]) -> "LazyImage":
         return self.edited(lambda plan: plan.start_from(effect(plan.interleaved())))
