@@ -2,6 +2,7 @@
 
 `cifar` trains the network of examples/train.py through both, over several seeds. `resnet` runs a
 pretrained ResNet-18 through both evaluation pipelines; it needs timm, and downloads the weights.
+`detr` does so with a pretrained DETR on COCO's images, and needs transformers too.
 """
 
 from __future__ import annotations
@@ -13,6 +14,7 @@ import sys
 import tarfile
 import tempfile
 import time
+from collections import Counter
 from pathlib import Path
 from statistics import mean, median, stdev
 from typing import Any
@@ -96,10 +98,42 @@ def resnet(data: Path) -> None:
     print(f"top-1 agrees on {int((found[0] == found[1]).sum())} of {len(found[0])} images")
 
 
+def detr(data: Path) -> None:
+    """An object is one of the model's 100 queries with a score over 0.7."""
+    from PIL import Image
+    from torchvision.ops import box_convert, box_iou
+    from transformers import AutoImageProcessor, DetrForObjectDetection
+
+    name, least_score = "facebook/detr-resnet-50", 0.7
+    model, processor = (
+        cls.from_pretrained(name) for cls in (DetrForObjectDetection, AutoImageProcessor)
+    )
+    source = rl.Coco(data / "coco" / "images", data / "coco" / "instances.json", crowds=False)
+    steps = [ops.Decode(), ops.Resize(800, max_size=1333), ops.Normalize(MEAN, STD), ops.ToCHW()]
+    loader = rl.Loader(source, steps, batch_size=2, batch_ops=[ops.DetrBatch()], output="torch")
+    counts, overlaps, losses = Counter(), [], []
+    for batch in loader:
+        photos = [Image.open(path).convert("RGB") for path in source.paths[loader.indices]]
+        with torch.no_grad():
+            outputs = model.eval()(**batch), model(**processor(photos, return_tensors="pt"))
+        losses.append(outputs[0].loss.item())
+        scores, labels = (
+            torch.stack([each.logits for each in outputs]).softmax(-1)[..., :-1].max(-1)
+        )
+        boxes = [box_convert(each.pred_boxes, "cxcywh", "xyxy") for each in outputs]
+        is_object = scores > least_score
+        is_same = is_object.all(0) & (labels[0] == labels[1])
+        counts.update(ringload=int(is_object[0].sum()), processor=int(is_object[1].sum()))
+        overlaps += box_iou(boxes[0][is_same], boxes[1][is_same]).diagonal().tolist()
+    print(f"objects found: {dict(counts)}; by both, with the same class: {len(overlaps)}")
+    print(f"IoU of their boxes: {median(overlaps):.4f} in the median, {min(overlaps):.4f} at least")
+    print(f"the model's loss on ringload's labels: {mean(losses):.2f}")
+
+
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("check", choices=["cifar", "resnet"])
+    parser.add_argument("check", choices=["cifar", "detr", "resnet"])
     default = os.environ.get("RINGLOAD_DATA")
     parser.add_argument("--data", type=Path, default=default, required=not default, metavar="DIR")
     args = parser.parse_args()
-    {"cifar": cifar, "resnet": resnet}[args.check](args.data)
+    {"cifar": cifar, "detr": detr, "resnet": resnet}[args.check](args.data)

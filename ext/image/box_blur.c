@@ -7,7 +7,7 @@
 
 #include "effects.h"
 
-enum { PASSES = 3, WEIGHT_BITS = 24, WEIGHT_ONE = 1 << WEIGHT_BITS };
+enum { PASSES = 3, WORD_BITS = 16, WEIGHT_BITS = 24, WEIGHT_ONE = 1 << WEIGHT_BITS };
 
 typedef struct {
     int radius; /* Of the inner taps. */
@@ -28,18 +28,32 @@ static box box_for(float sigma) {
     return found;
 }
 
-/* `taps` has the 2 * radius + 3 rows to weigh. */
+INLINE uint16_t high_word(uint16_t a, uint16_t b) {
+    return ((uint32_t)a * b) >> WORD_BITS;
+}
+
+/* `taps` has the 2 * radius + 3 rows to weigh. The sum of the products needs 32 bits, but its
+ * pieces fit lanes of 16, of which a vector has twice as many: a weight is a high byte and a low
+ * word, and a product with that word is a high and a low word again. */
 INLINE void weigh_with(const uint8_t *const *taps, box by, int radius, ptrdiff_t count,
                        uint8_t *restrict out) {
     const uint8_t *rows[2 * BOX_MAX_RADIUS + 3];
+    uint16_t inner_high = by.inner >> WORD_BITS, inner_low = (uint16_t)by.inner;
+    uint16_t outer_high = by.outer >> WORD_BITS, outer_low = (uint16_t)by.outer;
     memcpy(rows, taps, (2 * radius + 3) * sizeof *rows);
+    /* Or the compiler would put the pieces together again. */
+    __asm__("" : "+r"(inner_high), "+r"(inner_low), "+r"(outer_high), "+r"(outer_low));
     for (ptrdiff_t i = 0; i < count; i++) {
         uint16_t sum = 0;
         for (int tap = 1; tap <= 2 * radius + 1; tap++) {
             sum += rows[tap][i];
         }
         uint16_t ends = rows[0][i] + rows[2 * radius + 2][i];
-        out[i] = (sum * by.inner + ends * by.outer + WEIGHT_ONE / 2) >> WEIGHT_BITS;
+        uint16_t low = sum * inner_low;
+        uint16_t carry = (uint16_t)(low + (uint16_t)(ends * outer_low)) < low;
+        uint16_t high = high_word(sum, inner_low) + high_word(ends, outer_low) + carry;
+        high += sum * inner_high + ends * outer_high + (WEIGHT_ONE / 2 >> WORD_BITS);
+        out[i] = high >> (WEIGHT_BITS - WORD_BITS);
     }
 }
 
@@ -53,51 +67,70 @@ VECTORISED static void weigh(const uint8_t *const *taps, box by, ptrdiff_t count
     }
 }
 
-/* `line` has room for the row and its margins. */
-static void across(const uint8_t *row, ptrdiff_t bytes, int channels, box by, uint8_t *line,
-                   uint8_t *out) {
+/* Blurs `count` places that are `step` bytes apart, as if they were one long row. The first and the
+ * last few are left out. */
+static void weigh_inside(const uint8_t *in, ptrdiff_t count, ptrdiff_t step, box by, uint8_t *out) {
     const uint8_t *taps[2 * BOX_MAX_RADIUS + 3];
-    ptrdiff_t margin = (by.radius + 1) * channels;
-    memcpy(line + margin, row, bytes);
-    for (ptrdiff_t i = 0; i < margin; i++) {
-        line[margin - 1 - i] = line[margin - 1 - i + channels];
-        line[margin + bytes + i] = line[margin + bytes + i - channels];
+    ptrdiff_t reach = by.radius + 1;
+    if (count > 2 * reach) {
+        for (int tap = 0; tap <= 2 * reach; tap++) {
+            taps[tap] = in + tap * step;
+        }
+        weigh(taps, by, (count - 2 * reach) * step, out + reach * step);
     }
-    for (int tap = 0; tap < 2 * by.radius + 3; tap++) {
-        taps[tap] = line + tap * channels;
-    }
-    weigh(taps, by, bytes, out);
 }
 
-static void down(const uint8_t *in, ptrdiff_t bytes, int height, box by, uint8_t *out) {
+/* Blurs those first and last few, whose taps repeat the edge. */
+INLINE void weigh_edges(const uint8_t *in, int count, ptrdiff_t step, box by, int radius,
+                        uint8_t *out) {
     const uint8_t *taps[2 * BOX_MAX_RADIUS + 3];
-    for (int y = 0; y < height; y++) {
-        for (int tap = 0; tap < 2 * by.radius + 3; tap++) {
-            int row = y + tap - by.radius - 1;
-            row = row < 0 ? 0 : row;
-            taps[tap] = in + (row < height ? row : height - 1) * bytes;
+    int reach = radius + 1;
+    for (int at = 0; at < count; at = at + 1 == reach && count > 2 * reach ? count - reach : at + 1) {
+        for (int tap = 0; tap <= 2 * reach; tap++) {
+            int input = at + tap < reach ? 0 : at + tap - reach;
+            taps[tap] = in + (input < count ? input : count - 1) * step;
         }
-        weigh(taps, by, bytes, out + y * bytes);
+        if (step > 3) {
+            weigh(taps, by, step, out + at * step);
+        } else {
+            weigh_with(taps, by, radius, step, out + at * step);
+        }
     }
+}
+
+static void across(const byte_image *image, const uint8_t *in, box by, uint8_t *out) {
+    int width = image->width;
+    ptrdiff_t bytes = (ptrdiff_t)width * image->channels;
+    weigh_inside(in, (ptrdiff_t)width * image->height, image->channels, by, out);
+    for (ptrdiff_t row = 0; row < bytes * image->height; row += bytes) {
+        if (image->channels == 3 && by.radius == 0) {
+            weigh_edges(in + row, width, 3, by, 0, out + row);
+        } else if (image->channels == 3 && by.radius == 1) {
+            weigh_edges(in + row, width, 3, by, 1, out + row);
+        } else {
+            weigh_edges(in + row, width, image->channels, by, by.radius, out + row);
+        }
+    }
+}
+
+static void down(const byte_image *image, const uint8_t *in, box by, uint8_t *out) {
+    ptrdiff_t bytes = (ptrdiff_t)image->width * image->channels;
+    weigh_inside(in, image->height, bytes, by, out);
+    weigh_edges(in, image->height, bytes, by, by.radius, out);
 }
 
 int box_blur(const byte_image *image, double sigma, uint8_t *out) {
     box by = box_for((float)sigma);
-    ptrdiff_t bytes = (ptrdiff_t)image->width * image->channels;
-    size_t all = bytes * image->height;
-    uint8_t *other = malloc(all + bytes + 2 * (BOX_MAX_RADIUS + 1) * image->channels);
+    uint8_t *other = malloc((size_t)image->width * image->height * image->channels);
     if (!other) {
         return -1;
     }
-    for (int pass = 0; pass < PASSES; pass++) {
-        for (size_t at = 0; at < all; at += bytes) {
-            across((pass ? other : image->pixels) + at, bytes, image->channels, by, other + all,
-                   other + at);
-        }
-    }
-    down(other, bytes, image->height, by, out);
-    down(out, bytes, image->height, by, other);
-    down(other, bytes, image->height, by, out);
+    across(image, image->pixels, by, other);
+    across(image, other, by, out);
+    across(image, out, by, other);
+    down(image, other, by, out);
+    down(image, out, by, other);
+    down(image, other, by, out);
     free(other);
     return 0;
 }

@@ -26,7 +26,10 @@ _SWITCH = {"action": argparse.BooleanOptionalAction}
 
 # Arguments of ListFile and ImageFolder.
 _SOURCE_OPTIONS: dict[str, dict[str, Any]] = {
-    "root": {"metavar": "FOLDER", "help": "where a list's relative paths start"},
+    "root": {
+        "metavar": "FOLDER",
+        "help": "where the image paths of a list or of COCO annotations start",
+    },
     "strip_prefix": {"metavar": "FOLDER", "help": "taken off a list's paths, in favour of --root"},
     "image": {"type": _column, "metavar": "COLUMN", "help": "by name, or by position from 0"},
     "label": {

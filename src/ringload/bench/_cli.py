@@ -28,12 +28,12 @@ def _parse_arguments() -> argparse.Namespace:
         "path",
         nargs="?",
         metavar="PATH",
-        help="an image folder, a list file, TFRecord or tar shards, or module:function for a "
-        "function that returns your own loader (default: synthetic JPEGs)",
+        help="an image folder, a list file, shards, a COCO file, a YOLO folder, or module:function "
+        "for a function that returns your own loader (default: synthetic JPEGs)",
     )
-    add("--batch-size", type=int, default=128, metavar="N", help="default: %(default)s")
+    add("--batch-size", type=int, metavar="N", help="default: 128, or 16 for detection")
     add("--workers", type=_counts, metavar="N[,N...]", help="several give a recommendation")
-    add("--size", type=int, default=224, metavar="PIXELS", help="crop size (default: %(default)s)")
+    add("--size", type=int, metavar="PIXELS", help="default: 224, or 640 for detection")
     add("--seconds", type=float, default=6, metavar="S", help="per loader (default: %(default)s)")
     add("--steps", type=int, metavar="N", help="time this many batches instead")
     add("--log-interval", type=int, metavar="N", help="print steps a second every N steps")
@@ -67,7 +67,7 @@ def _run(args: argparse.Namespace) -> int:
     report = run(
         args.path,
         args.options,
-        Settings(args.batch_size, workers, args.size, args.device, args.step_ms),
+        Settings(args.batch_size or 0, workers, args.size or 0, args.device, args.step_ms),
         Duration(args.seconds, args.steps, args.log_interval),
         Extras(args.workers or [], args.compare, args.trace, args.html),
     )

@@ -3,19 +3,24 @@
 import base64
 import html
 import io
+from collections import Counter
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+from PIL import Image
 
 import ringload as rl
 from ringload import ops
 from ringload._core._errors import printable
+from ringload._core._op import Op
+from ringload._core._targets import COCO
 from ringload._loader import coordinator_of
 from ringload._native.leaves import Array
+from ringload.bench._annotated import annotated, has_targets, images_and_targets
 from ringload.bench._report import Report, heading, table
 
-_PICTURES, _POINTS = 24, 60
+_PICTURES, _POINTS, _ANNOTATED_SIDE = 24, 60, 400
 _STYLE = """
 body { font: 15px/1.45 system-ui, sans-serif; color: #1d2430; max-width: 60em; margin: 2em auto;
        padding: 0 1em }
@@ -25,6 +30,8 @@ h2 { font-size: 1.1em; margin-top: 2em }
 table { border-collapse: collapse; font-variant-numeric: tabular-nums }
 .rates td + td, .rates th { text-align: right; padding-left: 2em }
 .grid { display: grid; grid-template-columns: repeat(auto-fill, minmax(140px, 1fr)); gap: 12px }
+.wide { grid-template-columns: repeat(auto-fill, minmax(280px, 1fr)) }
+.wide img { image-rendering: auto }
 figure { margin: 0 } img { width: 100%; image-rendering: pixelated }
 figcaption { font-size: 12px; overflow-wrap: anywhere } small { color: #667; display: block }
 li { overflow-wrap: anywhere } svg { width: 100% } svg text { font-size: 12px; fill: #667 }
@@ -57,6 +64,10 @@ def _throughput(history: list[tuple[float, int]]) -> str:
 
 
 def _on_host(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {name: _on_host(each) for name, each in value.items()}
+    if isinstance(value, list | tuple):
+        return [*map(_on_host, value)]
     if hasattr(value, "cpu"):
         return (value.float() if value.is_floating_point() else value).cpu().numpy()
     return np.asarray(value) if hasattr(value, "__array__") else value
@@ -89,35 +100,63 @@ def _label(value: Any, classes: Any) -> str:
     return f"{value}: {classes[value]}" if named else str(value)[:80]
 
 
-def _grid(loader: rl.Loader) -> str:
-    from PIL import Image
+def _figure(picture: Image.Image, label: str, name: str) -> str:
+    picture.save(file := io.BytesIO(), "PNG")
+    content = base64.b64encode(file.getvalue()).decode()
+    return (
+        f'<figure><img alt="" src="data:image/png;base64,{content}">'
+        f"<figcaption>{_text(label)}<small>{_text(name)}</small></figcaption></figure>"
+    )
 
+
+def _file_name(loader: rl.Loader, row: int) -> str:
+    if not isinstance(loader.source, rl.ImageFolder | rl.ListFile | rl.Coco | rl.Yolo):
+        return ""
+    return Path(loader.source.sample_origin(loader.indices[row]).path or "").name
+
+
+def _annotated_figures(loader: rl.Loader, fields: dict[Any, Any]) -> list[str]:
+    """Empty for a batch without boxes, masks and keypoints."""
+    steps = coordinator_of(loader).config.graph.ops
+    made = [op._declaration() for op in steps if isinstance(op, Op)]
+    names = next(filter(None, made[::-1]), COCO)
+    images, targets = images_and_targets(fields) or ((), [])
+    if not any(has_targets(target, names) for target in targets):
+        return []
+    figures, categories = [], getattr(loader.source, "categories", {})
+    for row, target in enumerate(targets[:_PICTURES]):
+        if (pixels := _as_pictures(np.asarray(images[row])[None], steps)) is None:
+            return []
+        labels = target.get("labels")
+        counts = Counter(labels.ravel().tolist() if isinstance(labels, np.ndarray) else ())
+        label = ", ".join(
+            f"{n} {categories.get(k, f'of class {k}')}" for k, n in counts.most_common(6)
+        )
+        picture = annotated(pixels[0], target, names, _ANNOTATED_SIDE)
+        figures.append(_figure(picture, label, _file_name(loader, row)))
+    return figures
+
+
+def _grid(loader: rl.Loader) -> str:
     batch = next(iter(loader))
     if not isinstance(batch, dict):
         batch = dict(enumerate(batch if isinstance(batch, tuple | list) else [batch]))
     fields = {name: _on_host(value) for name, value in batch.items()}
+    if figures := _annotated_figures(loader, fields):
+        return f'<div class="grid wide">{"".join(figures)}</div>'
     candidates = (
         _as_pictures(field, coordinator_of(loader).config.ops) for field in fields.values()
     )
     if (pictures := next((found for found in candidates if found is not None), None)) is None:
         return "<p>The batches hold no images.</p>"
     labels = fields.get("label", fields.get(1))
-    source, figures = loader.source, []
     for row, pixels in enumerate(pictures):
-        picture, file = Image.fromarray(pixels), io.BytesIO()
+        picture, label = Image.fromarray(pixels), ""
         picture.thumbnail((256, 256))
-        picture.save(file, "PNG")
-        content, label, name = base64.b64encode(file.getvalue()).decode(), "", ""
         if isinstance(labels, list | np.ndarray) and row < len(labels):
-            label = _label(labels[row], getattr(source, "classes", None))
-        if isinstance(source, rl.ImageFolder | rl.ListFile):
-            name = Path(source.sample_origin(loader.indices[row]).path or "").name
-        elif "__key__" in fields:
-            name = fields["__key__"][row]
-        figures.append(
-            f'<figure><img alt="" src="data:image/png;base64,{content}">'
-            f"<figcaption>{_text(label)}<small>{_text(name)}</small></figcaption></figure>"
-        )
+            label = _label(labels[row], getattr(loader.source, "classes", None))
+        name = fields["__key__"][row] if "__key__" in fields else _file_name(loader, row)
+        figures.append(_figure(picture, label, name))
     return f'<div class="grid">{"".join(figures)}</div>'
 
 

@@ -17,6 +17,8 @@ from ringload.sources._detect import open_path
 
 MEAN = (0.485, 0.456, 0.406)
 STD = (0.229, 0.224, 0.225)
+_CROP, _BATCH_SIZE = 224, 128
+_DETECTION_SIZE, _DETECTION_BATCH_SIZE = 640, 16
 
 
 @dataclass(frozen=True)
@@ -24,6 +26,7 @@ class Settings:
     batch_size: int
     workers: int | None
     size: int
+    """It and `batch_size` are 0 if they are left to the kind of data."""
     device: str | None
     step_ms: float
 
@@ -71,20 +74,26 @@ def users_factory(target: str) -> Factory:
     return make
 
 
+def default_size(source: Any) -> int:
+    return _DETECTION_SIZE if isinstance(source, rl.Coco | rl.Yolo) else _CROP
+
+
 def standard_factory(path: str, options: dict[str, Any], settings: Settings) -> Factory:
-    """The ImageNet training pipeline if there are images, and otherwise no ops."""
+    """A training pipeline for detection or for ImageNet if there are images, and else no ops."""
     source, has_images = open_path(path, options)
-    steps = [
-        ops.Decode(),
-        ops.RandomResizedCrop(settings.size),
-        ops.RandomHorizontalFlip(),
-        ops.Normalize(mean=MEAN, std=STD),
-        ops.ToCHW(),
-    ]
+    is_detection, size = (
+        isinstance(source, rl.Coco | rl.Yolo),
+        settings.size or default_size(source),
+    )
+    moves: list[Any] = [ops.RandomResizedCrop(size), ops.RandomHorizontalFlip()]
+    if is_detection:  # With no flip, which not all keypoints allow.
+        moves = [ops.RandomPhotometricDistort(), ops.RandomIoUCrop(), ops.Letterbox(size)]
+        moves.append(ops.SanitizeBoundingBoxes())
+    steps = [ops.Decode(), *moves, ops.Normalize(mean=MEAN, std=STD), ops.ToCHW()]
     return lambda workers: rl.Loader(
         source,
         steps if has_images else [],
-        batch_size=settings.batch_size,
+        batch_size=settings.batch_size or (_DETECTION_BATCH_SIZE if is_detection else _BATCH_SIZE),
         shuffle=True,
         num_workers=workers,
         output="torch" if settings.device else "numpy",

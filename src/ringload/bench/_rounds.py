@@ -113,6 +113,7 @@ def run(
         probe = stack.enter_context(make(settings.workers))
         given = settings.workers
         settings = replace(settings, workers=probe.num_workers, batch_size=probe.batch_size or 0)
+        settings = replace(settings, size=settings.size or _pipeline.default_size(probe.source))
         sweep = extras.sweep if len(extras.sweep) > 1 else []
         counts: dict[str, int | None] = {f"workers={count}": count for count in sweep}
         counts = counts or {"ringload": given}

@@ -10,6 +10,7 @@ from typing import Any
 from ringload._core._errors import FormatError, MissingUrl
 from ringload.sources._archives import is_visible
 from ringload.sources._folder import EXTENSIONS, ImageFolder
+from ringload.sources.detection._commands import open_detection
 from ringload.sources.io import _remote
 from ringload.sources.io._locations import listings, local_path
 from ringload.sources.io._remote_files import RemoteFolder
@@ -37,6 +38,8 @@ def open_path(path: str, options: dict[str, Any]) -> tuple[Any, bool]:
     """
     if path.startswith("file://") and os.path.isdir(local := local_path(path, "")):
         path = local
+    if detection := open_detection(path, options):
+        return detection, True
     name = _remote.shown(path)
     is_list = not os.path.isdir(path) and name.lower().endswith(_LIST_ENDINGS)
     is_packed = "::" not in name and not os.path.isdir(path) and _is_packed_folder(name)
