@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from annotated import write_coco, write_yolo
 from records import example, framed, tar
 from support import jpeg, photo
 
@@ -24,6 +25,8 @@ def users_folder(folder, tmp_path, monkeypatch):
     for split in ("train", "val"):
         shutil.copytree(folder, f"imagenet/{split}")
     Path("train.txt").write_text("imagenet/train/a/00.jpg 0\nimagenet/train/b/01.jpg 1\n")
+    write_coco(Path("coco/train2017"), Path("coco/annotations/instances_train2017.json"))
+    write_yolo(Path("yolo"))
     Path("records").mkdir()
     record = example(series=np.ones(93, "f4"), tokens=[1, 2], label=1)
     Path("records/part-0").write_bytes(framed([record] * 4))

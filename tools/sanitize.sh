@@ -7,6 +7,12 @@ set -euo pipefail
 cd "$(dirname "$0")/.."
 
 TESTS=(
+    tests/detection/test_coco.py::test_a_wrong_object_is_a_bad_sample_with_its_id
+    tests/detection/test_coco.py::test_random_polygons_and_both_kinds_of_rle_equal_pycocotools
+    tests/detection/test_mosaic.py
+    tests/detection/test_targets.py::test_decoding_only_the_surviving_region_changes_no_pixel
+    tests/integrations/test_open_image.py::test_native_calls_give_pillows_pixels
+    tests/integrations/test_open_image.py::test_the_blur_is_pillows_at_any_size_and_radius
     tests/ops/test_augmentation.py
     tests/ops/test_decode.py
     tests/ops/test_geometry.py

@@ -7,6 +7,7 @@ cd "$(dirname "$0")/.."
 
 TESTS=(
     tests/collate/test_{batches,padding}.py
+    tests/detection/test_{mosaic,yolo}.py
     tests/integrations/test_{dataloader,dataloader_parity}.py
     tests/ops/test_{decode,image_endings}.py
     tests/outputs/test_{outputs,pinned_tensors}.py

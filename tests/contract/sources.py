@@ -118,6 +118,18 @@ def list_file(folder, numbers, padding):
     return rl.ListFile(folder / "list.txt")
 
 
+def coco(folder, numbers, padding):
+    paths = files(folder, numbers)
+    images = [{"id": int(path.stem), "file_name": path.name} for path in paths]
+    (folder / "instances.json").write_text(json.dumps({"images": images}))
+    return rl.Coco(folder, folder / "instances.json")
+
+
+def yolo(folder, numbers, padding):
+    files(folder, numbers)[0].with_suffix(".txt").touch()
+    return rl.Yolo(folder)
+
+
 def arrays(folder, numbers, padding):
     filler = np.zeros((len(numbers), padding + 1), np.uint8)
     return rl.Arrays({"label": np.array(numbers), "filler": filler})
@@ -342,6 +354,8 @@ ROWS = [
     Row("ImageFolder", image_folder, number=itemgetter("image"), damage=remove_file),
     Row("ImageFolder zip", zipped_folder, number=itemgetter("image")),
     Row("ListFile", list_file, number=itemgetter("image"), damage=remove_file),
+    Row("Coco", coco, number=itemgetter("image"), damage=remove_file),
+    Row("Yolo", yolo, number=itemgetter("image"), damage=remove_file),
     Row("Arrays", arrays),
     Row("TFRecords", tfrecords, Kind.SHARDS, damage=damage_record),
     Row("TFRecords gzip", gzip_tfrecords, Kind.SHARDS, damage=damage_record),

@@ -14,7 +14,7 @@ from PIL import ImageEnhance, ImageOps
 
 from ringload._native.augments import adjust
 from ringload.integrations._lazy_compose import run_composed, scaled_tensor, turn_hue
-from ringload.integrations._lazy_image import LazyImage, is_lazy
+from ringload.integrations._lazy_image import LazyImage, is_colour, is_lazy
 
 _ENHANCERS = {
     "Brightness": "brightness",
@@ -54,6 +54,16 @@ def _upright(image: LazyImage, **options: Any) -> Any:
     return None if options or image.getexif().get(_ORIENTATION, 1) != 1 else image.copy()
 
 
+def _expanded(image: LazyImage, border: Any = 0, fill: Any = 0) -> Any:
+    sides = border if isinstance(border, tuple) else (border, border)
+    sides = sides * 2 if len(sides) == 2 else sides
+    if len(sides) != 4 or min(sides) < 0 or not is_colour(fill):
+        return None
+    left, top, right, bottom = sides
+    width, height = left + image.width + right, top + image.height + bottom
+    return image.edited(lambda plan: plan.crop(-left, -top, width, height, fill or 0))
+
+
 def _enhancer(original: Any, kind: str) -> type:
     def start(self: Any, image: Any) -> None:
         if is_lazy(image):
@@ -76,6 +86,7 @@ def _hook_pillow() -> None:
         setattr(ImageEnhance, name, _enhancer(getattr(ImageEnhance, name), kind))
     _wrap(ImageOps, "autocontrast", _whole("autocontrast"))
     _wrap(ImageOps, "equalize", _whole("equalize"))
+    _wrap(ImageOps, "expand", _expanded)
     _wrap(ImageOps, "exif_transpose", _upright)
 
 

@@ -4,6 +4,7 @@ import functools
 import sys
 import warnings
 from collections.abc import Callable
+from types import FrameType
 from typing import Any
 
 import numpy as np
@@ -191,12 +192,9 @@ class LazyImage(Image.Image):
         fill: int = 1,
         fillcolor: Any = None,
     ) -> Any:
-        is_colour = isinstance(fillcolor, tuple) and len(fillcolor) == 3
         if method != _AFFINE or resample not in _FILTERS or data is None or min(size) < 1:
             return None
-        if not fill or (
-            fillcolor and not (is_colour and 0 <= min(fillcolor) <= max(fillcolor) < 256)
-        ):
+        if not (fill and is_colour(fillcolor)):
             return None
         warp = tuple(data[:6]), size[0], size[1], _FILTERS[resample], "constant", fillcolor or 0
         return self.edited(lambda plan: plan.warp(*warp))
@@ -210,11 +208,18 @@ class LazyImage(Image.Image):
 
     @_or_pillow
     def point(self, lut: Any) -> Any:
+        levels = [*map(lut, range(256))] * 3 if callable(lut) else lut
         try:
-            table = bytes(lut) if isinstance(lut, list) and len(lut) == 3 * 256 else None
+            table = bytes(levels) if isinstance(levels, list) and len(levels) == 3 * 256 else None
         except (TypeError, ValueError):
             return None
         return table and self.with_effect(lambda pixels: Mapped(pixels, table))
+
+
+def is_colour(fill: Any) -> bool:
+    """Whether the kernels take it as Pillow does: black, or three levels."""
+    is_triple = isinstance(fill, tuple) and len(fill) == 3
+    return not fill or (is_triple and 0 <= min(fill) <= max(fill) < 256)
 
 
 def is_lazy(image: object) -> bool:
@@ -228,14 +233,24 @@ def lazy_image(plan: native.Image, warns: bool, mode: str = "RGB", info: Any = (
     return LazyImage(_File(plan, warns), mode, info)
 
 
+def _module_of(frame: FrameType) -> str:
+    return str(frame.f_globals.get("__name__"))
+
+
 def _warn_of_fallback() -> None:
+    """It names the outermost call into Pillow, and the transform or function that made it."""
     frame, call, level = sys._getframe(1), "im", 2
-    while frame.f_back and frame.f_globals["__name__"].startswith(("PIL.", __package__)):
-        call, frame, level = frame.f_code.co_name, frame.f_back, level + 1
-    caller: Any = frame
-    while caller and "self" not in caller.f_locals:
-        caller = caller.f_back
-    owner = type(caller.f_locals["self"]).__name__ if caller else frame.f_code.co_name
+    while frame.f_back and _module_of(frame).startswith(("PIL.", __package__)):
+        call = frame.f_code.co_name if _module_of(frame).startswith("PIL.") else call
+        frame, level = frame.f_back, level + 1
+    while (
+        frame.f_back
+        and "self" not in frame.f_locals
+        and _module_of(frame).startswith(("torchvision.", "timm."))
+    ):
+        frame = frame.f_back
+    names = frame.f_locals
+    owner = type(names["self"]).__name__ if "self" in names else frame.f_code.co_name
     warnings.warn(
         f"{owner} uses Pillow's {call}(), for which ringload has no kernel. So that and the "
         "transforms after it run at Pillow's speed.",

@@ -18,9 +18,10 @@ from ringload._core._indexed import IndexedSource, Reader
 from ringload._native.files import read_file
 from ringload.integrations._coco_detection import coco_natively, is_wrapped_coco
 from ringload.integrations._native import Native, StandIn
-from ringload.integrations._open_image import LendIndex, open_image, uses_open_image
+from ringload.integrations._open_image import open_image, uses_open_image
 from ringload.integrations._torchvision import convert, left_unchanged
 from ringload.integrations._unchanged import OnImage
+from ringload.ops._lent_index import LendIndex
 
 
 class _Files(IndexedSource):

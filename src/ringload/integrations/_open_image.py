@@ -2,23 +2,17 @@
 
 import io
 import os
-import weakref
-from dataclasses import dataclass
 from typing import Any
 
 from PIL import Image
 
-from ringload import ops
-from ringload._core._op import Op, Step
-from ringload._native.blobs import BlobStore
 from ringload._native.decode_errors import DecodeError
 from ringload._native.files import read_file
 from ringload._native.image import open_encoded
 from ringload.integrations._lazy_hooks import install_hooks
 from ringload.integrations._lazy_image import lazy_image
+from ringload.ops._lent_index import lent_stores
 from ringload.ops._pillow import rescued
-
-_lenders: "weakref.WeakSet[_LentIndex]" = weakref.WeakSet()
 
 
 def open_image(fp: Any) -> Image.Image:
@@ -32,9 +26,8 @@ def open_image(fp: Any) -> Image.Image:
     if not is_path and fp.seekable():
         fp.seek(0)
     data = read_file(os.fsencode(fp)) if is_path else fp.read()
-    stores = next((lender.stores for lender in _lenders), ())
     try:
-        plan = open_encoded(data, "RGB", False, stores, lambda data: rescued(data, "RGB"))
+        plan = open_encoded(data, "RGB", False, lent_stores(), lambda data: rescued(data, "RGB"))
     except DecodeError:  # Pillow raises its own errors, at its own time.
         plan = None
     header = Image.open(fp if plan is None and is_path else io.BytesIO(data))
@@ -45,35 +38,6 @@ def open_image(fp: Any) -> Image.Image:
     image = lazy_image(plan, True, header.mode, header.info)
     vars(image).update(format=header.format, filename=os.fspath(fp) if is_path else "")
     return image
-
-
-@dataclass(frozen=True)
-class LendIndex(Op):
-    """Changes no sample. While it is in a worker, `open_image` has a JPEG index there."""
-
-    pure = _takes_deferred = True
-
-    def make_step(self) -> Step:
-        return lambda sample, _: sample
-
-    def _name_in_stats(self) -> str:
-        return "open_image"
-
-    def _blob_store_bytes(self) -> int:
-        return ops.Decode()._blob_store_bytes()
-
-    def _bound_to_worker(self, store: BlobStore | None, identify: Any) -> Op:
-        return _LentIndex(ops.Decode()._bound_to_worker(store, identify)._stores)
-
-
-@dataclass(frozen=True, eq=False)
-class _LentIndex(LendIndex):
-    stores: tuple[BlobStore, ...]
-
-    __eq__, __hash__ = object.__eq__, object.__hash__
-
-    def __post_init__(self) -> None:
-        _lenders.add(self)
 
 
 def uses_open_image(dataset: Any) -> bool:

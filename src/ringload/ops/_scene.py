@@ -205,13 +205,14 @@ class Scene(View):
         """Drop the other boxes, with their rows of all per-box fields."""
         first, rows = self._first_boxes(), np.flatnonzero(is_kept)
         counts = {path: len(value) for path, value in self.per_box.items()}
-        counts |= {path: len(each) for path, each in self.keypoints.items() if each.ndim > 2}
-        # torchvision gives a single mask from an image file the shape (1, H, W).
+        declared = self.fields.declared
+        shapes = [(path, each.shape, declared.keypoints) for path, each in self.keypoints.items()]
+        shapes += [(path, each.shape, declared.masks) for path, each in self._stacks()]
+        # A tv_tensor need not belong to the boxes. A mask from an image file is (1, H, W), for one.
         counts |= {
-            path: masks.shape[0]
-            for path, masks in self._stacks()
-            if len(masks.shape) == 3
-            and (self.fields.declared.masks or masks.shape[0] == len(is_kept))
+            path: shape[0]
+            for path, shape, is_declared in shapes
+            if len(shape) == 3 and (is_declared or shape[0] == len(is_kept))
         }
         for path, count in counts.items():
             if count != len(is_kept):

@@ -15,6 +15,8 @@ from ringload.ops._kernel_op import KernelOp
 from ringload.ops._scene import Scene
 from ringload.ops._target_fields import fields_of
 
+_ROUNDING = 1e-3  # A box at the edge may come back from another format this far outside.
+
 
 @dataclass(frozen=True)
 class Targets(Op):
@@ -105,8 +107,8 @@ class SanitizeBoundingBoxes(KernelOp):
         def sanitize(scene: Scene, _: Rng) -> None:
             boxes = scene.boxes_to_follow()
             sides = boxes[:, 2:] - boxes[:, :2]
-            is_sound = (sides >= self.min_size) & (boxes[:, :2] >= 0)
-            is_sound &= boxes[:, 2:] <= scene.size()
+            is_sound = (sides >= self.min_size) & (boxes[:, :2] >= -_ROUNDING)
+            is_sound &= boxes[:, 2:] - _ROUNDING <= scene.size()
             scene.keep(is_sound.all(axis=1) & (sides.prod(axis=1) >= self.min_area))
 
         return following_step(self, sanitize)

@@ -4,8 +4,8 @@ import contextlib
 import io
 from typing import NamedTuple
 
+from ringload._core._extras import codecs_explained
 from ringload._native.decode_errors import DecodeError
-from ringload._native.image import open_encoded
 
 _ORIENTATION, _FIRST_SIDEWAYS = 0x0112, 5
 
@@ -22,6 +22,8 @@ class Header(NamedTuple):
 
 def quick_size(data: bytes) -> tuple[int, int] | None:
     """Of a common JPEG or PNG."""
+    with codecs_explained():  # The commands import this module for any kind of data.
+        from ringload._native.image import open_encoded
     with contextlib.suppress(DecodeError):
         if image := open_encoded(data, None, False, (), lambda _: None):
             return image.size()
