@@ -110,7 +110,7 @@ def test_crowds_can_be_left_out(tmp_path):
         ({"file_name": "1_jpg.rf.0a1b.jpg"}, {"bbox": ["1.00", 2, "3.5", 4]}, "1_jpg.rf.0a1b.jpg"),
         ({"file_name": None, "coco_url": "http://example.org/val/1.jpg"}, {}, "val/1.jpg"),
         ({"id": "frame one"}, {"image_id": "frame one"}, "1.jpg"),
-        ({"width": None, "height": None}, {"image_id": 1.0, "iscrowd": False}, "1.jpg"),
+        ({"id": 1.0, "width": None, "height": None}, {"image_id": 1.0, "iscrowd": False}, "1.jpg"),
     ],
     ids=["Label Studio", "Windows", "CVAT", "Roboflow", "LVIS", "text ids", "no sizes"],
 )

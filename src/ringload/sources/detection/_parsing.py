@@ -128,15 +128,21 @@ class _Records:
         return found
 
 
+def _plain(given: Any) -> Any:
+    """An id. Tools that hold all numbers as floats write 7 as 7.0."""
+    return int(given) if type(given) is float and given.is_integer() else given
+
+
 def _ids(values: list[Any]) -> Array:
     """Integers if all are, and otherwise texts."""
+    values = [*map(_plain, values)]
     if all(type(value) is int and abs(value) < 1 << 63 for value in values):
         return np.array(values, np.int64)
     return np.array([str(value)[:256] for value in values])
 
 
 def _key(image_id: Any) -> str:
-    return str(int(image_id) if type(image_id) is float and image_id.is_integer() else image_id)
+    return str(_plain(image_id))
 
 
 def _mirrored(name: str) -> str:
@@ -241,7 +247,7 @@ def parse(file: str, content: bytes) -> Annotations:
     named = {tuple(map(str, names)) for names in skeletons if names and isinstance(names, list)}
     facts = {
         "categories": sorted(
-            zip(numbers, (str(c.get("name")) for c in categories.all), strict=True)
+            zip(numbers, (str(c.get("name") or "") for c in categories.all), strict=True)
         ),
         "keypoints": max([*map(len, named), int(np.diff(keypoint_ends).max(initial=0))]),
         "flip_pairs": _flip_pairs(named),
