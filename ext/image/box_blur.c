@@ -85,7 +85,8 @@ INLINE void weigh_edges(const uint8_t *in, int count, ptrdiff_t step, box by, in
                         uint8_t *out) {
     const uint8_t *taps[2 * BOX_MAX_RADIUS + 3];
     int reach = radius + 1;
-    for (int at = 0; at < count; at = at + 1 == reach && count > 2 * reach ? count - reach : at + 1) {
+    for (int at = 0; at < count;
+         at = at + 1 == reach && count > 2 * reach ? count - reach : at + 1) {
         for (int tap = 0; tap <= 2 * reach; tap++) {
             int input = at + tap < reach ? 0 : at + tap - reach;
             taps[tap] = in + (input < count ? input : count - 1) * step;

@@ -73,7 +73,7 @@ typedef struct {
     /* If `gain` is set, channel c is stored as value * gain[c] + bias[c], in `type`. */
     const float *gain, *bias;
     image_type type;
-    int streams;      /* Nobody will read the output soon, so it may bypass the cache. */
+    int streams; /* Nobody will read the output soon, so it may bypass the cache. */
     /* Between the rows of the output, and between its planes. A stride of zero packs both. */
     ptrdiff_t stride, plane;
 } image_plan;

@@ -151,7 +151,7 @@ cpdef as_array(value):
     if type(value) is cnp.ndarray:
         return value
     if isinstance(value, DeferredArray):
-        return (<DeferredArray>value).render()
+        return as_array((<DeferredArray>value).render())  # Masks may give a tensor.
     if type(value) is Image:
         return value.render()
     if isinstance(value, (bytes, str)):
@@ -180,7 +180,8 @@ cpdef Image as_image(value):
         return value
     if type(value) is not cnp.ndarray and tv_kind(type(value)) == "Image" and value.ndim == 3:
         return open_planar(as_array(value))
-    pixels = value if isinstance(value, DeferredArray) else as_array(value)
+    is_kept = isinstance(value, DeferredArray) and not hasattr(value, "_marks_targets")
+    pixels = value if is_kept else as_array(value)
     cdef tuple shape = shape_of(pixels)
     if seems_planar(shape):
         raise ValueError(f"An image of shape {shape} seems to be CHW, and built-in ops take "

@@ -1,6 +1,6 @@
-/* A shape is filled column by column: a mark goes wherever its outline crosses a column, and a pixel
- * is inside if the marks down to it are odd in number. That happens only in the window that holds
- * both the shape and the view. The output then picks its pixels from that window.
+/* A shape is filled column by column: a mark goes wherever its outline crosses a column, and a
+ * pixel is inside if the marks down to it are odd in number. That happens only in the window that
+ * holds both the shape and the view. The output then picks its pixels from that window.
  *
  * An outline is rounded as in pycocotools, so that the masks are the same. */
 #include "shapes.h"

@@ -129,6 +129,8 @@ def test_a_photo_is_turned_only_if_its_annotations_say_so(tmp_path):
     exif[0x0112] = 6
     content, objects = jpeg(photo(60, 40), exif=exif), [box_at(1, 0, 0, 9, 9)]
     (stored,) = samples(rl.Coco(*one_image(tmp_path, objects, content), True), ops.Decode())
+    (asked,) = samples(rl.Coco(tmp_path, tmp_path / "a.json", True), ops.Decode(exif=True))
+    assert same(asked, stored)
     files = one_image(tmp_path, objects, content, width=40, height=60)
     (upright,) = samples(rl.Coco(*files, True), ops.Decode())
     assert stored["image"].shape == (40, 60, 3) and upright["masks"].shape == (1, 60, 40)

@@ -97,5 +97,19 @@ def test_the_ssd_recipe_is_all_native(coco_files):
 def test_a_transform_without_an_op_never_leaves_boxes_behind(coco_files):
     with pytest.warns(UserWarning, match="Pad"):
         steps = from_torchvision(v2.Compose([v2.Pad(5), v2.ToImage()]))
-    with pytest.raises(rl.SampleError, match="Pad has no op, so boxes and masks would not follow"):
+    with pytest.raises(rl.SampleError, match="Pad runs unchanged on the image, so boxes"):
         list(rl.Loader(rl.Coco(*coco_files), [ops.Decode(), *steps], num_workers=0))
+
+
+@pytest.mark.parametrize("shape", [(30, 40), (1, 30, 40)])
+@pytest.mark.parametrize("fill", [0, 255, {tv_tensors.Mask: 7, "others": (1, 2, 3)}])
+def test_converted_transforms_keep_their_fills_and_box_formats(shape, fill):
+    sample = {
+        "image": tv_tensors.Image(torch.ones(3, 30, 40, dtype=torch.uint8)),
+        "mask": tv_tensors.Mask(torch.ones(shape, dtype=torch.uint8)),
+        "boxes": tv_tensors.BoundingBoxes([[9.0, 9, 5, 5]], format="XYWH", canvas_size=(30, 40)),
+    }
+    pads = [v2.ToImage(), v2.RandomCrop((34, 44), 2, fill=fill), v2.CenterCrop(50)]
+    transform = v2.Compose([*pads, v2.ConvertBoundingBoxFormat("XYXY")])
+    ours, theirs = ops.Compose(from_torchvision(transform))(sample), transform(sample)
+    assert all(np.array_equal(ours[name], theirs[name]) for name in sample)

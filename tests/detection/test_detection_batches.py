@@ -74,3 +74,9 @@ def test_mistakes_are_named(source, op):
         rl.Loader(source, [*STEPS, op])
     with pytest.raises(rl.SampleError, match="End with ToCHW"):
         batch_of(source, op, STEPS[:-1])
+
+
+def test_detrs_form_refuses_boxes_that_are_not_xyxy():
+    samples = [{"image": np.zeros((3, 99, 99), "f4"), "boxes": np.array([[50, 50, 20, 20]])}]
+    with pytest.raises(rl.SampleError, match="needs boxes as xyxy"):
+        batch_of(samples, ops.DetrBatch(), ())

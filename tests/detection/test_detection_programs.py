@@ -34,6 +34,15 @@ def test_check_names_bad_images_objects_and_lines(coco_files, tmp_path):
     assert "7 good, 1 bad" in result.stderr and "image id 3" in result.stdout
 
 
+def test_check_knows_poses_and_asks_for_one_split(tmp_path):
+    for part in ("images", "labels"):
+        (tmp_path / "train" / part).mkdir(parents=True)
+    Image.new("RGB", (9, 9)).save(tmp_path / "train/images/a.png")
+    (tmp_path / "train/labels/a.txt").write_text("0 .5 .5 .2 .2" + " .4 .4 2.000000" * 17)
+    assert "1 good, 0 bad" in run("-m", "ringload", "check", tmp_path / "train").stderr
+    assert "Pass one, such as" in run("-m", "ringload", "check", tmp_path).stderr
+
+
 def test_the_page_of_samples_draws_boxes_and_masks(tmp_path):
     Image.new("RGB", (64, 64)).save(tmp_path / "1.jpg")
     objects = [box_at(1, 8, 8, 48, 48) | {"segmentation": [[24, 8, 40, 8, 40, 56, 24, 56]]}]

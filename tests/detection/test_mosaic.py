@@ -59,12 +59,16 @@ def test_without_its_draw_it_is_a_letterbox(coco_files):
 
 
 @pytest.mark.parametrize("cut", [0, -200])
-def test_a_bad_partner_is_named(coco_files, tmp_path, cut):
+def test_a_bad_file_costs_only_its_own_sample(coco_files, tmp_path, cut):
     images = shutil.copytree(coco_files[0], tmp_path / "images")
     (images / "8.jpg").write_bytes((images / "8.jpg").read_bytes()[:cut])
-    steps = [ops.Decode(), ops.Mosaic(96, scale=(0.5, 0.5))]
+    source, steps = rl.Coco(images, coco_files[1]), [ops.Decode(), ops.Mosaic(96, scale=(0.5, 0.5))]
+    batches = epochs(source, steps, 5, on_error="skip")
+    assert [n for batch in batches for n in batch["image_id"].tolist()] == [*range(1, 8)] * 5
+    with pytest.raises(rl.SampleError, match=r"Sample 7.*8\.jpg"):
+        epochs(source, steps)
     with pytest.raises(rl.SampleError, match=r"(?s)1\.jpg.*Its mosaic needs .*8\.jpg"):
-        epochs(rl.Coco(images, coco_files[1]), steps, sampler=[0] * 40)
+        epochs(Subset(source, [0] + [7] * 99), steps)
 
 
 def test_it_is_refused_where_there_are_no_others():

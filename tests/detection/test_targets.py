@@ -219,6 +219,23 @@ def test_tv_tensors_follow_without_targets(form, as_pair):
         torch.testing.assert_close(ours[name], theirs[name], atol=0.001, rtol=0)
 
 
+def test_labels_beside_tv_tensors_follow_in_a_tuple_and_as_a_list():
+    given = as_tv(scene(1, 12))
+    steps = ops.Compose([ops.CenterCrop(40), ops.SanitizeBoundingBoxes(4)])
+    expected = steps(given)["labels"].tolist()
+    assert steps((given["image"], given["boxes"], given["labels"]))[2].tolist() == expected
+    assert steps(given | {"labels": list(range(12))})["labels"] == expected != list(range(12))
+
+
+def test_a_tv_tensor_that_an_op_names_moves_only_there():
+    classes = scene()["masks"][0]
+    sample = {"image": photo(WIDTH, HEIGHT), "mask": tv_tensors.Mask(classes)}
+    flips = [ops.RandomHorizontalFlip(1, key=key) for key in (None, "mask")]
+    assert (through(sample, *flips)["mask"] == classes[:, ::-1]).all()
+    for last in ops.ExpandDims(key="mask"), ops.Normalize(0, 1, 1, key="mask"):
+        assert (through(sample, flips[0], last)["mask"].squeeze() == classes[:, ::-1]).all()
+
+
 def test_decoding_only_the_surviving_region_changes_no_pixel():
     sample = scene() | {"image": jpeg(photo(WIDTH, HEIGHT))}
     steps = [ops.RandomZoomOut(9), ops.RandomIoUCrop(), ops.ScaleJitter((99, 99), (0.4, 2))]

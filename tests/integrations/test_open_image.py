@@ -140,6 +140,25 @@ def test_exif_and_errors_are_pillows(tmp_path):
         open_image(io.BytesIO(CONTENT[:-900])).convert("RGB")
 
 
+def test_what_concerns_the_file_is_pillows():
+    ours, theirs = both()
+    assert ours._getexif() is None and ours.layers == 3 and not hasattr(ours, "absent")
+    with pytest.warns(UserWarning, match="draft"):
+        assert ours.draft("RGB", (30, 20)) == theirs.draft("RGB", (30, 20))
+    assert ours.width == 33 and not difference(ours, theirs).any()
+    content = encoded(photo(40, 30), "PNG")
+    for damaged in content[:-400], content[:200] + bytes(99) + content[299:]:
+        with pytest.raises(OSError):
+            open_image(io.BytesIO(damaged)).convert("RGB")
+    with pytest.raises(SyntaxError, match="checksum"):
+        open_image(io.BytesIO(content[:-13] + b"?" + content[-12:])).verify()
+
+
+def test_a_fill_for_pillows_class_holds():
+    pad = v2.Pad(5, fill={Image.Image: (255, 0, 0), "others": 0})
+    assert not difference(*(pad(image.convert("RGB")) for image in both())).any()
+
+
 class Blur:
     def __call__(self, image):
         return image.filter(ImageFilter.GaussianBlur(random.uniform(0.1, 2)))

@@ -47,6 +47,10 @@ class Op:
         """Which fields follow the image from here on, if it says so."""
         return None
 
+    def _moved_by_name(self) -> tuple[Any, ...]:
+        """The fields that it moves because its arguments name them."""
+        return ()
+
     def _batch_defaults(self) -> dict[str, Any]:
         """How fields are batched that `pad_value` does not cover, with "" for all.
 
@@ -220,12 +224,14 @@ def compile_route(
     Routes that end in the same ops share their steps through `made`.
     """
     steps: list[Step] = []
+    named = upstream.named.union(*(op._moved_by_name() for op in ops if isinstance(op, Op)))
+    upstream = upstream._replace(named=named)
     for number, op in enumerate(ops):
-        targets, others = upstream
+        targets, others, _ = upstream
         if not isinstance(op, Op):
             steps.append(_adapt(op, deferred, shared))
             deferred = shared = False
-            upstream = Upstream(targets, others and others.after(steps[-1], None))
+            upstream = Upstream(targets, others and others.after(steps[-1], None), named)
             continue
         if op.changes_count:
             steps.append(op._make_count_step(deferred, shared))
@@ -235,7 +241,7 @@ def compile_route(
             steps.append(made[key])
         deferred, shared = deferred or not op._only_drops, shared or op._lends_arrays()
         others = None if op.changes_count else others and others.after(steps[-1], op._recall_sample)
-        upstream = Upstream(op._declaration() or targets, others)
+        upstream = Upstream(op._declaration() or targets, others, named)
     return steps
 
 

@@ -27,7 +27,7 @@ class Declaration(NamedTuple):
         return tuple(map(str, (*self.boxes, *masks, *self.keypoints, *self.per_box)))
 
 
-COCO = Declaration("image", ("boxes",), ("masks",), ("keypoints",), ("labels", "iscrowd"))
+COCO = Declaration("image", ("boxes",), ("masks",), ("keypoints",), ("labels", "iscrowd", "area"))
 
 
 class CocoBoxes(np.ndarray[Any, Any]):
@@ -41,6 +41,10 @@ class CocoBoxes(np.ndarray[Any, Any]):
 
 class Upright(bytes):
     """An encoded image whose targets refer to it as its EXIF orientation turns it."""
+
+
+class AsStored(bytes):
+    """An encoded image whose targets refer to it as stored, against its EXIF orientation."""
 
 
 def checked_pairs(given: Any) -> Pairs | None:

@@ -33,3 +33,5 @@ class Upstream(NamedTuple):
     """The latest that was made."""
     others: OtherSamples | None = None
     """None for a stream, and after an op that changes the number of samples."""
+    named: frozenset[Any] = frozenset()
+    """The fields that any op of the list moves by name. Their types do not make them follow."""

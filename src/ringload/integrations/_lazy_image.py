@@ -23,8 +23,8 @@ _LEFT_RIGHT, _TOP_BOTTOM, _AFFINE = 0, 1, 0
 class _Pixels:
     """A plan, which is computed once as soon as a second image is made from it."""
 
-    def __init__(self, plan: native.Image, warns: bool) -> None:
-        self._plan, self.warns, self.uses, self.computes_at = plan, warns, 0, 2
+    def __init__(self, plan: native.Image) -> None:
+        self._plan, self.uses, self.computes_at = plan, 0, 2
         self.size = plan.size()
 
     def plan(self) -> native.Image:
@@ -34,17 +34,17 @@ class _Pixels:
         return self._plan.copy()
 
 
-class _File(_Pixels):
+class FilePixels(_Pixels):
     """If the last file gave several views, this one is decoded whole, and not one crop first."""
 
     _last_uses = 0
 
-    def __init__(self, plan: native.Image, warns: bool) -> None:
-        super().__init__(plan, warns)
-        self.computes_at = 1 if _File._last_uses > 1 else 2
+    def __init__(self, plan: native.Image) -> None:
+        super().__init__(plan)
+        self.computes_at = 1 if FilePixels._last_uses > 1 else 2
 
     def plan(self) -> native.Image:
-        _File._last_uses = self.uses + 1
+        FilePixels._last_uses = self.uses + 1
         return super().plan()
 
 
@@ -64,7 +64,17 @@ def _or_pillow(method: Callable[..., Any]) -> Callable[..., Any]:
     return either
 
 
-class LazyImage(Image.Image):
+class _PassesForPillows(type):
+    """torchvision looks up an image's fill by its exact class."""
+
+    def __eq__(cls, other: object) -> bool:
+        return other is cls or other is Image.Image
+
+    def __hash__(cls) -> int:
+        return hash(Image.Image)
+
+
+class LazyImage(Image.Image, metaclass=_PassesForPillows):
     """An RGB image that crops, resizes, flips, warps and blurs on ringload's kernels.
 
     Any other use computes the pixels, and it is an ordinary image from then on. One of mode "L"
@@ -89,8 +99,7 @@ class LazyImage(Image.Image):
     @property
     def im(self) -> Any:
         if self._pixels:
-            if self._pixels.warns:
-                _warn_of_fallback()
+            warn_of_fallback("im")
             self.im = self._ordinary().im
         return vars(self).get("_im")
 
@@ -111,8 +120,7 @@ class LazyImage(Image.Image):
         return self._pixels.plan()
 
     def with_plan(self, plan: native.Image) -> "LazyImage":
-        assert self._pixels
-        return LazyImage(_Pixels(plan, self._pixels.warns), "RGB", self.info)
+        return LazyImage(_Pixels(plan), "RGB", self.info)
 
     def edited(self, edit: Edit) -> "LazyImage":
         edit(plan := self.plan())
@@ -223,23 +231,22 @@ def is_colour(fill: Any) -> bool:
 
 
 def is_lazy(image: object) -> bool:
-    return type(image) is LazyImage and image._pixels is not None and image._mode == "RGB"
+    return isinstance(image, LazyImage) and image._pixels is not None and image._mode == "RGB"
 
 
-def lazy_image(plan: native.Image, warns: bool, mode: str = "RGB", info: Any = ()) -> Image.Image:
-    """With `warns`, a warning names the code that makes it an ordinary image."""
+def lazy_image(plan: native.Image) -> Image.Image:
     if plan.interleaved_shape()[2:] != (3,) or plan.dtype != np.uint8:
         return Image.fromarray(plan.interleaved())
-    return LazyImage(_File(plan, warns), mode, info)
+    return LazyImage(FilePixels(plan))
 
 
 def _module_of(frame: FrameType) -> str:
     return str(frame.f_globals.get("__name__"))
 
 
-def _warn_of_fallback() -> None:
+def warn_of_fallback(call: str) -> None:
     """It names the outermost call into Pillow, and the transform or function that made it."""
-    frame, call, level = sys._getframe(1), "im", 2
+    frame, level = sys._getframe(1), 2
     while frame.f_back and _module_of(frame).startswith(("PIL.", __package__)):
         call = frame.f_code.co_name if _module_of(frame).startswith("PIL.") else call
         frame, level = frame.f_back, level + 1

@@ -8,11 +8,36 @@ from PIL import Image
 
 from ringload._native.decode_errors import DecodeError
 from ringload._native.files import read_file
-from ringload._native.image import open_encoded
+from ringload._native.image import Image as Plan
+from ringload._native.image import open_array, open_encoded
 from ringload.integrations._lazy_hooks import install_hooks
-from ringload.integrations._lazy_image import lazy_image
+from ringload.integrations._lazy_image import FilePixels, LazyImage, warn_of_fallback
 from ringload.ops._lent_index import lent_stores
 from ringload.ops._pillow import rescued
+
+
+class _Opened(LazyImage):
+    """What concerns the file is left to Pillow's own image of it."""
+
+    def __init__(self, plan: Plan, file: Image.Image, filename: Any) -> None:
+        super().__init__(FilePixels(plan), file.mode, file.info)
+        self._file, self.format, self.filename = file, file.format, filename
+
+    def __getattr__(self, name: str) -> Any:
+        if name == "_file":
+            raise AttributeError(name)
+        return getattr(self._file, name)
+
+    def verify(self) -> None:
+        self._file.verify()
+
+    def draft(self, mode: Any, size: Any) -> Any:
+        if self._pixels and (result := self._file.draft(mode, size)):
+            warn_of_fallback("draft")
+            self._file.load()
+            self.im, self._size, self._mode = self._file.im, self._file.size, self._file.mode
+            return result
+        return None
 
 
 def open_image(fp: Any) -> Image.Image:
@@ -28,6 +53,8 @@ def open_image(fp: Any) -> Image.Image:
     data = read_file(os.fsencode(fp)) if is_path else fp.read()
     try:
         plan = open_encoded(data, "RGB", False, lent_stores(), lambda data: rescued(data, "RGB"))
+        if plan and data.startswith(b"\x89PNG"):  # Only decoding shows whether it is damaged.
+            plan = open_array(plan.interleaved())
     except DecodeError:  # Pillow raises its own errors, at its own time.
         plan = None
     header = Image.open(fp if plan is None and is_path else io.BytesIO(data))
@@ -35,9 +62,7 @@ def open_image(fp: Any) -> Image.Image:
     if plan is None or header.mode not in ("RGB", "L") or not is_still:
         return header
     install_hooks()
-    image = lazy_image(plan, True, header.mode, header.info)
-    vars(image).update(format=header.format, filename=os.fspath(fp) if is_path else "")
-    return image
+    return _Opened(plan, header, os.fspath(fp) if is_path else "")
 
 
 def uses_open_image(dataset: Any) -> bool:

@@ -13,6 +13,7 @@ from ringload._native.leaves import tv_kind
 from ringload._native.rows import Rng
 from ringload.integrations._timm import timm_erasing, timm_op
 from ringload.integrations._unchanged import OnImage, Unchanged, library_name, stays_in_place
+from ringload.ops._arguments import as_numbers
 from ringload.ops._target_fields import fields_of, with_field
 
 _OnImage, _Unchanged = OnImage, Unchanged  # Pickles of release 0.1 name them here.
@@ -39,6 +40,7 @@ _ON_PIXELS = {
     "ScaleJitter": "target_size scale_range interpolation",
     "TrivialAugmentWide": "num_magnitude_bins interpolation fill",
 }
+_PADS = ("CenterCrop", "RandomAffine", "RandomCrop", "RandomRotation", "RandomZoomOut")
 # The type of the image after each, and whether it is then scaled to [0, 1].
 _TO_TENSOR = {
     "ToTensor": ("Tensor", True),
@@ -191,7 +193,8 @@ class Conversion:
             options["padding"] = left, top, right, bottom
         if "options" in options:
             options["sampler_options"] = options.pop("options")
-        if isinstance(fill := options.get("fill"), dict) or (fill and self._has_targets):
+        fill, name = options.get("fill", 0), library_name(transform)
+        if name in _PADS and ".v2" in type(transform).__module__:
             options["fill"] = self._fills(fill if isinstance(fill, dict) else {"others": fill})
         return options
 
@@ -201,8 +204,8 @@ class Conversion:
             return "PIL" if is_pillows else getattr(cls, "__name__", cls)
 
         fills = {name(cls): level for cls, level in by_type.items()}
-        kinds = {"Image": self.image_type, "Mask": "Mask"}
-        return {kind: fills.get(given, fills.get("others")) for kind, given in kinds.items()}
+        image, mask = (fills.get(kind, fills.get("others")) for kind in (self.image_type, "Mask"))
+        return {"Image": image, "Mask": mask if len(as_numbers(mask)) == 1 else 0}
 
     def _branching(self, transform: Any, is_apply: bool) -> list[Any] | None:
         parts = list(transform.transforms)
@@ -228,11 +231,10 @@ class Conversion:
             return [
                 ops.SanitizeBoundingBoxes(transform.min_size, getattr(transform, "min_area", 1))
             ]
-        if name in ("ClampBoundingBoxes", "ConvertBoundingBoxFormat") and self._has_targets:
-            return [_OnBoxes(transform)]
         form = getattr(transform, "format", None) if name == "ConvertBoundingBoxFormat" else None
-        # Our boxes are always xyxy, and inside the image.
-        return [] if name == "ClampBoundingBoxes" or getattr(form, "name", form) == "XYXY" else None
+        # Boxes that are no tv_tensors are always xyxy, and inside the image.
+        is_idle = name == "ClampBoundingBoxes" or getattr(form, "name", form) == "XYXY"
+        return [_OnBoxes(transform)] if is_idle or (form and self._has_targets) else None
 
     def _on_finished(self, transform: Any) -> list[Any] | None:
         """The ops for a transform of a tensor of any type."""
@@ -255,9 +257,9 @@ def convert(transform: Any) -> tuple[list[Any], list[Any]]:
         return made.steps, unknown
     # What such a class calls is only known when it runs, on a lazy image.
     is_multi_crop = len(rest) == 1 and not library_name(rest[0]) and _holds_transforms(rest[0])
-    warns = is_multi_crop and not on_tensors
-    last = OnImage(Unchanged(rest, on_tensors, False, warns))
-    return [*made.steps, last], unknown[:-1] if warns else unknown
+    is_lazy = is_multi_crop and not on_tensors
+    last = OnImage(Unchanged(rest, on_tensors, False, is_lazy))
+    return [*made.steps, last], unknown[:-1] if is_lazy else unknown
 
 
 def left_unchanged(unknown: list[Any]) -> str:

@@ -44,8 +44,8 @@ class Unchanged:
     transforms: tuple[Any, ...]
     on_tensors: bool
     feeds_ops: bool = False
-    warns: bool = False
-    """No warning has named them, so one names any call that leaves ringload's kernels."""
+    is_lazy: bool = False
+    """They get a lazy image, which warns of any call that leaves ringload's kernels."""
 
     @property
     def __name__(self) -> str:
@@ -55,9 +55,11 @@ class Unchanged:
         image: Any
         if self.on_tensors:
             image = torch.from_numpy(as_array(value))
-        else:
+        elif self.is_lazy:
             install_hooks()
-            image = lazy_image(as_image(value), self.warns)
+            image = lazy_image(as_image(value))
+        else:
+            image = Image.fromarray(as_array(value))
         for transform in self.transforms:
             image = transform(image)
         if is_lazy(image):
@@ -84,8 +86,9 @@ class OnImage(ops.Map):
 
         def refuse(sample: Any, _: Rng) -> Any:
             raise TypeError(
-                f"{name_of(run)} has no op, so boxes and masks would not follow it. Use an op in "
-                "its place or, if it moves no pixel, ops.Map(transform, pil=True)."
+                f"{name_of(run)} runs unchanged on the image, so boxes and masks would not "
+                "follow. Use ops in its place, before any conversion to floats or, if it moves no "
+                "pixel, ops.Map(transform, pil=True)."
             )
 
         step, declared = FieldStep(edit, self.key, self.out), self._upstream.targets

@@ -86,6 +86,10 @@ class RandomChoice(_Branching):
         steps = [_after_deferred(ops, shared, self._upstream) for ops in self._chains]
         return lambda sample, rng: steps[choose(rng)](sample, rng)
 
+    def _moved_by_name(self) -> tuple[Any, ...]:
+        inner = (op for chain in self._chains for op in chain if isinstance(op, Op))
+        return tuple(key for op in inner for key in op._moved_by_name())
+
     def __call__(self, sample: Any) -> Any:
         """Apply one choice to a sample or a batch, drawing from the `random` module."""
         for op in self._chains[self._chooser()(Rng(random.getrandbits(64)))]:

@@ -19,7 +19,7 @@ from ringload._core._errors import RingloadError
 from ringload._core._field_op import Edit
 from ringload._core._launchers import local_ranks
 from ringload._core._resources import available_memory
-from ringload._core._targets import Upright
+from ringload._core._targets import AsStored, Upright
 from ringload._native import image as native
 from ringload._native import meter
 from ringload._native.blobs import BlobStore
@@ -115,7 +115,7 @@ class Decode(KernelOp):
             return rescued(data, mode)
 
         def decode(data: Any, _: Any) -> native.Image:
-            turns = exif or type(data) is Upright
+            turns = type(data) is not AsStored if exif else type(data) is Upright
             if type(data) is not bytes:
                 data = _as_bytes(data)
             try:

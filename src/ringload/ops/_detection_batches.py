@@ -77,7 +77,8 @@ class DetrBatch(_OfBatch):
     def __call__(self, batch: Any) -> Any:
         if not isinstance(batch, Mapping) or _SHAPES not in batch:
             raise TypeError(
-                'DetrBatch pads dicts with an "image" itself. Leave out pad_value and collate_fn.'
+                'DetrBatch needs samples that are dicts with an "image", and pads them itself. '
+                "It takes no pad_value or collate_fn."
             )
         fields = {"class_labels" if name == "labels" else name: batch[name] for name in batch}
         images, shapes = fields.pop("image"), fields.pop(_SHAPES)
@@ -89,6 +90,11 @@ class DetrBatch(_OfBatch):
             target["size"] = np.array([height, width])
             if "boxes" in target:
                 low, high = np.float32(target["boxes"]).reshape(-1, 2, 2).transpose(1, 0, 2)
+                if (high < low).any():
+                    raise ValueError(
+                        "DetrBatch needs boxes as xyxy, and one ends before it starts. Convert "
+                        "them in an op before it."
+                    )
                 centred = np.hstack([(low + high) / 2, high - low])
                 target["boxes"] = centred / np.array([width, height] * 2, np.float32)
         return {"pixel_values": images, "pixel_mask": mask, "labels": targets}

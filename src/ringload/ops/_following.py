@@ -35,7 +35,7 @@ def scene_maker(op: FieldOp) -> Callable[[Any], Scene]:
     filled = set(fill) - {"image", *keys, *FILL_KINDS} if isinstance(fill, Mapping) else set()
 
     def scene_of(sample: Any) -> Scene:
-        fields = find_targets(sample, declared)
+        fields = find_targets(sample, declared, op._upstream.named)
         fields.boxes.update({(key,): get_field(sample, key) for key in box_keys})
         if unknown := filled.difference(path[-1] for path in fields.masks):
             raise LookupError(

@@ -1,5 +1,6 @@
 """Ops that move pixels. Their parameters and draws follow torchvision's."""
 
+import copy
 import math
 from collections.abc import Mapping
 from dataclasses import KW_ONLY, dataclass
@@ -75,11 +76,24 @@ class Geometric(KernelOp):
         move.p = getattr(self, "p", 1)
         return move
 
+    def _moved_by_name(self) -> tuple[Any, ...]:
+        in_place = [key for key, out in self._key_pairs() if out in (None, key)]
+        return *in_place, *(() if self.boxes is None else as_tuple(self.boxes))
+
+    def _plain_step(self) -> Step | None:
+        """For an image without targets, unless the op names further fields."""
+        if len(self._key_pairs()) > 1 or self.boxes is not None:
+            return None
+        if not isinstance(fill := getattr(self, "fill", 0), Mapping):
+            return super().make_step()
+        if not fill.keys() <= {*FILL_KINDS}:
+            return None
+        twin = copy.copy(self)
+        twin._set_argument("fill", fill.get("Image", fill.get("others", 0)))
+        return twin._plain_step()
+
     def make_step(self) -> Step:
-        names_more = len(self._key_pairs()) > 1 or self.boxes is not None
-        is_plain = not (names_more or isinstance(getattr(self, "fill", 0), Mapping))
-        plain = super().make_step() if is_plain else None
-        return following_step(self, self.make_edit().apply, plain)
+        return following_step(self, self.make_edit().apply, self._plain_step())
 
 
 @dataclass(frozen=True)

@@ -23,6 +23,7 @@ from ringload.ops._scene import Scene
 
 # YOLO keeps a box that has more than this share of its area, and this many pixels a side.
 _LEAST_SHARE, _LEAST_SIDE = 0.1, 2
+_TRIES = 10
 
 
 class _Axis(NamedTuple):
@@ -103,7 +104,7 @@ class Mosaic(KernelOp):
         letterbox = moves.Letterbox(self.size, np.inf, "bilinear", self.fill)
         letterbox.p = 1
 
-        def other(rng: Rng) -> tuple[Scene, str]:
+        def other(rng: Rng, tries: int = _TRIES) -> tuple[Scene, str]:
             key = others.random_key(rng)
             name = f"Its mosaic needs {others.origin(key)}"
             try:
@@ -111,7 +112,9 @@ class Mosaic(KernelOp):
             except Exception as error:
                 if shortage_behind(error) or isinstance(error, StorageError):
                     raise
-                raise ValueError(f"{name}: {error}") from error
+                if tries == 1:
+                    raise ValueError(f"{name}: {error}") from error
+            return other(rng, tries - 1)  # A bad sample is reported when its own turn comes.
 
         def step(sample: Any, rng: Rng) -> Any:
             scene = scene_of(sample)

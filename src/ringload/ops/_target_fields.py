@@ -1,7 +1,7 @@
 """Finding the fields that follow an image, and reading and writing them in their own types."""
 
 import sys
-from collections.abc import Iterator, Mapping
+from collections.abc import Container, Iterator, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -40,11 +40,11 @@ def fields_of(sample: Any) -> Iterator[tuple[Path, Any]]:
             yield (key,), value
 
 
-def find_targets(sample: Any, declared: Declaration | None) -> TargetFields:
-    """Those that are declared or, without a declaration, those that their types show."""
+def find_targets(sample: Any, declared: Declaration | None, named: Container[Any]) -> TargetFields:
+    """Those that are declared or else those that their types show, unless they are `named`."""
     fields = dict(fields_of(sample))
     if declared is None and CocoBoxes not in map(type, fields.values()):
-        return _by_type(fields)
+        return _by_type({p: value for p, value in fields.items() if p[0] not in named})
     declared = declared or COCO
     kinds = declared.boxes, declared.masks, declared.keypoints, declared.per_box
     found = [{p: fields[p] for key in keys for p in fields if p[-1] == key} for keys in kinds]
@@ -69,11 +69,17 @@ def _by_type(fields: dict[Path, Any]) -> TargetFields:
     per_box = {
         path: value
         for path, value in others.items()
-        if ("label" in str(path[-1]).lower() or path[-1] in ("iscrowd", "area"))
-        and getattr(value, "ndim", 0) > 0
-        and any(path[:-1] == box_path[:-1] for box_path in boxes)
+        for box_path, rows in boxes.items()
+        if path[:-1] == box_path[:-1] and _seems_per_box(path[-1], value, len(rows))
     }
     return TargetFields(boxes, of_kind("Mask"), of_kind("KeyPoints"), per_box, Declaration())
+
+
+def _seems_per_box(key: Any, value: Any, count: int) -> bool:
+    axes = 1 if isinstance(value, list | tuple) else getattr(value, "ndim", 0)
+    if isinstance(key, int):  # As in (image, boxes, labels).
+        return axes == 1 and len(value) == count
+    return axes > 0 and ("label" in str(key).lower() or key in ("iscrowd", "area"))
 
 
 def with_field(sample: Any, path: Path, value: Any) -> Any:

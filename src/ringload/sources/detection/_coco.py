@@ -13,14 +13,14 @@ from ringload._core._errors import FormatError, Origin, printable
 from ringload._core._fingerprints import digest_of, spread
 from ringload._core._indexed import Reader
 from ringload._core._masks import Masks
-from ringload._core._targets import COCO, CocoBoxes, Upright, checked_pairs
+from ringload._core._targets import COCO, AsStored, CocoBoxes, Upright, checked_pairs
 from ringload._native.files import FileSamples
 from ringload._native.leaves import Array
 from ringload.sources._archives import Archive, is_visible
 from ringload.sources._folder import EXTENSIONS, tree_at
 from ringload.sources._labelled_files import LabelledFiles
 from ringload.sources._walker import Tree
-from ringload.sources.detection._images import header_of, quick_size
+from ringload.sources.detection._images import header_of, may_have_exif, quick_size
 from ringload.sources.detection._parsing import Annotations, is_lost
 from ringload.sources.detection._shapes import shape_for
 from ringload.sources.detection._stored import annotations_of
@@ -186,12 +186,13 @@ def _digest(found: Annotations) -> str:
 def _fitted(image: bytes, stated: Array) -> tuple[bytes, tuple[int, int] | None]:
     """The image as its annotations see it, and its width and height."""
     height, width = stated.tolist()
-    if (size := quick_size(image)) and (size == (width, height) or not (width and height)):
+    size = None if may_have_exif(image) else quick_size(image)
+    if size and (size == (width, height) or not (width and height)):
         return image, size
     if (header := header_of(image)) is None:
         return image, (width, height) if width and height else None
     if header.size == (width, height) or not (width and height):
-        return image, header.size
+        return image if header.upright_size == header.size else AsStored(image), header.size
     if header.upright_size == (width, height):  # Labelling tools show a photo upright.
         return Upright(image), (width, height)
     raise FormatError(

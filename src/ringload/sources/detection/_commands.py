@@ -1,6 +1,9 @@
 """Detection data at a path on the command line."""
 
+import itertools
 import os
+import re
+from pathlib import Path
 from typing import Any
 
 from ringload._core._errors import FormatError
@@ -21,11 +24,26 @@ def open_detection(path: str, options: dict[str, Any]) -> Coco | Yolo | None:
         return _coco(path_or_url(path), options.get("root"))
     if options or not os.path.isdir(path):
         return None
-    inner = os.path.join(path := os.path.abspath(path), "images")
-    images = inner if os.path.isdir(inner) else path
-    labels = label_folder(images)
-    texts = (name for _, _, names in os.walk(labels) for name in names if name.endswith(".txt"))
-    return Yolo(images, keypoints=False) if labels != images and any(texts) else None
+    path = os.path.abspath(path)
+    if all(os.path.isdir(os.path.join(path, "train", part)) for part in ("images", "labels")):
+        raise FormatError(
+            f"{path} has YOLO data in several splits. Pass one, such as {path}/train."
+        )
+    images = inner if os.path.isdir(inner := os.path.join(path, "images")) else path
+    if (labels := label_folder(images)) == images:
+        return None
+    files = list(itertools.islice(Path(labels).rglob("*.txt"), 100))
+    return Yolo(images, keypoints=_keypoint_shape(files)) if files else None
+
+
+def _keypoint_shape(files: list[Path]) -> tuple[int, int] | bool:
+    """The lines of poses are equally long, and each third number after the box is a visibility."""
+    lines = (line for file in files for line in file.read_bytes().splitlines())
+    points = [fields[5:] for fields in map(bytes.split, lines) if len(fields) >= 5]
+    lengths, thirds = {len(each) for each in points}, {n for each in points for n in each[2::3]}
+    if len(lengths) == 1 and thirds and all(re.fullmatch(rb"[012](\.0*)?", n) for n in thirds):
+        return lengths.pop() // 3, 3
+    return False
 
 
 def _coco(file: str, root: str | None) -> Coco:

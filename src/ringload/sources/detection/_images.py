@@ -20,6 +20,10 @@ class Header(NamedTuple):
         return self.size[::-1] if _FIRST_SIDEWAYS <= self.orientation <= 8 else self.size
 
 
+def may_have_exif(data: bytes) -> bool:
+    return any(data.find(mark, 0, 1 << 14) >= 0 for mark in (b"Exif", b"eXIf"))
+
+
 def quick_size(data: bytes) -> tuple[int, int] | None:
     """Of a common JPEG or PNG."""
     with codecs_explained():  # The commands import this module for any kind of data.

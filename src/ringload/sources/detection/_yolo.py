@@ -139,9 +139,11 @@ class Yolo(LabelledFiles):
                 )
         elif len(numbers) > 4 and not len(numbers) % 2 and self._may_have_polygons:
             places = rest = numbers
-        elif len(numbers) != 4 or self._has_masks:
+        elif len(numbers) == 4 and self._has_masks:
+            raise ValueError("is a box, which gives no mask. Pass keypoints=False, not masks=True")
+        elif len(numbers) != 4:
             raise ValueError(
-                f"has {len(numbers) + 1} numbers. A box has 5, and gives no mask. For polygons "
+                f"has {len(numbers) + 1} numbers. A box has 5. For polygons "
                 "pass masks=True, or keypoints=False to get only their boxes. For keypoints pass "
                 "their shape, as in keypoints=(17, 3)"
             )
