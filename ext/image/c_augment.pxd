@@ -1,12 +1,13 @@
 from libc.stdint cimport uint8_t, uint64_t
 
-from c_image cimport image_type
+from c_image cimport image_level, image_type
 
 
 cdef extern from "effects.h" nogil:
     ctypedef struct byte_image:
         const uint8_t *pixels
         int width, height, channels
+        image_level level
 
     ctypedef enum adjustment:
         ADJUST_BRIGHTNESS, ADJUST_CONTRAST, ADJUST_SATURATION, ADJUST_SHARPNESS, ADJUST_HUE

@@ -21,10 +21,45 @@ INLINE uint8_t spread(int base, int value, float factor) {
     return result > 255 ? 255 : result;
 }
 
-VECTORISED static void spread_from(const uint8_t *restrict in, size_t count, int base, float factor,
-                                   uint8_t *restrict out) {
-    for (size_t i = 0; i < count; i++) {
-        out[i] = spread(base, in[i], factor);
+#ifdef __x86_64__
+#include <immintrin.h>
+
+#define AVX2 __attribute__((target("avx2")))
+
+INLINE AVX2 __m256 eight_floats(const uint8_t *in) {
+    return _mm256_cvtepi32_ps(_mm256_cvtepu8_epi32(_mm_loadl_epi64((const __m128i *)in)));
+}
+
+/* Compilers do not see that packing clamps too. Returns how many values it has done. */
+AVX2 static size_t spread_avx2(const uint8_t *in, size_t count, const uint8_t *bases, int base,
+                               float factor, uint8_t *out) {
+    const __m256i in_order = _mm256_setr_epi32(0, 4, 1, 5, 2, 6, 3, 7);
+    size_t done = 0;
+    for (; done + sizeof(__m256i) <= count; done += sizeof(__m256i)) {
+        __m256i parts[4];
+        for (int part = 0; part < 4; part++) {
+            __m256 from = bases ? eight_floats(bases + done + 8 * part) : _mm256_set1_ps(base);
+            parts[part] =
+                _mm256_cvttps_epi32(from + factor * (eight_floats(in + done + 8 * part) - from));
+        }
+        __m256i bytes = _mm256_packus_epi16(_mm256_packs_epi32(parts[0], parts[1]),
+                                            _mm256_packs_epi32(parts[2], parts[3]));
+        _mm256_storeu_si256((__m256i *)(out + done), _mm256_permutevar8x32_epi32(bytes, in_order));
+    }
+    return done;
+}
+#endif
+
+/* Spreads each value from its own of `bases` or, if that is NULL, from `base`. */
+static void spread_from(image_level level, const uint8_t *restrict in, size_t count,
+                        const uint8_t *restrict bases, int base, float factor,
+                        uint8_t *restrict out) {
+    size_t done = 0;
+#ifdef __x86_64__
+    done = level == IMAGE_PORTABLE ? 0 : spread_avx2(in, count, bases, base, factor, out);
+#endif
+    for (size_t i = done; i < count; i++) {
+        out[i] = spread(bases ? bases[i] : base, in[i], factor);
     }
 }
 
@@ -58,16 +93,14 @@ VECTORISED static void to_grey(const uint8_t *restrict in, size_t pixels, uint8_
 }
 
 /* Spreads each channel from its pixel's grey level. */
-VECTORISED static void saturate(const uint8_t *restrict in, size_t pixels, float factor,
-                                uint8_t *restrict out) {
+static void saturate(image_level level, const uint8_t *restrict in, size_t pixels, float factor,
+                     uint8_t *restrict out) {
     enum { CHUNK = 1024 };
     uint8_t grey[3 * CHUNK];
     while (pixels) {
         size_t count = pixels < CHUNK ? pixels : CHUNK;
         to_grey(in, count, grey);
-        for (size_t i = 0; i < 3 * count; i++) {
-            out[i] = spread(grey[i], in[i], factor);
-        }
+        spread_from(level, in, 3 * count, grey, 0, factor, out);
         pixels -= count;
         in += 3 * count;
         out += 3 * count;
@@ -282,10 +315,10 @@ void adjust(const byte_image *image, adjustment kind, double amount, uint8_t *ou
     size_t count = pixels * channels;
     switch (kind) {
     case ADJUST_BRIGHTNESS:
-        spread_from(in, count, 0, amount, out);
+        spread_from(image->level, in, count, NULL, 0, amount, out);
         break;
     case ADJUST_CONTRAST:
-        spread_from(in, count, mean_grey(in, pixels, channels), amount, out);
+        spread_from(image->level, in, count, NULL, mean_grey(in, pixels, channels), amount, out);
         break;
     case ADJUST_SATURATION:
         if (channels == 1) {
@@ -293,7 +326,7 @@ void adjust(const byte_image *image, adjustment kind, double amount, uint8_t *ou
         } else if (amount == 0) {
             to_grey(in, pixels, out);
         } else {
-            saturate(in, pixels, amount, out);
+            saturate(image->level, in, pixels, amount, out);
         }
         break;
     case ADJUST_HUE:

@@ -31,6 +31,7 @@ int min_max(const uint8_t *values, image_type type, size_t count, float *out);
 typedef struct {
     const uint8_t *pixels;
     int width, height, channels;
+    image_level level; /* Of the kernels that may work on it. */
 } byte_image;
 
 typedef enum {

@@ -118,7 +118,8 @@ cdef class ByteEffect(Effect):
             raise ValueError("The effect needs a packed uint8 image.")
         self.source, self.shape, self.dtype = pixels, (<object>pixels).shape, pixels.descr
         self.image = byte_image(<uint8_t *>pixels.data, pixels.shape[1], pixels.shape[0],
-                                cnp.PyArray_SIZE(pixels) // (pixels.shape[0] * pixels.shape[1]))
+                                cnp.PyArray_SIZE(pixels) // (pixels.shape[0] * pixels.shape[1]),
+                                level)
 
 
 cdef class Adjusted(ByteEffect):

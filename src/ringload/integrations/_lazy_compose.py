@@ -31,13 +31,15 @@ class _Draws(threading.local):
         with torch.inference_mode(False):
             self.real = torch.empty(1, dtype=torch.float32, device="cpu")
             self.whole = torch.empty(1, dtype=torch.int64, device="cpu")
+        self.real_value = self.real.numpy().data
 
 
 _draws = _Draws()
 
 
 def _uniform(low: float = 0.0, high: float = 1.0) -> float:
-    return float(_draws.real.uniform_(low, high).item())
+    _draws.real.uniform_(low, high)
+    return float(_draws.real_value[0])
 
 
 def _below(limit: int) -> int:
