@@ -59,7 +59,8 @@ def scenes(folder, count):
 
 def write_coco(images, file, count=8):
     entries, objects = zip(*scenes(images, count), strict=True)
-    return images, save_coco(file, list(entries), [each for part in objects for each in part])
+    mixed = sorted((each for part in objects for each in part), key=lambda each: each["id"] % 10)
+    return images, save_coco(file, list(entries), mixed)
 
 
 def write_yolo(root, count=8):

@@ -34,6 +34,30 @@ ctypedef fused item:
     uint64_t
 
 
+cdef extern from "Python.h":
+    const char *PyUnicode_AsUTF8(object text) except NULL
+
+cdef enum:
+    EXACT_DIGITS = 15
+
+
+def coordinate(str text not None):
+    """`float(text)`, sooner. A few digits and their power of ten are exact, so one division rounds."""
+    cdef const char *at = PyUnicode_AsUTF8(text)
+    cdef long long digits = 0, scale = 0
+    if not 1 < len(text) <= EXACT_DIGITS:
+        return float(text)
+    while at[0]:
+        if c'0' <= at[0] <= c'9':
+            digits, scale = 10 * digits + (at[0] - c'0'), 10 * scale
+        elif at[0] == c'.' and not scale:
+            scale = 1
+        else:
+            return float(text)
+        at += 1
+    return <double>digits / <double>(scale or 1)
+
+
 def pack_polygons(list polygons not None):
     """The bytes of a shape, from lists of x, y, x, y and so on. A point or a line is left out."""
     cdef list polygon

@@ -81,6 +81,13 @@ def test_random_polygons_and_both_kinds_of_rle_equal_pycocotools(tmp_path):
     check_against_pycocotools(*one_image(tmp_path, objects))
 
 
+def test_numbers_are_read_exactly(tmp_path):
+    rng = np.random.default_rng(0)
+    widths = [round(rng.uniform(0, 50), n % 18) / 10 ** (n % 7) for n in range(500)]
+    files = one_image(tmp_path, [box_at(n, 0, 0, width, 1) for n, width in enumerate(widths)])
+    assert same(samples(rl.Coco(*files))[0]["boxes"][:, 2].copy(), np.float32(widths))
+
+
 def test_a_missing_box_is_the_one_around_the_segmentation(tmp_path):
     mask = np.zeros((40, 60), np.uint8, "F")
     mask[5:20, 7:30] = 1

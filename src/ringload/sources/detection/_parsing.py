@@ -1,5 +1,7 @@
 """From a COCO annotation file to flat arrays."""
 
+import gc
+import itertools
 import json
 import re
 from array import array
@@ -10,6 +12,7 @@ import numpy as np
 
 from ringload._core._errors import FormatError
 from ringload._native.leaves import Array
+from ringload._native.masks import coordinate
 from ringload.sources.detection._shapes import packed_shape
 
 SLACK = 1
@@ -161,10 +164,15 @@ def _flip_pairs(skeletons: set[tuple[str, ...]]) -> list[tuple[int, int]] | None
 
 
 def _loaded(file: str, content: bytes, shapes: _Shapes) -> dict[str, Any]:
+    collects = gc.isenabled()
+    gc.disable()  # It would walk through all records again and again, and find no cycle.
     try:
-        loaded = json.loads(content, object_hook=shapes)
+        loaded = json.loads(content, object_hook=shapes, parse_float=coordinate)
     except (ValueError, RecursionError) as error:
         raise FormatError(f"{file} is not JSON: {error}. Fetch or export it again.") from None
+    finally:
+        if collects:
+            gc.enable()
     if not (isinstance(loaded, dict) and loaded.get("images")):
         raise FormatError(
             f'{file} lists no "images", as a COCO annotation file does. Pass a file such as '
@@ -181,7 +189,8 @@ def _file_names(images: _Records) -> Array:
     return np.frombuffer("\0".join([*names, ""]).encode(errors="surrogatepass"), np.uint8)
 
 
-def _keypoints(objects: _Records) -> tuple[Array, Array]:
+def _keypoints(objects: _Records, order: Array) -> tuple[Array, Array]:
+    """The ends and the points, of the objects in that order."""
     numbers, ends = array("f"), [0]
     for number, record in enumerate(objects.all):
         if points := record.get("keypoints"):
@@ -194,7 +203,10 @@ def _keypoints(objects: _Records) -> tuple[Array, Array]:
                     number, f'has {len(points)} "keypoints" numbers, not 3 for each'
                 )
         ends.append(len(numbers) // 3)
-    return np.array(ends), np.array(numbers, np.float32).reshape(-1, 3)
+    starts, counts = np.array(ends)[order], np.diff(ends)[order]
+    new_ends = np.concatenate([[0], counts.cumsum()])
+    rows = np.arange(new_ends[-1]) + (starts - new_ends[:-1]).repeat(counts)
+    return new_ends, np.array(numbers, np.float32).reshape(-1, 3)[rows]
 
 
 def _box_warnings(ids: Array, boxes: Array, sizes: Array) -> list[str]:
@@ -234,13 +246,16 @@ def parse(file: str, content: bytes) -> Annotations:
         warnings.append(
             f"the annotations {some_of(strays)} are left out: their images are not listed"
         )
-    order = owners.argsort(kind="stable")[len(strays) :]
-    objects.all, owners, ids = [objects.all[n] for n in order.tolist()], owners[order], ids[order]
+        objects.all = list(itertools.compress(objects.all, owners >= 0))
+        owners, ids = owners[owners >= 0], ids[owners >= 0]
+    # The records are read in the order in which they lie in memory, and only arrays are sorted.
+    order = owners.argsort(kind="stable")
     boxes = objects.numbers("bbox", objects.values("bbox"), np.float64, (4,))
     boxes[:, 2:] += boxes[:, :2]
     crowds = [record.get("iscrowd") or 0 for record in objects.all]
     spans = [record.get("segmentation") or (0, 0) for record in objects.all]
-    keypoint_ends, keypoints = _keypoints(objects)
+    keypoint_ends, keypoints = _keypoints(objects, order)
+    faults = {n: each["fault"] for n, each in enumerate(objects.all) if "fault" in each}
 
     numbers = categories.numbers("id", categories.values("id"), np.int64).tolist()
     skeletons = [each.get("keypoints") for each in categories.all]
@@ -252,19 +267,21 @@ def parse(file: str, content: bytes) -> Annotations:
         "keypoints": max([*map(len, named), int(np.diff(keypoint_ends).max(initial=0))]),
         "flip_pairs": _flip_pairs(named),
         "warnings": warnings + _box_warnings(ids, boxes, sizes[owners]),
-        "faults": {str(n): each["fault"] for n, each in enumerate(objects.all) if "fault" in each},
+        "faults": {
+            str(row): faults[order[row]] for row in np.flatnonzero(np.isin(order, [*faults]))
+        },
     }
     return Annotations(
         facts,
         image_ids,
         _file_names(images),
         sizes,
-        np.searchsorted(owners, np.arange(len(image_ids) + 1)),
-        ids,
-        boxes.astype(np.float32),
-        objects.numbers("category_id", objects.values("category_id"), np.int64),
-        objects.numbers("iscrowd", crowds, np.int64),
-        np.array(spans, np.int64).reshape(-1, 2),
+        np.searchsorted(owners[order], np.arange(len(image_ids) + 1)),
+        ids[order],
+        boxes.astype(np.float32)[order],
+        objects.numbers("category_id", objects.values("category_id"), np.int64)[order],
+        objects.numbers("iscrowd", crowds, np.int64)[order],
+        np.array(spans, np.int64).reshape(-1, 2)[order],
         np.frombuffer(shapes.packed, np.int32),
         keypoint_ends,
         keypoints,
