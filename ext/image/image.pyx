@@ -36,6 +36,9 @@ cdef enum:
 
 MAX_PIXELS, MAX_SCANS = PIXELS_LIMIT, SCANS_LIMIT
 
+cdef enum:
+    FEW_PIXELS = 1 << 17  # Computing so many at once is quicker than a layer.
+
 cdef object UINT8 = np.dtype(np.uint8)
 cdef tuple RGB = (3,)  # The usual axes after height and width.
 cdef dict MODES = {"RGB": CODEC_RGB, "BGR": CODEC_BGR, "L": CODEC_GREY, None: CODEC_STORED}
@@ -271,7 +274,8 @@ cdef class Image(View):
 
     cdef int restart(self) except -1:
         """Begin a new plan on the result of this one."""
-        self.start_from(self.interleaved() if self.patches else Edited(self, None))
+        cdef bint is_small = <int64_t>self.plan.x.count * self.plan.y.count <= FEW_PIXELS
+        self.start_from(self.interleaved() if self.patches or is_small else Edited(self, None))
 
     cdef bint resized(self) noexcept:
         return self.plan.x.scaled != self.plan.x.length or self.plan.y.scaled != self.plan.y.length
@@ -305,6 +309,7 @@ cdef class Image(View):
         cdef int x = max(left, 0), y = max(top, 0)
         cdef int inside_x = min(left + width, self.plan.x.count) - x
         cdef int inside_y = min(top + height, self.plan.y.count) - y
+        cdef cnp.ndarray canvas
         if width < 1 or height < 1 or <int64_t>width * height > 16 * <int64_t>PIXELS_LIMIT:
             raise ValueError(f"Cannot crop to {width} x {height} pixels.")
         if self.patches:
@@ -312,7 +317,16 @@ cdef class Image(View):
         if inside_x > 0 and inside_y > 0:
             narrow(&self.plan.x, x, inside_x)
             narrow(&self.plan.y, y, inside_y)
-        if inside_x != width or inside_y != height:
+        if inside_x == width and inside_y == height:
+            return
+        if <int64_t>width * height <= FEW_PIXELS:
+            canvas = np.empty((height, width) + self.tail, self.dtype)
+            canvas[...] = fill
+            if inside_x > 0 and inside_y > 0:
+                self.run(<uint8_t *>canvas.data + (y - top) * canvas.strides[0]
+                         + (x - left) * canvas.strides[1], False, canvas.strides[0], 0)
+            self.start_from(canvas)
+        else:
             tiles = [(self.copy(), x - left, y - top, "")] * (inside_x > 0 and inside_y > 0)
             self.start_from(Canvas((height, width) + self.tail, self.dtype, fill, tiles))
 

@@ -237,13 +237,15 @@ def test_a_tv_tensor_that_an_op_names_moves_only_there():
 
 
 def test_decoding_only_the_surviving_region_changes_no_pixel():
-    sample = scene() | {"image": jpeg(photo(WIDTH, HEIGHT))}
-    steps = [ops.RandomZoomOut(9), ops.RandomIoUCrop(), ops.ScaleJitter((99, 99), (0.4, 2))]
-    steps += [ops.RandomCrop(80, pad_if_needed=True), ops.RandomHorizontalFlip()]
+    sample = through(scene(), TARGETS, ops.Resize(330))  # Small images are computed at once.
+    sample["image"] = jpeg(sample["image"])
+    steps = [ops.RandomZoomOut(9), ops.RandomIoUCrop(), ops.ScaleJitter((499, 499), (0.4, 2))]
+    steps += [ops.RandomCrop(400, pad_if_needed=True), ops.RandomHorizontalFlip()]
+    steps += [ops.Normalize(0, 1, 1), ops.ToCHW()]
 
     def run(between):
         chain = [part for step in [ops.Decode(), TARGETS, *steps] for part in (step, between)]
-        return list(rl.Loader([sample] * 40, chain, num_workers=0))
+        return list(rl.Loader([sample] * 25, chain, num_workers=0))
 
     lazy, eager = run(ops.Map(np.copy, key="labels")), run(ops.Map(dict))
     for ours, theirs in zip(lazy, eager, strict=True):
