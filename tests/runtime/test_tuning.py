@@ -95,8 +95,8 @@ def test_workers_that_only_queue_are_sent_away_again():
 
     with rl.Loader(Calls(10**6, read), batch_size=8) as loader:
         batches = iter(loader)
-        got = until(lambda tuning: tuning.workers > tuning.first_workers, loader, batches)
-        got += until(lambda _: "already overlap" in loader.stats().verdict.text, loader, batches)
+        # The verdict shows that more were tried. They may come and go within one wait for a batch.
+        got = until(lambda _: "already overlap" in loader.stats().verdict.text, loader, batches)
         got += until(lambda tuning: len(workers()) == tuning.workers + 1, loader, batches)
         # If the machine's load has changed meanwhile, the first step may have seemed to help.
         assert loader.stats().tuning.workers in (CORES, 4 * CORES)
