@@ -21,6 +21,10 @@ class Declaration(NamedTuple):
     flip_pairs: Pairs | None = None
 
     @property
+    def has_targets(self) -> bool:
+        return bool(self.boxes or self.masks or self.keypoints)
+
+    @property
     def ragged(self) -> tuple[str, ...]:
         """The fields that have a row for each box."""
         masks = self.masks if self.boxes else ()

@@ -95,5 +95,5 @@ class OnImage(ops.Map):
         if all(map(stays_in_place, run.transforms)):
             return step
         if declared:
-            return refuse if declared.boxes or declared.masks or declared.keypoints else step
+            return refuse if declared.has_targets else step
         return WithTargets(step, refuse)

@@ -58,6 +58,6 @@ def following_step(op: FieldOp, apply: Callable[[Scene, Rng], None], plain: Any 
         return scene.written(sample, outs)
 
     declared = _declaration_for(op)
-    if plain is None or (declared and (declared.boxes or declared.masks or declared.keypoints)):
+    if plain is None or (declared and declared.has_targets):
         return step
     return plain if declared else WithTargets(plain, step)

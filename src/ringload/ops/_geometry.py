@@ -21,6 +21,7 @@ from ringload.ops._arguments import (
 )
 from ringload.ops._following import FILL_KINDS, following_step
 from ringload.ops._kernel_op import KernelOp
+from ringload.ops._scene import named_fill
 
 _PADDING_MODES = ("constant", "edge", "reflect", "symmetric")
 
@@ -89,7 +90,7 @@ class Geometric(KernelOp):
         if not fill.keys() <= {*FILL_KINDS}:
             return None
         twin = copy.copy(self)
-        twin._set_argument("fill", fill.get("Image", fill.get("others", 0)))
+        twin._set_argument("fill", named_fill(fill, ("Image",), 0))
         return twin._plain_step()
 
     def make_step(self) -> Step:

@@ -74,13 +74,15 @@ class Scene(View):
         masks = self.masks[path]
         is_semantic = isinstance(masks, Image) or len(masks.shape) == 2
         default = self.fields.declared.ignore if is_semantic and masks.dtype.kind in "iu" else 0
-        return _named(fill, (path[-1], "Mask"), default) if isinstance(fill, Mapping) else default
+        return (
+            named_fill(fill, (path[-1], "Mask"), default) if isinstance(fill, Mapping) else default
+        )
 
     def _pictures(self, fill: Any = 0) -> Iterator[tuple[Image, Any]]:
         """All that are images, each with its own fill."""
         for key, image in self.images.items():
             names = ("image" if key is None else key, "Image")
-            yield image, _named(fill, names, 0) if isinstance(fill, Mapping) else fill
+            yield image, named_fill(fill, names, 0) if isinstance(fill, Mapping) else fill
         for path, masks in self.masks.items():
             if isinstance(masks, Image):
                 yield masks, self.mask_fill(path, fill)
@@ -234,5 +236,5 @@ class Scene(View):
                 self.per_box[path] = values[rows]
 
 
-def _named(fills: Mapping[Any, Any], names: tuple[Any, ...], default: Any) -> Any:
+def named_fill(fills: Mapping[Any, Any], names: tuple[Any, ...], default: Any) -> Any:
     return next((fills[name] for name in (*names, "others") if name in fills), default)

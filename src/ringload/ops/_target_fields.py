@@ -48,7 +48,7 @@ def find_targets(sample: Any, declared: Declaration | None, named: Container[Any
     declared = declared or COCO
     kinds = declared.boxes, declared.masks, declared.keypoints, declared.per_box
     found = [{p: fields[p] for key in keys for p in fields if p[-1] == key} for keys in kinds]
-    if any(kinds[:3]) and not any(found[:3]):
+    if declared.has_targets and not any(found[:3]):
         raise LookupError(
             f"The sample no longer has the field {next(filter(None, kinds))[0]!r}, which follows "
             "the image. Put ops.Targets(...) with the new names before this op, or ops.Targets() "
