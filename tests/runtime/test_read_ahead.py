@@ -146,18 +146,25 @@ def test_reads_that_run_out_of_descriptors_together_are_made_fewer():
 
 
 def test_a_kill_or_a_resume_loses_none_of_the_rows_that_were_read_ahead():
-    def loader():
-        return rl.Loader(Storage(2000), [label], batch_size=20, shuffle=True, seed=2, num_workers=2)
+    """It dies in a read, so a batch waits for it. Nothing waits for a worker that dies idle."""
 
-    with loader() as first, loader() as second:
-        batches = iter(first)
-        got = [batch.tolist() for batch in itertools.islice(batches, 5)]
-        os.kill(all_workers(2)[0].pid, signal.SIGKILL)
+    def loader(source):
+        return rl.Loader(source, [label], batch_size=20, shuffle=True, seed=2, num_workers=2)
+
+    def die_once(index):
+        if index == expected[30][10] and source.reads[index] == 1:
+            os.kill(os.getpid(), signal.SIGKILL)
+
+    with loader(Storage(2000, 0, thread_safe=False)) as plain:
+        expected = [batch.tolist() for batch in plain]
+    source = Storage(2000, fails=die_once)
+    with loader(source) as first, loader(source) as second:
         with pytest.warns(RuntimeWarning, match="killed"):
-            got += [batch.tolist() for batch in itertools.islice(batches, 60)]
+            got = [batch.tolist() for batch in itertools.islice(first, 65)]
+        assert first.stats().tuning.samples_read_ahead > 1000
         second.load_state_dict(first.state_dict())
         got += [batch.tolist() for batch in second]
-    assert sorted(itertools.chain(*got)) == list(range(2000))
+    assert got == expected
 
 
 def test_a_read_that_hangs_is_named_and_does_not_keep_the_program_alive(tmp_path):

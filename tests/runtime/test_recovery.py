@@ -13,7 +13,17 @@ from pathlib import Path
 import numpy as np
 import psutil
 import pytest
-from support import Calls, Numbered, all_workers, intact, labels, output_of, ring_bytes, same
+from support import (
+    Calls,
+    Numbered,
+    all_workers,
+    intact,
+    labels,
+    output_of,
+    ring_bytes,
+    same,
+    wait_until,
+)
 
 import ringload as rl
 from ringload import ops
@@ -55,6 +65,18 @@ def test_a_death_anywhere_changes_no_batch(tmp_path, place, number):
     with pytest.warns(RuntimeWarning, match=f"signal {int(number)}.*no sample is lost"):
         disturbed = epochs(once(tmp_path / "died", number))
     assert same(disturbed, epochs(lambda value: value))
+
+
+def test_the_death_of_an_idle_worker_is_noticed_although_no_batch_waits_for_it():
+    with rl.Loader(range(10**6), batch_size=2, num_workers=2) as loader:
+        got = [next(batches := iter(loader))]
+        victim = all_workers(2)[0]
+        wait_until(lambda: victim.status() == psutil.STATUS_SLEEPING)
+        victim.kill()
+        with pytest.warns(RuntimeWarning, match="killed") as caught:
+            wait_until(lambda: got.append(next(batches)) or len(caught))
+        assert victim not in all_workers(2)
+    assert np.concatenate(got).tolist() == list(range(2 * len(got)))
 
 
 def test_idle_spawned_workers_are_replaced_and_held_batches_stay():
