@@ -166,3 +166,28 @@ def test_the_ring_deepens_behind_slow_samples_within_its_limit(monkeypatch):
             if step > 80 and loader.stats().tuning.batches_ahead >= 20:
                 break
         assert ring_bytes() < 60 << 20 and len(all_workers(4)) == 4
+
+
+@pytest.mark.parametrize("shuffle", [False, True])
+@pytest.mark.parametrize(("stall_ns", "depth"), [(10**15, 4), (-1, 12)], ids=["usual", "deepest"])
+def test_large_records_count_with_their_small_batch(
+    tmp_path, monkeypatch, shuffle, stall_ns, depth
+):
+    monkeypatch.setattr(_tuner, "_STALL_NS", stall_ns)
+    monkeypatch.setattr(_tuner, "_TICK_NS", 1_000_000)
+    monkeypatch.setattr(_tuner, "_GROWN_BYTES", 48 << 20)
+    monkeypatch.setattr(_tuner, "_SMALL_RECORD_BYTES", 8 << 20)
+    (path := tmp_path / "long.txt").write_bytes((b"x" * (1 << 19) + b"\n") * 20)
+
+    def length(sample):
+        time.sleep(0.002)
+        return len(sample["text"])
+
+    options = {"batch_size": 8, "shuffle": shuffle, "shuffle_bytes": 2 << 20, "num_workers": 2}
+    with rl.Loader(rl.TextLines([path] * 10), [length], steps_per_epoch=10**6, **options) as loader:
+        batches = iter(loader)
+        until(lambda tuning: tuning.batches_ahead >= depth, loader, batches)
+        assert all((batch == 1 << 19).all() for batch in itertools.islice(batches, 60))
+        assert loader.stats().tuning.batches_ahead == depth
+        beyond_the_batches = 4 * 2 + 16 + 2 * 20  # In MiB, as in docs/streams.md.
+        assert ring_bytes() < (4 * depth + beyond_the_batches) << 20

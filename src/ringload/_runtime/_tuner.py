@@ -21,6 +21,8 @@ from ringload._schedule._tasks import Task
 # Large batches get the least depth that keeps the workers busy. Small ones get more, up to these
 # limits, so that nobody sleeps and wakes for every batch.
 _MIN_DEPTH, _SMALL_DEPTH, _SMALL_BYTES = 4, 32, 8 << 20
+# They may be made of large records, which stay in the ring meanwhile. A smaller step is no change.
+_SMALL_RECORD_BYTES, _RECORD_STEP_BYTES = 64 << 20, 256 << 10
 _HUGE_BYTES = 64 << 20
 _MAX_DEPTH = SLOTS // 2
 # The ring may grow to so many bytes, or batches if that is more, within a share of the memory.
@@ -71,7 +73,7 @@ class Tuner:
         """For how long workers had nothing to do while the trainer waited for a slow sample."""
         self.more_only_queue = False
         self._most_workers = max(len(counters) - 1, config.count)
-        self._ranges, self._nbytes = 1, -1
+        self._ranges, self._nbytes, self._record_bytes = 1, -1, 0
         self._waited_ns = self._waited_at_tick_ns = self._lost_ns = self._tick_ns = 0
         self._has_grown = True
         self._at_tick: _Usage | None = None
@@ -88,7 +90,17 @@ class Tuner:
         self._has_grown = False
         if nbytes > self._nbytes:
             self._ranges, self._nbytes = -(-task.rows // task.range_rows), nbytes
-            self.depth = max(self._usual_depth(nbytes), min(self.depth, self._most_depth()))
+            self._fit_depth()
+
+    def saw_records(self, nbytes: int) -> None:
+        """What a stream's records take for each batch that is ordered."""
+        if abs(nbytes - self._record_bytes) > _RECORD_STEP_BYTES:
+            self._record_bytes = nbytes
+            if self._nbytes >= 0:
+                self._fit_depth()
+
+    def _fit_depth(self) -> None:
+        self.depth = max(self._usual_depth(self._nbytes), min(self.depth, self._most_depth()))
 
     def _usual_depth(self, nbytes: int) -> int:
         if self._config.depth:
@@ -97,12 +109,13 @@ class Tuner:
         # A worker with a whole batch to itself needs the next one at hand.
         busy = 2 * workers if self._ranges == 1 else -(-workers // self._ranges)
         small = min(max(_SMALL_DEPTH, 2 * workers), _SMALL_BYTES // max(nbytes, 1))
+        small = min(small, _SMALL_RECORD_BYTES // max(self._record_bytes, 1))
         return min(max(_MIN_DEPTH if nbytes < _HUGE_BYTES else 2, busy, small), _MAX_DEPTH)
 
     def _most_depth(self) -> int:
         if self._config.depth or not self._cores:  # Nothing has grown yet, or may.
             return 0
-        nbytes = max(self._nbytes, 1)
+        nbytes = max(self._nbytes + self._record_bytes, 1)
         fitting = available_memory() // (_MEMORY_SHARE * local_ranks().size * nbytes)
         return min(max(_GROWN_BYTES // nbytes, _GROWN_DEPTH), fitting, _MAX_DEPTH)
 

@@ -162,8 +162,10 @@ class WorkerPool:
             self.close()
 
     def top_up(self, queue: TaskQueue) -> None:
-        slots, ahead, depth = self.slots, queue.ahead, self.tuner.depth
         queue.pump()
+        if queue.record_bytes:
+            self.tuner.saw_records(queue.record_bytes)
+        slots, ahead, depth = self.slots, queue.ahead, self.tuner.depth
         # Waking a worker is the dearest part of a batch, so a deep ring is filled in bursts.
         if not self._config.depth and slots.pending >= depth - depth // 8:
             return

@@ -70,6 +70,8 @@ class TaskQueue:
 
     prefetches = True
     """Whether `extend` may be called after a delivery that has left `ahead` empty."""
+    record_bytes = 0
+    """How much of the ring a task's records take until it is delivered, on average."""
 
     def __init__(self) -> None:
         self.ahead: deque[Task] = deque()

@@ -123,6 +123,9 @@ class BlockPool:
         self._used.append(0)
         return len(self._backed) - 1
 
+    def used_bytes(self, blocks: list[int]) -> int:
+        return sum(map(self._used.__getitem__, blocks))
+
     def hold(self, blocks: list[int]) -> list[int]:
         """Keep these from being used again before all requests so far are done. Returns them."""
         self._held.update(dict.fromkeys(blocks, self._sent))

@@ -85,7 +85,7 @@ class StreamedQueue(TaskQueue):
         self.ahead.clear()
         blocks.spare_bytes = self._spare_bytes
         self._pool, self._passes, self.failure = blocks, None, None
-        self._planned, self._has_stopped = 0, False
+        self._planned, self._spent_bytes, self._has_stopped = 0, 0, False
         self._spent: deque[_Spent] = deque()
 
     def pump(self) -> None:
@@ -134,7 +134,7 @@ class StreamedQueue(TaskQueue):
         self._position = self._schedule.start_of(epoch := self._position.epoch + 1)
         self._anchor = Anchor(epoch, 0, self._stream.start(epoch))
         if not self._has_stopped:
-            self._spent.append(_Spent(self._planned, passes.advance()))
+            self._spend(passes.advance())
             self.pump()
 
     def _plan_batch(self, feed: Feed[Any], rows: int) -> None:
@@ -151,6 +151,11 @@ class StreamedQueue(TaskQueue):
         self.ahead.append(task)
         self._planned += 1
         if taken.spent:
-            self._spent.append(_Spent(self._planned, taken.spent))
+            self._spend(taken.spent)
         assert self._passes
         self._passes.pump(2 * schedule.batch_size)
+
+    def _spend(self, blocks: list[int]) -> None:
+        self._spent.append(_Spent(self._planned, blocks))
+        self._spent_bytes += self._pool.used_bytes(blocks)
+        self.record_bytes = self._spent_bytes // max(self._planned, 1)
