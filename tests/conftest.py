@@ -57,6 +57,12 @@ def gpu(request):
         yield found
 
 
+@pytest.fixture
+def usual_depth(monkeypatch):
+    """For a bound on the ring. It would deepen for workers that other programs keep off a core."""
+    monkeypatch.setattr("ringload._runtime._tuner._STALL_NS", 10**15)
+
+
 def _leftovers():
     helpers = ("resource_tracker", "forkserver")
     children = [

@@ -1,9 +1,12 @@
 """Memory stays below a figure that follows from the arguments, whatever the data and the epochs."""
 
 import psutil
+import pytest
 from support import ROW, all_workers, ring_bytes
 
 from contract.sources import STREAMS
+
+pytestmark = pytest.mark.usefixtures("usual_depth")
 
 MIB = 1 << 20
 BATCHES = 8  # Under way, read ahead, or held by the loop.

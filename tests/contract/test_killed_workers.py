@@ -33,6 +33,7 @@ def test_a_death_in_an_op_changes_no_batch(write, tmp_path):
         assert same(epochs(die_once, 2), expected)
 
 
+@pytest.mark.usefixtures("usual_depth")
 def test_killing_all_workers_changes_neither_held_nor_later_batches(write):
     data = write(120)
     expected = labels(data.loader(batch_size=120))

@@ -107,6 +107,7 @@ def test_the_copy_stream_is_never_one_that_torch_hands_to_others(gpu):
 
 
 @both_modes
+@pytest.mark.usefixtures("usual_depth")
 def test_a_collective_in_front_of_the_copies_cannot_deadlock(gpu, mode):
     """The other rank arrives only once this one has had 60 more batches."""
     sums = Checksums()

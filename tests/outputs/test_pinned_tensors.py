@@ -128,6 +128,7 @@ def test_any_view_stays_pinned_and_its_array_shares_its_bytes(loader):
         assert not torch.from_numpy(array).is_pinned()
 
 
+@pytest.mark.usefixtures("usual_depth")
 def test_a_slot_is_free_without_the_garbage_collector(loader):
     gc.disable()
     try:

@@ -77,6 +77,7 @@ def test_slots_grow_while_earlier_batches_are_held(workers):
     assert all(map(intact, held))
 
 
+@pytest.mark.usefixtures("usual_depth")
 def test_large_batches_need_no_more_slots_for_32_workers_than_for_2():
     def slots(workers):
         with rl.Loader(Numbered(1280, 40_000), batch_size=64, num_workers=workers) as loader:

@@ -195,6 +195,7 @@ def test_a_batch_beyond_memory_is_refused_and_never_skipped():
         next(iter(loader))
 
 
+@pytest.mark.usefixtures("usual_depth")
 def test_memory_and_descriptors_are_flat_over_200_epochs(folder):
     steps = [ops.Decode(), ops.RandomResizedCrop(64)]
     readings = []

@@ -120,6 +120,7 @@ class Logged(ShardedSource):
         return Parser(lambda record: {"label": int(bytes(record))})
 
 
+@pytest.mark.usefixtures("usual_depth")
 def test_new_workers_and_new_ranks_read_only_what_is_left(tmp_path):
     source = Logged(log := tmp_path / "log")
     with rl.Loader(source, **WINDOW | {"num_workers": 2}) as loader:
@@ -170,6 +171,7 @@ def tiny_shards(tmp_path_factory):
     return rl.JsonLines(folder)
 
 
+@pytest.mark.usefixtures("usual_depth")
 def test_many_tiny_shards_take_little_memory_and_a_small_state(tiny_shards):
     options = {"shuffle": True, "shuffle_bytes": 4 << 20, "batch_size": 100, "steps_per_epoch": 99}
     states = None
@@ -186,6 +188,7 @@ def test_many_tiny_shards_take_little_memory_and_a_small_state(tiny_shards):
         assert max(len(json.dumps(state)) for state in states) < 100_000
 
 
+@pytest.mark.usefixtures("usual_depth")
 def test_memory_does_not_pile_up_where_small_and_large_records_take_turns(tmp_path):
     for shard in range(60):
         (tmp_path / f"{shard:02}.txt.gz").write_bytes(

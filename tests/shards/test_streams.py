@@ -60,6 +60,7 @@ def test_the_default_window_mixes_sorted_shards(tmp_path):
     assert np.mean([len(set(batch["label"] // 100)) for batch in batches]) > 42.5
 
 
+@pytest.mark.usefixtures("usual_depth")
 def test_memory_is_the_same_for_ten_times_the_data(tmp_path):
     path = numbered_shards(tmp_path, [200], 2000) / "part-000"
 

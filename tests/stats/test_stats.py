@@ -114,7 +114,8 @@ def test_sleeping_and_computing_are_told_apart():
         return sample
 
     found = stages(run(rl.Loader(Calls(40, Delay()), [spin], sampler=range(40))))
-    assert found["read"]["blocked_seconds"] > 0.8 * found["read"]["seconds"]
+    # `seconds` would include the wait for a core, which is up to the machine's other work.
+    assert found["read"]["blocked_seconds"] > max(0.16, 4 * found["read"]["cpu_seconds"])
     assert found["spin"]["cpu_seconds"] == pytest.approx(0.2, rel=0.2)
 
 

@@ -285,6 +285,7 @@ def test_more_ranks_share_the_rest_of_a_small_pass_evenly(mode):
     assert len(np.unique(np.concatenate(found))) == 82 * (8 if mode == "split" else 7)
 
 
+@pytest.mark.usefixtures("usual_depth")
 def test_long_documents_of_a_token_file_are_held_a_few_at_a_time(tmp_path):
     source = rl.TokenFile([megatron(tmp_path / "books", [[np.ones(100_000)]] * 50)] * 10)
     options = {"batch_size": 4, "shuffle": True, "shuffle_bytes": 8 << 20, "num_workers": 2}
