@@ -21,8 +21,8 @@ from ringload._schedule._tasks import Task
 # Large batches get the least depth that keeps the workers busy. Small ones get more, up to these
 # limits, so that nobody sleeps and wakes for every batch.
 _MIN_DEPTH, _SMALL_DEPTH, _SMALL_BYTES = 4, 32, 8 << 20
-# They may be made of large records, which stay in the ring meanwhile. A smaller step is no change.
-_SMALL_RECORD_BYTES, _RECORD_STEP_BYTES = 64 << 20, 256 << 10
+_SMALL_RECORD_BYTES = 64 << 20  # For a stream's records, which stay in the ring with their batch.
+_RECORD_STEP_BYTES = 256 << 10  # The depth is fitted anew when a batch's records change by more.
 _HUGE_BYTES = 64 << 20
 _MAX_DEPTH = SLOTS // 2
 # The ring may grow to so many bytes, or batches if that is more, within a share of the memory.

@@ -118,11 +118,11 @@ _EDITS: dict[str, Callable[[Any, Image], None]] = {
 }
 
 
-def _name_of(cls: type) -> str:
+def torchvision_name(cls: type) -> str:
     return cls.__name__ if cls.__module__.startswith("torchvision.transforms") else ""
 
 
-_name: Callable[[type], str] = functools.cache(_name_of)
+_name: Callable[[type], str] = functools.cache(torchvision_name)
 
 
 def _drawn(transforms: Any) -> Iterator[Any]:

@@ -13,6 +13,7 @@ from ringload._native.image import as_array, as_image
 from ringload._native.moves import WithTargets
 from ringload._native.rows import Rng
 from ringload._native.samples import FieldStep
+from ringload.integrations._lazy_compose import torchvision_name
 from ringload.integrations._lazy_hooks import install_hooks
 from ringload.integrations._lazy_image import is_lazy, lazy_image
 
@@ -30,7 +31,7 @@ def library_name(transform: Any) -> str:
     cls = type(transform)
     if cls.__module__.startswith("timm.data"):
         return f"timm.{cls.__name__}"
-    return cls.__name__ if cls.__module__.startswith("torchvision.transforms") else ""
+    return torchvision_name(cls)
 
 
 def stays_in_place(transform: Any) -> bool:
