@@ -95,10 +95,14 @@ def slow_sampler(folder, cured):
     yield rl.Loader(range(999), sampler=Sampler(), batch_size=2), 0
 
 
-@scenario("trainer", "deliver", "Larger batches", needs_idle_machine=True)
-def tiny_batches(folder, cured):
+def _narrow_rows(batch_size):
     columns = {f"x{number}": np.zeros((9999, 2)) for number in range(8)}
-    yield rl.Loader(rl.Arrays(columns), batch_size=64 if cured else 1, output="torch"), 0
+    return rl.Loader(rl.Arrays(columns), batch_size=batch_size, output="torch"), 0
+
+
+@scenario("trainer", "deliver", "Larger batches")
+def tiny_batches(folder, cured):
+    yield _narrow_rows(64 if cured else 1)
 
 
 @scenario("op", "spin", "make it faster.", needs_idle_machine=True)
@@ -217,3 +221,14 @@ def busy_machine(folder, cured):
 def slow_storage_on_a_busy_machine(folder, cured):
     with _other_programs(CORES):
         yield rl.Loader(Calls(999, sleeping(0.03)), batch_size=8, num_workers=8 if cured else 2), 0
+
+
+@scenario("trainer", "deliver", "Larger batches")
+def tiny_batches_on_one_core(folder, cured):
+    """The trainer and the workers take turns, as they also do when other programs take the rest."""
+    cores = os.sched_getaffinity(0)
+    os.sched_setaffinity(0, {min(cores)})
+    try:
+        yield _narrow_rows(64 if cured else 1)
+    finally:
+        os.sched_setaffinity(0, cores)

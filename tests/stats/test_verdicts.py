@@ -13,7 +13,7 @@ pytestmark = pytest.mark.skipif(CORES < 2, reason="needs two cores")
 def test_the_cause_is_named(name, tmp_path):
     """Other tests take cores too, and then that is a true cause. So it has several tries."""
     scenario, verdicts = SCENARIOS[name], []
-    pytest.importorskip("torch" if name == "tiny_batches" else "aiohttp")
+    pytest.importorskip("torch" if name.startswith("tiny_batches") else "aiohttp")
     for seconds in (0.3, 0.6, 1, 2):
         verdicts.append(verdict := run_scenario(scenario, tmp_path, False, seconds).verdict)
         if (verdict.limit, verdict.stage) == scenario[:2] and scenario.remedy in verdict.text:

@@ -112,7 +112,8 @@ def _useful_workers(costs: Costs) -> int | None:
 
 
 def _trainer(costs: Costs) -> _Cause | None:
-    if not costs.setup.workers or costs.handing < (costs.period - costs.step) / 2:
+    """Against the workers' work too: on a shared core, it waits for that however small it is."""
+    if not costs.setup.workers or costs.handing < min(costs.period - costs.step, costs.work) / 2:
         return None
     name = costs.trainer.name
     remedy = "Larger batches spread that cost." if name == "deliver" else "Make that faster."
