@@ -27,8 +27,8 @@ CORES = len(os.sched_getaffinity(0))
 class Scenario(NamedTuple):
     limit: str
     stage: str | None
-    remedy: str
-    """Words of the verdict, which `cured` follows."""
+    phrases: tuple[str, ...]
+    """Of the verdict. The last is the remedy, which `cured` follows."""
     make: Any
     needs_idle_machine: bool
 
@@ -36,9 +36,9 @@ class Scenario(NamedTuple):
 SCENARIOS = {}
 
 
-def scenario(limit, stage, remedy, needs_idle_machine=False):
+def scenario(limit, stage, *phrases, needs_idle_machine=False):
     def enter(make):
-        made = Scenario(limit, stage, remedy, contextlib.contextmanager(make), needs_idle_machine)
+        made = Scenario(limit, stage, phrases, contextlib.contextmanager(make), needs_idle_machine)
         SCENARIOS[make.__name__] = made
 
     return enter
@@ -81,7 +81,7 @@ def photos(folder):
     return folder
 
 
-@scenario("model", None, "your own step")
+@scenario("model", None, "not the limit", "your own step")
 def slow_model(folder, cured):
     yield rl.Loader(range(999), batch_size=4), 0.02 if cured else 0.05
 
@@ -120,7 +120,7 @@ def op_that_waits(folder, cured):
     yield rl.Loader(range(999), [sleeping(0.02)], batch_size=8, num_workers=8 if cured else 2), 0
 
 
-@scenario("storage", "read", "Raise num_workers")
+@scenario("storage", "read", "waits for storage", "Raise num_workers")
 def dataset_that_waits(folder, cured):
     yield rl.Loader(Calls(999, sleeping(0.02)), batch_size=8, num_workers=8 if cured else 2), 0
 
@@ -160,7 +160,7 @@ def a_few_slow_samples(folder, cured):
     yield rl.Loader(Calls(9999, read), num_workers=CORES), 0
 
 
-@scenario("stream", "inflate", "more shards")
+@scenario("stream", "inflate", "one gzip stream", "more shards")
 def one_gzip_stream(folder, cured):
     ballast = np.random.default_rng(0).integers(16, size=100_000, dtype=np.uint8).tobytes()
     member = gzip.compress(framed([example(x=[1], ballast=ballast)] * 20), 1)

@@ -1,17 +1,14 @@
-"""The counters find a delay wherever it is put, and the verdict names the right remedy.
+"""The counters find a delay wherever it is put, and the verdict sizes its remedy.
 
 Delays are sleeps, which measure themselves, so that a busy machine cannot fail these tests.
 """
 
-import gzip
 import json
 import multiprocessing
 import os
 import time
 
-import numpy as np
 import pytest
-from records import example, framed
 from support import Calls, Numbered, encoded, photo
 
 import ringload as rl
@@ -134,34 +131,6 @@ def test_verdict_on_a_slow_op_with_its_estimate():
     assert verdict["workers"] == pytest.approx(needed, abs=1.2)
     assert f"About {verdict['workers']} workers would hide it" in verdict["text"]
     assert verdict["estimates"][2] == pytest.approx(2 * verdict["estimates"][1])
-
-
-def test_verdict_on_slow_storage():
-    verdict = run(rl.Loader(Calls(40, Delay()), batch_size=4, num_workers=2))["verdict"]
-    assert verdict["limit"] == "storage" and "storage" in verdict["text"]
-
-
-def test_verdict_on_a_slow_model():
-    verdict = run(rl.Loader(Numbered(20), num_workers=2), Delay(0.05))["verdict"]
-    assert verdict["limit"] == "model" and "not the limit" in verdict["text"]
-
-
-def test_verdict_on_one_gzip_stream(tmp_path):
-    ballast = np.random.default_rng(0).integers(16, size=100_000, dtype=np.uint8).tobytes()
-    member = gzip.compress(framed([example(x=[1], ballast=ballast)] * 20), 1)
-    (tmp_path / "one.gz").write_bytes(member * 60)
-    source = rl.TFRecords(tmp_path / "one.gz", {"x": rl.Feature((), "int64")})
-    verdict = run(rl.Loader(source, batch_size=100, num_workers=2))["verdict"]
-    assert verdict["limit"] == "stream" and "one gzip stream" in verdict["text"]
-
-
-@pytest.mark.skipif(len(os.sched_getaffinity(0)) < 2, reason="needs two cores")
-def test_verdict_on_too_few_workers(folder):
-    steps = [ops.Decode(), ops.Resize((400, 400))]
-    loader = rl.Loader(
-        rl.ImageFolder(folder), steps, batch_size=16, steps_per_epoch=30, num_workers=1
-    )
-    assert run(loader)["verdict"]["limit"] == "workers"
 
 
 def test_time_between_epochs_is_not_the_models():

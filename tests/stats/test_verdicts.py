@@ -16,7 +16,8 @@ def test_the_cause_is_named(name, tmp_path):
     pytest.importorskip("torch" if name.startswith("tiny_batches") else "aiohttp")
     for seconds in (0.3, 0.6, 1, 2):
         verdicts.append(verdict := run_scenario(scenario, tmp_path, False, seconds).verdict)
-        if (verdict.limit, verdict.stage) == scenario[:2] and scenario.remedy in verdict.text:
+        says_all = all(phrase in verdict.text for phrase in scenario.phrases)
+        if (verdict.limit, verdict.stage) == scenario[:2] and says_all:
             return
         if verdict.limit == "contention" and scenario.needs_idle_machine:
             psutil.cpu_percent()
