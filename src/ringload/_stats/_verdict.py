@@ -112,7 +112,10 @@ def _useful_workers(costs: Costs) -> int | None:
 
 
 def _trainer(costs: Costs) -> _Cause | None:
-    """Against the workers' work too: on a shared core, it waits for that however small it is."""
+    """The trainer's own work is half of the waiting, or half as much as the workers' work.
+
+    The second case is for a shared core, where the trainer waits even for very quick workers.
+    """
     if not costs.setup.workers or costs.handing < min(costs.period - costs.step, costs.work) / 2:
         return None
     name = costs.trainer.name
