@@ -24,6 +24,7 @@ LAYERS = """
     _stats
     outputs
     _collate _shards sources ops
+    _media
     _core
     _native
 """

@@ -8,8 +8,10 @@ cimport numpy as cnp
 
 from ringload._native.image cimport as_array, as_image, open_array, open_encoded
 
+from ringload._native.clips import Clip, as_clip
 from ringload._native.decode_errors import DecodeError
 from ringload._native.effects import UnitRange
+from ringload._native.image import seems_a_clip
 
 cnp.import_array()
 
@@ -28,6 +30,8 @@ cdef class Change(Call):
             self.change(view, rng)
 
     cdef object call(self, value, Rng rng):
+        if type(value) is not Image and (clip := as_clip(value)) is not None:
+            return clip.edited(self, rng)
         image = self.open(value)
         self.apply(image, rng)
         return image
@@ -58,7 +62,7 @@ cdef class Open(Call):
 cdef class Rescale(Call):
     """`Image.rescale_values` with `affine_for(dtype, channels)`.
 
-    If that is `uniform`, it suits any layout, such as a clip's.
+    If that is `uniform`, it suits any layout, such as T x C x H x W.
     """
 
     cdef object affine_for, affine, seen_dtype, dtype
@@ -72,10 +76,15 @@ cdef class Rescale(Call):
         cdef Image image
         if type(value) is Image:
             image = value
+        elif (clip := as_clip(value)) is not None:
+            return clip.edited(self, rng)
         elif (value := as_array(value)).ndim < 2:  # A row of features is a pixel of many channels.
             return self.call(value.reshape(1, 1, -1), rng).render().reshape(value.shape)
+        elif self.uniform and value.ndim > 3 and seems_a_clip(value.shape):
+            # As a plan, later ops would take it for an image.
+            return self.call(open_array(value), rng).render()
         else:
-            image = open_array(value) if self.uniform and value.ndim > 3 else as_image(value)
+            image = as_image(value)
         if image.dtype is not self.seen_dtype or image.channels != self.seen_channels:
             self.affine = self.affine_for(image.dtype, image.channels)
             self.seen_dtype, self.seen_channels = image.dtype, image.channels
@@ -84,7 +93,16 @@ cdef class Rescale(Call):
 
 
 cdef class ToPlanar(Call):
+    """With `before_time`, the channels of a clip come before its frames."""
+
+    cdef bint before_time
+
+    def __init__(self, bint before_time=False):
+        self.before_time = before_time
+
     cdef object call(self, value, Rng rng):
+        if type(value) is not Image and (clip := as_clip(value)) is not None:
+            return Clip(clip.edited(self, rng).frames, clip.counts, self.before_time)
         image = as_image(value)
         image.to_planar()
         return image

@@ -171,7 +171,7 @@ cpdef bint seems_planar(tuple shape) except -1:
     return len(shape) == 3 and <Py_ssize_t>shape[0] in (1, 3) and min(shape[1], shape[2]) > 4
 
 
-cdef bint seems_a_clip(tuple shape) except -1:
+cpdef bint seems_a_clip(tuple shape) except -1:
     """Further axes count as channels, if the third is too short to be the width of a frame."""
     if shape[3] in (1, 3, 4):
         return 4 * shape[2] > min(shape[:2])
@@ -190,9 +190,9 @@ cpdef Image as_image(value):
         raise ValueError(f"An image of shape {shape} seems to be CHW, and built-in ops take "
                          "HWC. Put them before the step that moves the channels.")
     if len(shape) > 3 and seems_a_clip(shape):
-        raise ValueError(f"An array of shape {shape} seems to be a clip or a stack of "
-                         "images, and built-in ops take one HWC image. To treat all frames alike, "
-                         "join them as channels first: np.concatenate(clip, axis=-1).")
+        raise ValueError(f"An array of shape {shape} seems to be a clip, and built-in ops take "
+                         "clips as T x H x W x C, with up to 4 channels. Put them before the step "
+                         "that moves the channels.")
     return open_array(pixels)
 
 

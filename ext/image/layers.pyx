@@ -4,6 +4,8 @@ cimport numpy as cnp
 from libc.stdint cimport uint8_t
 from libc.string cimport memcpy, memset
 
+from ringload._native.meter cimport current, enter
+
 import numpy as np
 
 from ringload._native.decode_errors import DecodeError
@@ -36,6 +38,24 @@ cdef class Edited(Layer):
         image.crop(left, top, width, height, 0)
         pixels = image.interleaved()
         return pixels if self.edit is None else self.edit(pixels)
+
+
+cdef class Computed(Layer):
+    """`part_of(left, top, width, height)` gives a box. Its time goes to the stage that made this."""
+
+    cdef object part_of
+    cdef int stage
+
+    def __init__(self, tuple shape, dtype, part_of):
+        self.shape, self.dtype, self.part_of, self.stage = shape, dtype, part_of, current()
+
+    cdef cnp.ndarray part(self, int left, int top, int width, int height):
+        cdef int caller = enter(self.stage, 0)
+        pixels = np.ascontiguousarray(self.part_of(left, top, width, height), self.dtype)
+        if pixels.shape != (height, width) + self.shape[2:]:
+            raise ValueError(f"A box of {width} x {height} pixels has shape {pixels.shape}.")
+        enter(caller, 0)
+        return pixels
 
 
 cdef class Canvas(Layer):

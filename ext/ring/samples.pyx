@@ -130,8 +130,13 @@ cpdef realize(value, bint private):
     return value
 
 
+cpdef default_key(fields):
+    """The field of a dict that an op without a key works on."""
+    return "video" if "image" not in fields and "video" in fields else "image"
+
+
 cpdef get_field(sample, key):
-    """With no key: "image" of a dict, item 0 of a sequence, or else the whole sample."""
+    """With no key: the default of a dict, item 0 of a sequence, or else the whole sample."""
     if type(sample) is dict:
         if (value := (<dict>sample).get("image" if key is None else key)) is not None:
             return value
@@ -139,7 +144,7 @@ cpdef get_field(sample, key):
     if key is None:
         if kind != DICT and kind != TUPLE and not (kind == LIST and holds_fields(sample)):
             return sample
-        key = "image" if kind == DICT else 0
+        key = default_key(sample) if kind == DICT else 0
     if kind == DICT:
         if key in sample:
             return sample[key]
@@ -164,7 +169,7 @@ cpdef set_field(sample, key, value):
     cdef int kind = kind_of(sample)
     if kind == DICT:
         fields = dict(sample)
-        fields["image" if key is None else key] = value
+        fields[default_key(fields) if key is None else key] = value
         return fields
     if key is None:
         if kind != TUPLE and not (kind == LIST and holds_fields(sample)):
@@ -205,7 +210,8 @@ cdef class FieldStep(Call):
     cdef object call_on_own(self, sample, Rng rng):
         if type(sample) is not dict:
             return self.call(sample, rng)
-        (<dict>sample)["image" if self.out is None else self.out] = self.edited(sample, rng)
+        value = self.edited(sample, rng)
+        (<dict>sample)[default_key(sample) if self.out is None else self.out] = value
         return sample
 
 

@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from ringload._loader import Loader
     from ringload.sources._arrays import Arrays
     from ringload.sources._folder import ImageFolder
+    from ringload.sources._media_folders import AudioFolder, VideoFolder
     from ringload.sources._sharded_iterable import ShardedIterable
     from ringload.sources.detection._coco import Coco
     from ringload.sources.detection._yolo import Yolo
@@ -32,6 +33,7 @@ else:
         Loader="._loader",
         Arrays=".sources._arrays",
         Arrow=".sources.tables._arrow",
+        AudioFolder=".sources._media_folders",
         Coco=".sources.detection._coco",
         Feature=".sources.tfrecord._features",
         FileCache=".sources.io._file_cache",
@@ -44,12 +46,14 @@ else:
         TextLines=".sources.lines._sources",
         TFRecords=".sources.tfrecord._source",
         TokenFile=".sources.tokens._source",
+        VideoFolder=".sources._media_folders",
         Yolo=".sources.detection._yolo",
     )
 
 __all__ = [
     "Arrays",
     "Arrow",
+    "AudioFolder",
     "Coco",
     "Feature",
     "FileCache",
@@ -70,6 +74,7 @@ __all__ = [
     "TarShards",
     "TextLines",
     "TokenFile",
+    "VideoFolder",
     "WorkerError",
     "Yolo",
     "ops",

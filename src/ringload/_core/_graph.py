@@ -217,7 +217,7 @@ class Graph:
         for producer in self.producers:
             multiplier = None
             for op in (self.ops[number] for number in producer.route):
-                if isinstance(op, Op) and multiplier and op._blob_store_bytes():
+                if isinstance(op, Op) and multiplier and op._keeps_samples:
                     raise ValueError(
                         f"{name_of(op)} cannot stand between {multiplier} and a later Filter, "
                         "FlatMap or Pack. Put it before the first or after the last."

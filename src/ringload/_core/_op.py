@@ -36,6 +36,8 @@ class Op:
     """It changes the count, and returns its sample or nothing."""
     _takes_deferred = False
     """It knows what to do with an array that is not computed yet, and changes no container."""
+    _keeps_samples = False
+    """It stores what it returns under the key of the source's sample."""
     _recall_sample: Callable[[Any], Any] | None = None
     """If set, it may give for a source's key what this op would return, and otherwise None."""
 

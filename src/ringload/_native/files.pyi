@@ -20,7 +20,7 @@ class FileSamples:
         self,
         tables: dict[str, PathTable],
         label_of: Callable[[int], Any] | None,
-        read: Callable[[bytes, int], bytes] | None,
+        read: Callable[[bytes, int], Any] | None,
         why_missing: Callable[[str], str | None] | None = None,
     ) -> None: ...
     def __call__(self, index: int) -> dict[str, Any]: ...

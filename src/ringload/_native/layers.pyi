@@ -16,6 +16,14 @@ class Edited(Layer):
         self, image: Image, edit: Callable[[NDArray[Any]], NDArray[Any]] | None
     ) -> None: ...
 
+class Computed(Layer):
+    def __init__(
+        self,
+        shape: tuple[int, ...],
+        dtype: np.dtype[Any],
+        part_of: Callable[[int, int, int, int], NDArray[Any]],
+    ) -> None: ...
+
 class Canvas(Layer):
     def __init__(
         self,

@@ -1,7 +1,8 @@
 """Built-in ops. Any other function from a sample to a sample is an op as well.
 
-Each takes `key=`, the field to read (by default "image" of a dict, item 0 of a tuple, or a bare
-array), and `out=`, the field to write (by default the same). Images are HWC until `ToCHW`.
+Each takes `key=`, the field to read (for an image op by default "image" or else "video" of a dict,
+item 0 of a tuple, or a bare array), and `out=`, the field to write (by default the same). Images
+are HWC and clips THWC until `ToCHW`.
 """
 
 from typing import TYPE_CHECKING
@@ -10,6 +11,7 @@ from ringload._core._lazy import lazily
 from ringload._core._op import Compose
 
 if TYPE_CHECKING:
+    from ringload.ops._audio import DecodeAudio
     from ringload.ops._branches import RandomChoice, Views
     from ringload.ops._cache import Cache
     from ringload.ops._colour import (
@@ -41,13 +43,16 @@ if TYPE_CHECKING:
         Resize,
     )
     from ringload.ops._map import Map
+    from ringload.ops._masking import FrequencyMasking, TimeMasking
     from ringload.ops._mixing import CutMix, MixUp
     from ringload.ops._mosaic import Mosaic
     from ringload.ops._pack import Pack
     from ringload.ops._policies import RandAugment, TrivialAugmentWide
+    from ringload.ops._spectrogram import LogMel
     from ringload.ops._targets import SanitizeBoundingBoxes, Targets
     from ringload.ops._tokenize import Tokenize
     from ringload.ops._values import ExpandDims, MinMax, Normalize, ToCHW
+    from ringload.ops._video import DecodeVideo
 else:
     __getattr__, __dir__ = lazily(
         __name__,
@@ -56,12 +61,16 @@ else:
         ColorJitter="._colour",
         CutMix="._mixing",
         Decode="._decode",
+        DecodeAudio="._audio",
+        DecodeVideo="._video",
         DetrBatch="._detection_batches",
         ExpandDims="._values",
         Filter="._counts",
         FlatMap="._counts",
+        FrequencyMasking="._masking",
         GaussianBlur="._colour",
         Letterbox="._detection",
+        LogMel="._spectrogram",
         Map="._map",
         MinMax="._values",
         MixUp="._mixing",
@@ -87,6 +96,7 @@ else:
         SanitizeBoundingBoxes="._targets",
         ScaleJitter="._detection",
         Targets="._targets",
+        TimeMasking="._masking",
         ToCHW="._values",
         Tokenize="._tokenize",
         TorchvisionBatch="._detection_batches",
@@ -101,12 +111,16 @@ __all__ = [
     "Compose",
     "CutMix",
     "Decode",
+    "DecodeAudio",
+    "DecodeVideo",
     "DetrBatch",
     "ExpandDims",
     "Filter",
     "FlatMap",
+    "FrequencyMasking",
     "GaussianBlur",
     "Letterbox",
+    "LogMel",
     "Map",
     "MinMax",
     "MixUp",
@@ -132,6 +146,7 @@ __all__ = [
     "SanitizeBoundingBoxes",
     "ScaleJitter",
     "Targets",
+    "TimeMasking",
     "ToCHW",
     "Tokenize",
     "TorchvisionBatch",

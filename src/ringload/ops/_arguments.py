@@ -62,3 +62,9 @@ def as_angles(name: str, given: Any) -> tuple[float, float]:
     if len(bounds) != 2 or not bounds[0] <= bounds[1]:
         raise ValueError(f"{name} must be a positive limit or (low, high), not {given!r}.")
     return bounds[0], bounds[1]
+
+
+def as_count(name: str, given: Any, low: int = 1) -> int:
+    if not (isinstance(given, numbers.Integral) and low <= int(given) < 1 << 31):
+        raise ValueError(f"{name} must be an integer of at least {low}, not {given!r}.")
+    return int(given)

@@ -20,7 +20,7 @@ from ringload._core._op import (
 )
 from ringload._core._upstream import Upstream
 from ringload._native.rows import Rng
-from ringload._native.samples import get_field, realize, set_field
+from ringload._native.samples import default_key, get_field, realize, set_field
 from ringload.ops._arguments import as_numbers
 from ringload.ops._cache import Cache
 
@@ -126,13 +126,13 @@ class Views(_Branching):
 
     def _make_loader_step(self, shared: bool) -> Step:
         steps = {name: Compose(ops)._make_loader_step(True) for name, ops in self.views.items()}
-        consumed = "image" if self.key is None else self.key
 
         def step(sample: Any, rng: Rng) -> Any:
             value = realize(get_field(sample, self.key), False)
             views = {name: make(value, Rng(rng.bits())) for name, make in steps.items()}
             if not isinstance(sample, Mapping):
                 return set_field(sample, self.key, views)
+            consumed = default_key(sample) if self.key is None else self.key
             others = {name: field for name, field in sample.items() if name != consumed}
             if taken := others.keys() & views.keys():
                 raise ValueError(f"The sample has a field {min(taken)!r} already. Rename the view.")

@@ -33,7 +33,7 @@ class Cache(Op):
     _: KW_ONLY
     deterministic: bool = False
 
-    pure = _takes_deferred = True
+    pure = _takes_deferred = _keeps_samples = True
 
     def __post_init__(self) -> None:
         size = int(self.max_bytes) if isinstance(self.max_bytes, float) else self.max_bytes

@@ -8,6 +8,7 @@ import numpy as np
 
 from ringload._core._field_op import Edit, FieldOp
 from ringload._core._op import Step, name_of, returned
+from ringload._native.clips import as_clip
 from ringload._native.image import as_array
 from ringload._native.rows import Rng
 from ringload._native.samples import realize, set_field
@@ -57,6 +58,11 @@ class Map(FieldOp):
                 value = realize(value, shared)
             elif isinstance(value, Image.Image):
                 value = value.copy() if shared else value
+            elif clip := as_clip(value):
+                raise TypeError(
+                    f"pil=True takes one image, and this is a clip of shape {clip.shape}. "
+                    "Leave it out, and loop over the frames in your function."
+                )
             else:
                 pixels = as_array(value)
                 value = Image.fromarray(pixels[..., 0] if pixels.shape[2:] == (1,) else pixels)

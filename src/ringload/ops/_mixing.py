@@ -141,7 +141,8 @@ class CutMix(_Mixing):
     """For `batch_ops=`: gives each image one box of the image before it, in place.
 
     The arguments are those of `MixUp`. `layout` is "NHWC" or "NCHW", and is needed only if the
-    channels are not the one axis of the two that has at most four entries.
+    channels are not the one axis of the two that has at most four entries. All frames of a clip
+    get the same box.
     """
 
     _: KW_ONLY
@@ -156,21 +157,23 @@ class CutMix(_Mixing):
         self._as_nhwc(images)
 
     def _as_nhwc(self, images: Array) -> Array:
+        """For clips, the frames count as further channels."""
         if images.ndim == 3:
             return images
-        if images.ndim != 4:
+        if images.ndim not in (4, 5):
             raise ValueError(
-                f"A batch of shape {images.shape} is not NHW, NHWC or NCHW. "
-                "Point CutMix's key= at images, or use MixUp."
+                f"A batch of shape {images.shape} holds neither images nor clips. "
+                "Point CutMix's key= at them, or use MixUp."
             )
-        first, last = (images.shape[axis] <= _MAX_CHANNELS for axis in (1, 3))
+        first, last = min(images.shape[1:-2]) <= _MAX_CHANNELS, images.shape[-1] <= _MAX_CHANNELS
+        first = first and not (last and images.ndim == 5 and images.shape[2] > _MAX_CHANNELS)
         if self.layout is None and first == last:
             raise ValueError(
                 f"Cannot tell which axis of a batch of shape {images.shape} holds the channels. "
                 'Pass layout="NHWC" or layout="NCHW" to CutMix.'
             )
         planar = first if self.layout is None else self.layout == "NCHW"
-        return images.transpose(0, 2, 3, 1) if planar else images
+        return np.moveaxis(images, (-2, -1) if planar else (-3, -2), (1, 2))
 
     def _mix(self, images: Array, share: float) -> float:
         images = self._as_nhwc(images)

@@ -3,6 +3,7 @@
 import itertools
 from collections.abc import Callable, Sequence
 from dataclasses import KW_ONLY, dataclass
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -17,7 +18,7 @@ from ringload._native.layers import Canvas
 from ringload._native.leaves import Array, to_tensor
 from ringload._native.rows import Rng
 from ringload.ops._arguments import as_bounds, as_numbers, check_probability, height_width
-from ringload.ops._following import scene_maker
+from ringload.ops._following import Frame, also_on_clips, scene_maker, with_frame
 from ringload.ops._kernel_op import KernelOp
 from ringload.ops._scene import Scene
 
@@ -104,25 +105,33 @@ class Mosaic(KernelOp):
         letterbox = moves.Letterbox(self.size, np.inf, "bilinear", self.fill)
         letterbox.p = 1
 
-        def other(rng: Rng, tries: int = _TRIES) -> tuple[Scene, str]:
+        def read(key: Any, draw: int, frame: Frame | None) -> Any:
+            if frame is None:
+                return others.sample_at(key, Rng(draw))
+            if draw not in frame.kept:
+                frame.kept[draw] = others.sample_at(key, Rng(draw))
+            return with_frame(frame.kept[draw], self._key_pairs()[0][0], frame)
+
+        def other(frame: Frame | None, rng: Rng, tries: int = _TRIES) -> tuple[Scene, str]:
             key = others.random_key(rng)
             name = f"Its mosaic needs {others.origin(key)}"
             try:
-                return scene_of(others.sample_at(key, Rng(rng.bits()))), name
+                return scene_of(read(key, rng.bits(), frame)), name
             except Exception as error:
                 if shortage_behind(error) or isinstance(error, StorageError):
                     raise
                 if tries == 1:
                     raise ValueError(f"{name}: {error}") from error
-            return other(rng, tries - 1)  # A bad sample is reported when its own turn comes.
+            # A bad sample is reported when its own turn comes.
+            return other(frame, rng, tries - 1)
 
-        def step(sample: Any, rng: Rng) -> Any:
+        def step(sample: Any, rng: Rng, frame: Frame | None) -> Any:
             scene = scene_of(sample)
-            if not (rng.chance(self.p) and self._lay_out(scene, other, rng)):
+            if not (rng.chance(self.p) and self._lay_out(scene, partial(other, frame), rng)):
                 letterbox.apply(scene, rng)
             return scene.written(sample, [self.key])
 
-        return step
+        return also_on_clips(self, step)
 
     def _lay_out(self, own: Scene, other: Callable[[Rng], tuple[Scene, str]], rng: Rng) -> bool:
         """Returns False, and leaves the scene as it is, if the draw would not show it."""

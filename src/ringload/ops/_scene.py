@@ -81,7 +81,7 @@ class Scene(View):
     def _pictures(self, fill: Any = 0) -> Iterator[tuple[Image, Any]]:
         """All that are images, each with its own fill."""
         for key, image in self.images.items():
-            names = ("image" if key is None else key, "Image")
+            names = ("image", "video", "Image") if key is None else (key, "Image")
             yield image, named_fill(fill, names, 0) if isinstance(fill, Mapping) else fill
         for path, masks in self.masks.items():
             if isinstance(masks, Image):

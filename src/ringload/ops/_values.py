@@ -3,7 +3,7 @@
 import functools
 import sys
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import KW_ONLY, dataclass
 from typing import Any
 
 import numpy as np
@@ -103,7 +103,9 @@ class Normalize(KernelOp):
     def _channel_shape(self, batch: tuple[int, ...]) -> tuple[int, ...]:
         """The shape in which one value for each channel broadcasts over a batch."""
         channels = max(len(self.mean), len(self.std))
-        axes = {axis for axis in (1, len(batch) - 1) if batch[axis : axis + 1] == (channels,)}
+        of_clips = range(2, len(batch) - 2)
+        places = (1, *of_clips, len(batch) - 1)
+        axes = {axis for axis in places if batch[axis : axis + 1] == (channels,)}
         if channels > 1 and len(axes) != 1:
             raise ValueError(
                 f"Cannot tell which axis of a batch of shape {tuple(batch)} holds the {channels} "
@@ -114,19 +116,34 @@ class Normalize(KernelOp):
 
 @dataclass(frozen=True)
 class ToCHW(KernelOp):
-    """Moves the channels first. An HW image becomes 1HW."""
+    """Moves the channels first. An HW image becomes 1HW.
+
+    A clip becomes T x C x H x W or, with `layout="CTHW"`, C x T x H x W.
+    """
+
+    _: KW_ONLY
+    layout: str = "TCHW"
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.layout not in ("TCHW", "CTHW"):
+            raise ValueError(f'layout must be "TCHW" or "CTHW", not {self.layout!r}.')
 
     def make_edit(self) -> Edit:
-        return edits.ToPlanar()
+        return edits.ToPlanar(self.layout == "CTHW")
 
     def _make_device_step(self) -> Callable[[Any], Any]:
         def to_nchw(value: Any, _: Any) -> Any:
-            if value.ndim not in (3, 4):
-                raise ValueError(f"ToCHW needs a batch of images, not {tuple(value.shape)}.")
+            if not 3 <= value.ndim <= 6:
+                raise ValueError(
+                    f"ToCHW needs a batch of images or clips, not {tuple(value.shape)}."
+                )
             if value.ndim == 3:
                 return value[:, None]
+            *order, channels = range(value.ndim)
+            order.insert(-3 if value.ndim > 4 and self.layout == "CTHW" else -2, channels)
             # No pixel moves, so a tensor comes out in torch's channels-last format.
-            return (value.permute if hasattr(value, "permute") else value.transpose)(0, 3, 1, 2)
+            return (value.permute if hasattr(value, "permute") else value.transpose)(*order)
 
         return functools.partial(_without_draws, self._on_fields(to_nchw))
 

@@ -1,9 +1,9 @@
-"""Images in a folder for each class."""
+"""Files in a folder for each class."""
 
 import os
 import warnings
-from collections.abc import Iterable, Mapping
-from typing import Any
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -25,7 +25,81 @@ _TORCHVISIONS = (".jpg", ".jpeg", ".png", ".ppm", ".bmp", ".pgm", ".tif", ".tiff
 EXTENSIONS = (*_TORCHVISIONS, ".apng", ".avif", ".gif", ".jfif", ".jp2", ".jpe", ".pbm", ".pnm")
 
 
-class ImageFolder(LabelledFiles):
+class ClassFolders(LabelledFiles):
+    """What the folders of images, videos and sounds have in common."""
+
+    _field: ClassVar[str]
+    _plural: ClassVar[str]
+    """What messages call the files."""
+    _extensions: ClassVar[tuple[str, ...]]
+
+    def __init__(
+        self,
+        root: str | os.PathLike[str],
+        *,
+        classes: Iterable[Any] | None = None,
+        allow_empty: bool = False,
+        extensions: str | Iterable[str] | None = None,
+        storage_options: Mapping[str, Any] | None = None,
+        cache: FileCache | None = None,
+    ) -> None:
+        given, plural = class_names(classes), self._plural
+        endings = self._extensions if extensions is None else _endings(extensions)
+        source = f"{self._field.title()}Folder"
+        storage = Storage(storage_options, cache)
+        tree = tree_at(path_or_url(root), endings, storage)
+        walker, root = Walker(tree, endings), tree.root
+        groups, loose = walker.groups(), walker.found[""]
+        self.labels = None
+        self.classes: list[str] = []
+        if any(groups.values()):
+            self.classes = given or list(groups)
+            _check_classes(root, groups, given, allow_empty, plural)
+            members = [groups.get(name, []) for name in self.classes]
+            self.labels = np.repeat(np.arange(len(members)), [len(group) for group in members])
+            names = [name for group in members for name in group]
+        elif not loose:
+            others = f", only {tally(walker.others)}" if walker.others else ""
+            raise FormatError(
+                f"There are no {plural} in {root} or below it{others}. Point {source} at the "
+                f"folder that holds them, or pass extensions=. It took {' '.join(endings)}."
+            )
+        elif given:
+            raise FormatError(
+                f"The {plural} are directly in {root}, so they have no classes. "
+                "Move them into a folder for each, or leave out classes=."
+            )
+        else:
+            names, loose = loose, []
+        _report_left_out(source, root, loose, walker.others if extensions is None else [])
+        self.paths = Paths(root, os.fsencode("\0".join([*names, ""])), len(names))
+        if isinstance(tree, Archive):
+            self._files = tree.files(names)
+        elif isinstance(tree, RemoteFolder):
+            self._files = RemoteFiles(tree, storage, None)
+        else:
+            self._state_remedy = self._remedy_for(names)
+
+    def _remedy_for(self, names: list[str]) -> str:
+        """`_state_remedy`, for local files of these names."""
+        return ""
+
+    def __getitem__(self, index: int) -> dict[str, Any]:
+        return self._samples()(index)
+
+    def _samples(self) -> FileSamples:
+        label_of = None if self.labels is None else self.labels.item
+        return FileSamples({self._field: self.paths.table(not self._files)}, label_of, self._read())
+
+    def _read(self) -> Callable[[bytes, int], Any] | None:
+        """What gives a sample's value, in place of reading a local file."""
+        return self._files.open() if self._files else None
+
+    def open_reader(self) -> Reader:
+        return Reader(self._samples(), thread_safe=True)
+
+
+class ImageFolder(ClassFolders):
     """The images below `root`, as `{"image": encoded bytes, "label": int}`.
 
     Each subfolder is a class, and classes and files are in torchvision's order. Without
@@ -48,65 +122,15 @@ class ImageFolder(LabelledFiles):
         classes: The name of each label.
     """
 
-    def __init__(
-        self,
-        root: str | os.PathLike[str],
-        *,
-        classes: Iterable[Any] | None = None,
-        allow_empty: bool = False,
-        extensions: str | Iterable[str] | None = None,
-        storage_options: Mapping[str, Any] | None = None,
-        cache: FileCache | None = None,
-    ) -> None:
-        given, endings = class_names(classes), _endings(extensions)
-        storage = Storage(storage_options, cache)
-        tree = tree_at(path_or_url(root), endings, storage)
-        walker, root = Walker(tree, endings), tree.root
-        groups, loose = walker.groups(), walker.found[""]
-        self.labels = None
-        self.classes: list[str] = []
-        if any(groups.values()):
-            self.classes = given or list(groups)
-            _check_classes(root, groups, given, allow_empty)
-            members = [groups.get(name, []) for name in self.classes]
-            self.labels = np.repeat(np.arange(len(members)), [len(group) for group in members])
-            names = [name for group in members for name in group]
-        elif not loose:
-            others = f", only {tally(walker.others)}" if walker.others else ""
-            raise FormatError(
-                f"There are no images in {root} or below it{others}. Point ImageFolder at the "
-                f"folder that holds them, or pass extensions=. It took {' '.join(endings)}."
-            )
-        elif given:
-            raise FormatError(
-                f"The images are directly in {root}, so they have no classes. "
-                "Move them into a folder for each, or leave out classes=."
-            )
-        else:
-            names, loose = loose, []
-        _report_left_out(root, loose, walker.others if extensions is None else [])
-        self.paths = Paths(root, os.fsencode("\0".join([*names, ""])), len(names))
-        if isinstance(tree, Archive):
-            self._files = tree.files(names)
-        elif isinstance(tree, RemoteFolder):
-            self._files = RemoteFiles(tree, storage, None)
-        elif not all(name.lower().endswith(_TORCHVISIONS) for name in names):
-            self._state_remedy = (
-                "If the ringload that saved it took only torchvision's formats, pass "
-                f"extensions={_TORCHVISIONS} to ImageFolder. "
-            )
+    _field, _plural, _extensions = "image", "images", EXTENSIONS
 
-    def __getitem__(self, index: int) -> dict[str, Any]:
-        return self._samples()(index)
-
-    def _samples(self) -> FileSamples:
-        label_of = None if self.labels is None else self.labels.item
-        files = self._files
-        read = files.open() if files else None
-        return FileSamples({"image": self.paths.table(not files)}, label_of, read)
-
-    def open_reader(self) -> Reader:
-        return Reader(self._samples(), thread_safe=True)
+    def _remedy_for(self, names: list[str]) -> str:
+        if all(name.lower().endswith(_TORCHVISIONS) for name in names):
+            return ""
+        return (
+            "If the ringload that saved it took only torchvision's formats, pass "
+            f"extensions={_TORCHVISIONS} to ImageFolder. "
+        )
 
 
 def tree_at(root: str, endings: tuple[str, ...], storage: Storage) -> Tree:
@@ -118,38 +142,37 @@ def tree_at(root: str, endings: tuple[str, ...], storage: Storage) -> Tree:
     return LocalFolder(root)
 
 
-def _endings(extensions: str | Iterable[str] | None) -> tuple[str, ...]:
-    if extensions is None:
-        return EXTENSIONS
+def _endings(extensions: str | Iterable[str]) -> tuple[str, ...]:
     given = [extensions] if isinstance(extensions, str) else list(extensions)
     # As in torchvision, "_left.png" is an ending too.
     return tuple((name if "." in name or not name else f".{name}").lower() for name in given)
 
 
 def _check_classes(
-    root: str, groups: dict[str, list[str]], given: list[str], allow_empty: bool
+    root: str, groups: dict[str, list[str]], given: list[str], allow_empty: bool, plural: str
 ) -> None:
     known = set(given)
-    for name, images in groups.items():
+    for name, files in groups.items():
         folder = os.path.join(root, name)
-        if given and images and name not in known:
+        if given and files and name not in known:
             raise FormatError(
                 f"The folder {folder} is not among classes=. "
                 + (unicode_remedy(name, given) or "Add it at their end, or move it away.")
             )
-        if not (images or given or allow_empty):
+        if not (files or given or allow_empty):
             raise FormatError(
-                f"The folder {folder} has no images. If it is a class, pass allow_empty=True, or "
-                "the training set's classes=. If it is none, remove it: it would shift the labels."
+                f"The folder {folder} has no {plural}. If it is a class, pass allow_empty=True, "
+                "or the training set's classes=. If it is none, remove it: it would shift the "
+                "labels."
             )
 
 
-def _report_left_out(root: str, loose: list[str], others: list[str]) -> None:
+def _report_left_out(source: str, root: str, loose: list[str], others: list[str]) -> None:
     parts = []
     if loose:
         parts.append(f"{tally(loose)}, for lack of a class: move them into a class's folder")
     if others:
         parts.append(f"{tally(others)}, for their extension: choose others with extensions=")
     if parts:
-        message = f"In {printable(root)}, ImageFolder has left out {'. Also '.join(parts)}."
+        message = f"In {printable(root)}, {source} has left out {'. Also '.join(parts)}."
         warnings.warn(message, stacklevel=3)

@@ -1,0 +1,1 @@
+"""Reading video and audio files, through FFmpeg (as PyAV) and libsndfile."""

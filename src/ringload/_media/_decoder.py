@@ -1,0 +1,151 @@
+"""Decoding a run of a video's packets, with no damage concealed."""
+
+from collections.abc import Collection
+from typing import Any
+
+import numpy as np
+
+from ringload._media._demuxer import MAX_FRAME_PIXELS, import_av
+from ringload._media._file import MediaError, damaged
+from ringload._media._packets import MAX_DELAY, UNKNOWN, Packets
+
+MAX_HELD_PIXELS = 1 << 30
+
+_OPTIONS = {"err_detect": "crccheck+explode", "max_pixels": str(MAX_FRAME_PIXELS), "threads": "1"}
+# H.264 marks each frame that it has had to patch, and would explode over any open GOP. Unless it is
+# strict, it guesses how far frames are reordered, and drops some until it has found out.
+_H264_OPTIONS = {"err_detect": "0", "strict": "strict"}
+# A hole in a file reads as zeros. These codecs never write so many, but would decode them.
+_HOLES = {"h264": bytes(16), "hevc": bytes(16), "vp8": bytes(1024), "vp9": bytes(1024)}
+
+
+class Disorder(MediaError):
+    """The decoder has no complaint, but its frames are not those that the table promises."""
+
+
+def _decoder(packets: Packets) -> Any:
+    codec = packets.demuxer.stream.codec_context
+    if codec.is_open:
+        codec.flush_buffers()
+    else:
+        codec.options = _OPTIONS | (_H264_OPTIONS if codec.name == "h264" else {})
+        codec.open()
+        if codec.name == "mpeg4" and packets.first.is_keyframe:
+            # The first packet may name an encoder whose faults the decoder then imitates.
+            codec.decode(packets.first)
+            codec.flush_buffers()
+    return codec
+
+
+class _Feeder:
+    """Gives packets to the decoder, and notes which of them gave a complaint but no frame."""
+
+    def __init__(self, packets: Packets) -> None:
+        self._packets, self.codec = packets, _decoder(packets)
+        self._hole, self._place = _HOLES.get(self.codec.name), 0
+        self.complaints: dict[int, str] = {}
+        packets.demuxer.take_messages()
+
+    def damage(self, detail: str, place: int | None = None) -> MediaError:
+        offset = self._packets.table["offset"][self._place if place is None else place]
+        return damaged(f"near byte {max(int(offset), 0):,}, {detail}")
+
+    def feed(self, place: int, packet: Any, may_skip: bool) -> list[Any]:
+        """Each frame comes out with its packet's place for a timestamp."""
+        self._place = place
+        if self._hole and self._hole in bytes(packet).rstrip(b"\0"):
+            raise self.damage("a frame has a hole of zeros")
+        if packet.is_discard:  # The decoder would drop its frame, and any mark of damage with it.
+            packet = _plain_copy(packet)
+        packet.pts, packet.dts = place, None
+        self.codec.skip_frame = "NONREF" if may_skip else "DEFAULT"
+        frames = self._decoded(packet)
+        if (messages := self._packets.demuxer.take_messages()) and not may_skip:
+            self.complaints[place] = messages[0]
+        return self._checked(frames)
+
+    def finish(self) -> list[Any]:
+        return self._checked(self._decoded(None))
+
+    def _decoded(self, packet: Any) -> list[Any]:
+        try:
+            return list(self.codec.decode(packet))
+        except import_av().FFmpegError as error:
+            raise self.damage(self._packets.demuxer.reason(error)) from None
+
+    def _checked(self, frames: list[Any]) -> list[Any]:
+        for frame in frames:
+            if frame.pts is None:
+                raise MediaError("has several frames in one packet. Convert it with ffmpeg.")
+            if frame.is_corrupt:
+                raise self.damage("a frame is incomplete", frame.pts)
+            self.complaints.pop(frame.pts, None)
+        return [frame for frame in frames if self._packets.table["is_shown"][frame.pts]]
+
+
+def _plain_copy(packet: Any) -> Any:
+    twin = import_av().Packet(bytes(packet))
+    for data in packet.iter_sidedata():
+        twin.set_sidedata(data)
+    return twin
+
+
+def shown_places(packets: Packets) -> list[int]:
+    """Decode all from the first key frame. Returns the place of each frame, as they are shown."""
+    start, times = int(packets.keys[0]), packets.table["pts"]
+    run = packets.between(start, len(times))
+    feeder = _Feeder(packets)
+    order = [frame.pts for place, packet in run for frame in feeder.feed(place, packet, False)]
+    order += [frame.pts for frame in feeder.finish()]
+    for place, complaint in feeder.complaints.items():
+        # Frames that are shown before the first key frame may need one that was cut off.
+        if place > start + MAX_DELAY or UNKNOWN < times[start] < times[place]:
+            raise feeder.damage(complaint, place)
+    return order
+
+
+def check_room(pixels: int, room: int) -> None:
+    """`room` is one frame's share of the limit."""
+    if pixels > room:
+        raise MediaError(
+            f"has frames of {pixels:,} pixels, and a sample's frames may have {MAX_HELD_PIXELS:,} "
+            f"in all. Take at most {MAX_HELD_PIXELS // pixels:,} frames, or shrink the video."
+        )
+
+
+def decode_run(
+    packets: Packets, start: int, wanted: Collection[int], room: int, skips: bool
+) -> dict[int, Any]:
+    """The frames of the `wanted` places, decoded from the key frame at `start`.
+
+    With `skips`, a frame that is neither wanted nor a reference for others is not decoded.
+    """
+    table, stop = packets.table, max(wanted) + 1
+    run = packets.between(start, min(stop + 1, len(table)))
+    feeder, times, missing = _Feeder(packets), table["pts"], set(wanted)
+    # If the timestamps show no reordering, they may be wrong. Only the decoder's order would tell,
+    # with no frame skipped, and with one more if the stream allows for B-frames.
+    known = times[start : stop + MAX_DELAY]
+    reorders = bool((np.diff(known[known > UNKNOWN + 1]) < 0).any())
+    frames, order = {}, []
+
+    def take(decoded: list[Any]) -> None:
+        for frame in decoded:
+            check_room(frame.width * frame.height, room)  # The header may have understated it.
+            order.append(frame.pts)
+            if frame.pts in wanted:
+                frames[frame.pts] = frame
+
+    for place, packet in run:
+        if place == stop:
+            if reorders or not (feeder.codec.has_b_frames and table["is_shown"][place]):
+                break
+            missing.add(place)
+        take(feeder.feed(place, packet, skips and reorders and place not in wanted))
+    take(feeder.finish())
+    for place, complaint in feeder.complaints.items():
+        if place > min(order, default=stop) and times[place] >= times[start]:
+            raise feeder.damage(complaint, place)
+    if missing.difference(order) or (np.diff(times[order]) <= 0).any():
+        raise Disorder(str(feeder.damage("frames are missing or out of order")))
+    return frames

@@ -1,0 +1,75 @@
+"""A video or audio file, given as a path or as its bytes."""
+
+import contextlib
+import io
+import os
+import stat
+from collections.abc import Iterator
+from typing import Any, BinaryIO, NamedTuple
+
+import numpy as np
+
+from ringload._media._headers import container_of, promised_bytes
+
+FETCH_AGAIN = "Fetch the file again, or remove it."
+
+
+class MediaError(ValueError):
+    """A file that cannot be decoded. The text reads on from the file's name."""
+
+
+def damaged(detail: str) -> MediaError:
+    return MediaError(f"is damaged: {detail.strip().rstrip('.')}. {FETCH_AGAIN}")
+
+
+class MediaFile(NamedTuple):
+    stream: BinaryIO
+    container: str
+    """As `container_of` gives it."""
+    identity: bytes | None
+    """Tells this version of a file on a disk from all others."""
+
+
+@contextlib.contextmanager
+def open_media(given: Any) -> Iterator[MediaFile]:
+    """It refuses a file that is cut short, and puts the file's name into each `MediaError`."""
+    name = os.fspath(given) if isinstance(given, str | os.PathLike) else None
+    try:
+        with _open_path(name) if name is not None else _open_bytes(given) as stream:
+            if not (size := stream.seek(0, os.SEEK_END)):
+                raise MediaError(f"is empty. {FETCH_AGAIN}")
+            container = container_of(stream)
+            if (promised := promised_bytes(stream, container, size)) > size:
+                raise MediaError(
+                    f"is cut short: it has {size:,} bytes of at least {promised:,}. {FETCH_AGAIN}"
+                )
+            stream.seek(0)
+            yield MediaFile(stream, container, None if name is None else _identity(stream))
+    except MediaError as error:
+        raise MediaError(f"{'The file' if name is None else name} {error}") from None
+
+
+def _open_path(path: str) -> BinaryIO:
+    if "://" in str(path) and not os.path.exists(path):
+        raise MediaError(
+            "is a URL, and ops open only local paths. Let a source read it, such as ListFile."
+        )
+    if not stat.S_ISREG(os.stat(path).st_mode):  # Opening a pipe would wait for ever.
+        raise MediaError("is not a regular file. Remove it from the data.")
+    return open(path, "rb", buffering=0)
+
+
+def _open_bytes(given: Any) -> BinaryIO:
+    is_raw = isinstance(given, np.ndarray) and given.ndim == 1 and given.dtype == np.uint8
+    if is_raw or isinstance(given, bytes | bytearray | memoryview):
+        return io.BytesIO(given if type(given) is bytes else bytes(given))
+    raise TypeError(
+        f"It needs a path or the bytes of a file, and the field is of type {type(given).__name__}. "
+        "Point the op's key= at the file or, if that is already decoded, leave the op out. "
+        "For a Hugging Face data set, use ringload.Arrow(dataset.with_format(None))."
+    )
+
+
+def _identity(stream: BinaryIO) -> bytes:
+    now = os.fstat(stream.fileno())
+    return repr((now.st_dev, now.st_ino, now.st_size, now.st_mtime_ns, now.st_ctime_ns)).encode()

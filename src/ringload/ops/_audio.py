@@ -1,0 +1,138 @@
+"""From an audio file to a waveform."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import KW_ONLY, dataclass
+from typing import Any
+
+import numpy as np
+
+from ringload._core._extras import require
+from ringload._core._field_op import Key
+from ringload._media._audio import MAX_VALUES, Track, check_values, duration_of, open_track
+from ringload._media._demuxer import import_av
+from ringload._media._file import MediaError
+from ringload._native.deferred import DeferredArray
+from ringload._native.leaves import Array
+from ringload._native.rows import Rng
+from ringload._native.samples import get_field, set_field
+from ringload.ops._arguments import as_count, as_numbers
+from ringload.ops._media_op import MediaDecoder, times_in
+
+
+class Waveform(DeferredArray):
+    """`samples` and then zeros, up to `length` along the last axis. Later ops can see its rate."""
+
+    def __init__(self, samples: Array, length: int, rate: int) -> None:
+        def fill(out: Array) -> None:
+            out[..., : samples.shape[-1]], out[..., samples.shape[-1] :] = samples, 0
+
+        super().__init__((*samples.shape[:-1], length), np.float32, fill)
+        self.rate = rate
+
+
+@dataclass(frozen=True)
+class DecodeAudio(MediaDecoder):
+    """Decodes a waveform, float32 with full scale at 1, from a path or the bytes of a file.
+
+    The default field is "audio", or else a "video", whose sound track then takes its place.
+    A damaged file is a bad sample.
+
+    Args:
+        rate: Resample to so many samples a second. By default each file keeps its own.
+        seconds: Read only so much, and pad a shorter file with zeros.
+        start: Where that part starts: in seconds, or "random" or "center".
+        at: A field of seconds that overrides `start`. Of several, the first counts.
+        mono: Take the mean of the channels. Otherwise the result is channels x time.
+        lengths: Names a new field for the number of samples before the padding. With `seconds`,
+            a dict gets one anyway, named after the waveform's field, as in "audio_length".
+        rates: Names a new field for the waveform's rate.
+    """
+
+    rate: int | None = None
+    seconds: float | None = None
+    _: KW_ONLY
+    start: float | str = 0
+    at: Key = None
+    mono: bool = True
+    lengths: Key = None
+    rates: Key = None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.rate is not None:
+            self._set_argument("rate", as_count("rate", self.rate))
+        if self.seconds is not None and not (
+            len(span := as_numbers(self.seconds)) == 1
+            and 0 < span[0] * (self.rate or 1) <= MAX_VALUES
+        ):
+            raise ValueError(f"seconds must be a positive number, not {self.seconds!r}.")
+        if self.start in ("random", "center"):
+            if self.seconds is None:
+                raise ValueError(f"start={self.start!r} needs seconds=, the length of the part.")
+        elif len(start := as_numbers(self.start)) != 1 or start[0] < 0:
+            raise ValueError(f'start must be seconds, "random" or "center", not {self.start!r}.')
+        for package in ("soundfile", "soxr"):  # Once, before the workers fork.
+            require(package, "DecodeAudio")
+        import_av()
+
+    @staticmethod
+    def duration(file: Any) -> float:
+        """The seconds of sound in a path or the bytes of a file, from its header."""
+        return duration_of(file)
+
+    def draws_randomly(self) -> bool:
+        return self.start == "random" and self.at is None
+
+    def _decode(self, sample: Any, key: Key, out: Key, rng: Rng) -> Any:
+        start = self.start if self.at is None else float(times_in(sample, self.at).flat[0])
+        with open_track(get_field(sample, key)) as track:
+            rate = self.rate or track.rate
+            samples = self._part(track, start, rng)
+            channels = 1 if self.mono else samples.shape[1]
+            check_values(max(len(samples) / track.rate, self.seconds or 0) * rate * channels)
+        samples = _mixed(samples) if self.mono else samples
+        if rate != track.rate:
+            samples = require("soxr", "DecodeAudio").resample(samples, track.rate, rate)
+        length = len(samples) if self.seconds is None else max(round(self.seconds * rate), 1)
+        samples = samples[:length]
+        lengths = self.lengths
+        if lengths is None and self.seconds is not None and isinstance(sample, Mapping):
+            lengths = f"{out}_length"
+        sample = set_field(sample, out, Waveform(samples.T, length, rate))
+        for name, value in ((lengths, len(samples)), (self.rates, rate)):
+            sample = sample if name is None else set_field(sample, name, value)
+        return sample
+
+    def _part(self, track: Track, start: float | str, rng: Rng) -> Array:
+        count = None if self.seconds is None else math.ceil(round(self.seconds * track.rate, 6))
+        if isinstance(start, str):
+            assert count is not None
+            share = 0.5 if start == "center" else rng.uniform(0, 1)
+
+            def first_of(length: int) -> int:
+                return int(share * (max(length - count, 0) + (start == "random")))
+
+            if track.length:
+                first = first_of(track.length)
+                if len(samples := track.read(first, count)) == count or not first:
+                    return samples
+            samples = track.read(0, None)  # The header has no length, or too great a one.
+            return samples[first_of(len(samples)) :][:count]
+        first = round(
+            (start - track.delay_seconds * (start > 0 or self.at is not None)) * track.rate
+        )
+        samples = track.read(max(first, 0), count)
+        if not len(samples):
+            raise MediaError(f"has no sound from {start:g} s on. Start earlier, or remove it.")
+        if first < 0:  # The sound of a video starts after its picture.
+            check_values(-first * samples.shape[1])
+            samples = np.pad(samples, ((-first, 0), (0, 0)))[:count]
+        return samples
+
+
+def _mixed(samples: Array) -> Array:
+    """NumPy's `mean` is slow along so short an axis."""
+    first, *others = samples.T
+    mono: Array = sum(others, first) / np.float32(1 + len(others)) if others else first
+    return mono

@@ -1,0 +1,162 @@
+"""Log-mel spectrograms, as Whisper and as Kaldi define them."""
+
+import functools
+from dataclasses import KW_ONLY, dataclass
+from typing import Any
+
+import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+
+from ringload._core._field_op import Edit
+from ringload._native.leaves import Array
+from ringload.ops._arguments import as_count
+from ringload.ops._media_op import MediaOp
+
+_WINDOW_MS, _HOP_MS = 25, 10
+_BLOCK_FRAMES = 256  # So many stay in the processor's cache.
+
+_WHISPER_FLOOR, _WHISPER_RANGE = 1e-10, 8  # The second is in powers of ten below the peak.
+_KALDI_LOW_HZ, _KALDI_EMPHASIS, _KALDI_FULL_SCALE = 20, np.float32(0.97), 2**15
+
+
+@dataclass(frozen=True)
+class LogMel(MediaOp):
+    """Turns a mono float waveform into float32 `mels` x time, with a frame for every 10 ms.
+
+    The default field is "audio".
+
+    Args:
+        style: "whisper" gives the values of Hugging Face's `WhisperFeatureExtractor`. "kaldi" gives
+            those of Kaldi's fbank with its default options and no dither.
+        rate: That of the waveform. If `DecodeAudio` has given another, the sample is refused.
+    """
+
+    mels: int = 80
+    style: str = "whisper"
+    _: KW_ONLY
+    rate: int = 16_000
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self._set_argument("mels", as_count("mels", self.mels))
+        self._set_argument("rate", as_count("rate", self.rate, 1000))
+        if self.style not in ("whisper", "kaldi"):
+            raise ValueError(f'style must be "whisper" or "kaldi", not {self.style!r}.')
+
+    def draws_randomly(self) -> bool:
+        return False
+
+    def make_edit(self) -> Edit:
+        spectrogram = _style(self.style, self.mels, self.rate)
+
+        def edit(value: Any, _: Any) -> Array:
+            if (rate := getattr(value, "rate", self.rate)) != self.rate:
+                raise ValueError(
+                    f"The audio has {rate:,} samples a second, and LogMel expects {self.rate:,}. "
+                    f"Use DecodeAudio(rate={self.rate})."
+                )
+            if isinstance(value, str | bytes):
+                raise TypeError("The field holds a file. Put ops.DecodeAudio before LogMel.")
+            samples = np.asarray(value)
+            if samples.ndim != 1 or samples.dtype.kind != "f":
+                raise ValueError(
+                    f"LogMel needs one channel of floats, and this is {samples.dtype} of shape "
+                    f"{samples.shape}. Mix it to mono, and scale it to [-1, 1]."
+                )
+            if len(samples) < spectrogram.width:
+                raise ValueError(
+                    f"The audio has {len(samples)} samples, and one frame takes "
+                    f"{spectrogram.width}. Pad it with DecodeAudio(seconds=...), or remove it."
+                )
+            return spectrogram.of(samples.astype(np.float32, copy=False))
+
+        return edit
+
+
+class _Spectrogram:
+    """Frames of `width` samples, each padded to `size` for the Fourier transform."""
+
+    def __init__(self, rate: int) -> None:
+        self.width, self._hop = rate * _WINDOW_MS // 1000, rate * _HOP_MS // 1000
+        self._size = self.width
+        self._filters: list[tuple[slice, Array]] = []
+
+    def _set_filters(self, edges: Array, bins: Array, heights: Array) -> None:
+        """Each is a triangle over three neighbouring `edges`. `bins` are on the same scale."""
+        for number, height in enumerate(heights):
+            weights = np.interp(bins, edges[number : number + 3], (0, height, 0))
+            used = np.flatnonzero(weights)
+            span = slice(used[0], used[-1] + 1) if len(used) else slice(0)
+            self._filters.append((span, weights[span].astype(np.float32)))
+
+    def _windowed(self, frames: Array) -> Array:
+        raise NotImplementedError
+
+    def of(self, samples: Array) -> Array:
+        raise NotImplementedError
+
+    def _energies(self, samples: Array, count: int) -> Array:
+        """Of the first `count` frames. Padding at the end costs next to nothing."""
+        sounding = len(samples) - int((samples[::-1] != 0).argmax())
+        frames = sliding_window_view(samples, self.width)[: sounding : self._hop][:count]
+        power = np.empty((self._size // 2 + 1, len(frames)), np.float32)
+        for start in range(0, len(frames), _BLOCK_FRAMES):
+            block = slice(start, start + _BLOCK_FRAMES)
+            spectrum = np.fft.rfft(self._windowed(frames[block]), self._size)
+            power[:, block] = (np.square(spectrum.real) + np.square(spectrum.imag)).T
+        energies = np.zeros((len(self._filters), count), np.float32)
+        # A product of matrices would mostly add zeros, and on a pool of threads.
+        for row, (span, weights) in zip(energies, self._filters, strict=True):
+            np.einsum("b,bt->t", weights, power[span], out=row[: len(frames)])
+        return energies
+
+
+class _Whisper(_Spectrogram):
+    """Slaney's scale is linear up to 1,000 Hz, which is 15 mels, and logarithmic above."""
+
+    def __init__(self, mels: int, rate: int) -> None:
+        super().__init__(rate)
+        self._window = np.hanning(self.width + 1)[:-1].astype(np.float32)
+        step, top_hz = np.log(6.4) / 27, 8000
+        scale = np.linspace(0, 15 + np.log(min(top_hz, rate / 2) / 1000) / step, mels + 2)
+        edges = np.where(scale < 15, scale * 1000 / 15, 1000 * np.exp((scale - 15) * step))
+        self._set_filters(
+            edges, np.fft.rfftfreq(self._size, 1 / rate), 2 / (edges[2:] - edges[:-2])
+        )
+
+    def _windowed(self, frames: Array) -> Array:
+        return frames * self._window
+
+    def of(self, samples: Array) -> Array:
+        centred = np.pad(samples, self.width // 2, "reflect")
+        levels = self._energies(centred, len(samples) // self._hop)
+        np.log10(np.maximum(levels, _WHISPER_FLOOR, out=levels), out=levels)
+        np.maximum(levels, levels.max() - _WHISPER_RANGE, out=levels)
+        levels += 4
+        levels /= 4
+        return levels
+
+
+class _Kaldi(_Spectrogram):
+    def __init__(self, mels: int, rate: int) -> None:
+        super().__init__(rate)
+        self._size = 1 << (self.width - 1).bit_length()
+        self._window = (np.hanning(self.width) ** 0.85 * _KALDI_FULL_SCALE).astype(np.float32)
+        low, high = np.log1p(np.array([_KALDI_LOW_HZ, rate / 2]) / 700)
+        bins = np.log1p(np.fft.rfftfreq(self._size, 1 / rate) / 700)
+        self._set_filters(np.linspace(low, high, mels + 2), bins, np.ones(mels))
+
+    def _windowed(self, frames: Array) -> Array:
+        frames = frames - frames.mean(axis=1, keepdims=True)
+        frames[:, 1:] -= _KALDI_EMPHASIS * frames[:, :-1]  # The window is 0 at the first sample.
+        return np.multiply(frames, self._window, out=frames)
+
+    def of(self, samples: Array) -> Array:
+        levels = self._energies(samples, 1 + (len(samples) - self.width) // self._hop)
+        np.log(np.maximum(levels, np.finfo(np.float32).eps, out=levels), out=levels)
+        return levels
+
+
+@functools.lru_cache(8)
+def _style(name: str, mels: int, rate: int) -> _Spectrogram:
+    return _Whisper(mels, rate) if name == "whisper" else _Kaldi(mels, rate)
