@@ -61,6 +61,8 @@ CONTENDERS = {
     "datasets": Contender("datasets", note="from its own converted copy; a table is not shuffled"),
     "pyarrow": Contender("pyarrow", note="it shuffles a file at a time"),
     "pyarrow-threads": Contender("pyarrow", note="the same, with a file on each core"),
+    "torchcodec": Contender("torchcodec", note="under the DataLoader"),
+    "torchcodec-approximate": Contender("torchcodec", note="it trusts the header's frame count"),
     "ringload-alone": Contender("ringload", note="one worker"),
     "dali": Contender("dali", ("nvidia-dali-cuda120", "numpy"), note="on the CPU"),
     "ffcv": Contender(

@@ -139,7 +139,7 @@ def run_workload(name: str, args: argparse.Namespace, scratch: Path) -> dict[str
         "workload": name,
         "root": str(root),
         "workers": args.workers,
-        "seconds": args.seconds,
+        "seconds": args.seconds * workload.times_longer,
     }
 
     contenders = ["ringload", *(peer for peer in workload.peers if peer in args.peers)]

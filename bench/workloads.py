@@ -26,6 +26,7 @@ STD = (0.229, 0.224, 0.225)
 COCO_FILL = (123, 117, 104)
 JITTER_SIZE = 1024
 LOCAL_CROP = 96
+CLIP_FRAMES = 16
 CIFAR_MEAN_BGR = (114.06, 123.05, 125.30)
 SERIES = (
     {f"scalar{n}": ((), "int64") for n in range(6)}
@@ -167,6 +168,17 @@ def click_table(as_text: bool) -> Callable[[Path, Path, int], Path]:
     return prepare
 
 
+def media(name: str) -> Callable[[Path, Path, int], Path]:
+    def prepare(data: Path, scratch: Path, count: int) -> Path:
+        import media_data
+
+        if not (root := scratch / name).exists():
+            _flush(media_data.write_folder(name, data, root))
+        return root
+
+    return prepare
+
+
 def read_list(listing: str) -> tuple[list[str], list[int]]:
     rows = [line.split() for line in Path(listing).read_text().splitlines()]
     return [str(Path(listing).with_name(name)) for name, _ in rows], [int(n) for _, n in rows]
@@ -269,6 +281,8 @@ class Workload:
     """Streams get longer: a virtual machine takes seconds to hand out their windows' memory."""
     is_released: bool = True
     """Whether the last release can run it."""
+    times_longer: int = 1
+    """A measurement takes so many times as long, if few samples would fit into it otherwise."""
 
 
 _CROPPED = ((3, CROP, CROP), (CROP, CROP, 3))
@@ -280,6 +294,18 @@ _LATER = "ringload-indexed / ringload-folder-indexed"
 _TABLE_PEERS = ("pyarrow", "pyarrow-threads", "datasets")
 _COCO_PEERS = ("ringload-native", "dataloader", "dataloader-tensors")
 _ARRAY_PEERS = ("dataloader", "dataloader-batched", "tfdata")
+_VIDEO_PEERS = ("torchcodec", "torchcodec-approximate")
+
+
+def _clips(videos: str, target: float) -> Workload:
+    shapes, targets = ((CLIP_FRAMES, 3, CROP, CROP),), {FASTEST_PEER: target}
+    return Workload(4, shapes, "uint8", _VIDEO_PEERS, targets, media(videos), 2, False, 4)
+
+
+def _log_mels(frames: int) -> Workload:
+    targets = {"torchcodec": 1.5}
+    return Workload(16, ((80, frames),), "float32", (*targets,), targets, media("flac"), 2, False)
+
 
 WORKLOADS = {
     "train": Workload(
@@ -381,6 +407,12 @@ WORKLOADS = {
         copied_imagenet,
         is_released=False,
     ),
+    "video": _clips("256p", 1.5),
+    "video-720p": _clips("720p", 1.8),
+    "dense-video": _clips("256p", 1.1),
+    "dense-video-720p": _clips("720p", 1.1),
+    "whisper": _log_mels(3000),
+    "whisper-unpadded": _log_mels(1100),
     "records": Workload(
         16_384,
         ((155,),),

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import collections
+import functools
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from importlib.metadata import version
@@ -13,6 +14,7 @@ import ringload as rl
 from ringload import ops
 from workloads import (
     CIFAR_MEAN_BGR,
+    CLIP_FRAMES,
     COCO_FILL,
     CROP,
     EVAL_RESIZE,
@@ -34,7 +36,9 @@ from workloads import (
 VERSIONS = {name: version(name) for name in ("ringload", "numpy", "torch")}
 
 
-def batches_of(job: Job, source: Any, steps: Sequence[Any] = (), **options: Any) -> Iterator[Any]:
+def batches_of(
+    job: Job, source: Any, steps: Sequence[Any] = (), field: str = "image", **options: Any
+) -> Iterator[Any]:
     workers = 1 if job.variant == "alone" else job.workers
     options = {"shuffle": True, "drop_last": True, "num_workers": workers, **options}
     loader = rl.Loader(source, steps, batch_size=job.batch_size, output="torch", **options)
@@ -42,7 +46,7 @@ def batches_of(job: Job, source: Any, steps: Sequence[Any] = (), **options: Any)
         collections.deque(loader, maxlen=0)
     while True:
         for batch in loader:
-            yield (batch["image"], batch["label"]) if isinstance(batch, dict) else batch
+            yield (batch[field], batch["label"]) if isinstance(batch, dict) else batch
 
 
 def _decode(job: Job) -> list[Any]:
@@ -211,3 +215,19 @@ def table(job: Job) -> Iterator[Any]:
 
 
 table_text = table
+
+
+def video(job: Job, stride: int = 4) -> Iterator[Any]:
+    moves = [ops.RandomResizedCrop(CROP), ops.RandomHorizontalFlip(), ops.ToCHW()]
+    steps = [ops.DecodeVideo(CLIP_FRAMES, stride), *moves]
+    return batches_of(job, rl.VideoFolder(job.root), steps, "video")
+
+
+def whisper(job: Job, seconds: int | None = 30) -> Iterator[Any]:
+    steps = [ops.DecodeAudio(16_000, seconds), ops.LogMel()]
+    return batches_of(job, rl.AudioFolder(job.root), steps, "audio")
+
+
+video_720p = video
+dense_video = dense_video_720p = functools.partial(video, stride=1)
+whisper_unpadded = functools.partial(whisper, seconds=None)

@@ -5,7 +5,9 @@ a damaged Ogg page without a word, so FFmpeg reads all others.
 """
 
 import contextlib
+import io
 import itertools
+import os
 from collections.abc import Iterator
 from typing import Any, Protocol
 
@@ -14,6 +16,7 @@ import numpy as np
 from ringload._core._extras import require
 from ringload._media._demuxer import Demuxer, import_av, open_stream
 from ringload._media._file import MediaError, MediaFile, damaged, open_media
+from ringload._native.files import memory_file
 from ringload._native.leaves import Array
 
 MAX_VALUES = 1 << 29
@@ -73,7 +76,8 @@ class _Compressed:
         # Only a frame has the true rate: HE-AAC doubles that of the header.
         if (first := next(self._frames, None)) is None:
             raise damaged("it has no sound that can be decoded")
-        self._first, self.rate = first, first.sample_rate
+        self._first = first
+        self.rate: int = first.sample_rate
         self._tick = float(demuxer.stream.time_base)
         self._first_seconds = (first.pts or 0) * self._tick
         self.delay_seconds = max(self._first_seconds - demuxer.start_seconds, 0)
@@ -133,7 +137,8 @@ class _Compressed:
         return self._collect(early[0], itertools.chain(early[1:], frames), start - at, count)
 
     def _position(self, frame: Any) -> int:
-        return round(float(frame.pts * self._tick - self._first_seconds) * self.rate)
+        seconds: float = frame.pts * self._tick - self._first_seconds
+        return round(seconds * self.rate)
 
     def _collect(self, frame: Any, later: Iterator[Any], skip: int, count: int | None) -> Array:
         av, channels, first = import_av(), frame.layout.nb_channels, frame
@@ -183,18 +188,21 @@ def _open_lossless(file: MediaFile) -> Any:
     """None if its header has no length, or names a codec that libsndfile lacks."""
     soundfile = _soundfile()
     with contextlib.suppress(soundfile.LibsndfileError):
-        opened = soundfile.SoundFile(_Nameless(file.stream))
+        opened = soundfile.SoundFile(_descriptor(file))  # It closes that, after an error too.
         if 0 < opened.frames < _UNKNOWN_FRAMES and not opened.subtype.startswith("MPEG"):
             return opened
         opened.close()
     return None
 
 
-class _Nameless:
-    """soundfile would take a name that ends in .raw for the format."""
-
-    def __init__(self, stream: Any) -> None:
-        self.seek, self.tell, self.readinto = stream.seek, stream.tell, stream.readinto
+def _descriptor(file: MediaFile) -> int:
+    """A new one. A file object would be slower, and its callbacks would swallow a Ctrl-C."""
+    if not isinstance(file.stream, io.BytesIO):
+        return os.dup(file.stream.fileno())
+    with open(memory_file(b"audio"), "wb") as copy:
+        copy.write(file.stream.getvalue())
+        copy.seek(0)
+        return os.dup(copy.fileno())
 
 
 def duration_of(given: Any) -> float:

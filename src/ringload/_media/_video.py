@@ -224,12 +224,13 @@ class Video:
     def _decoded(self, run: _Run, room: int) -> dict[int, Any]:
         packets = self._packets
         try:
-            return decode_run(packets, run.key, run.numbers, room, skips=not self._has_stubs())
+            if not self._has_stubs():  # With them, a frame may lie in the packet of another.
+                return decode_run(packets, run.key, run.numbers, room, skips=True)
         except MediaError:
             # Some key frames only begin to refresh the picture, and in some streams frames that
             # are marked as no reference are one for other layers.
-            earlier = packets.key_before(run.key, 2)
-            return decode_run(packets, earlier, run.numbers, room, skips=False)
+            pass
+        return decode_run(packets, packets.key_before(run.key, 2), run.numbers, room, skips=False)
 
     def decode_all(self) -> None:
         """Raise if any frame is damaged."""

@@ -134,5 +134,7 @@ class DecodeAudio(MediaDecoder):
 def _mixed(samples: Array) -> Array:
     """NumPy's `mean` is slow along so short an axis."""
     first, *others = samples.T
-    mono: Array = sum(others, first) / np.float32(1 + len(others)) if others else first
+    mono: Array = sum(others, first)
+    if others:
+        mono /= 1 + len(others)
     return mono

@@ -1,6 +1,7 @@
 """Log-mel spectrograms, as Whisper and as Kaldi define them."""
 
 import functools
+import math
 from dataclasses import KW_ONLY, dataclass
 from typing import Any
 
@@ -15,6 +16,7 @@ from ringload.ops._media_op import MediaOp
 _WINDOW_MS, _HOP_MS = 25, 10
 _BLOCK_FRAMES = 256  # So many stay in the processor's cache.
 
+_LN_10 = math.log(10)
 _WHISPER_FLOOR, _WHISPER_RANGE = 1e-10, 8  # The second is in powers of ten below the peak.
 _KALDI_LOW_HZ, _KALDI_EMPHASIS, _KALDI_FULL_SCALE = 20, np.float32(0.97), 2**15
 
@@ -95,20 +97,24 @@ class _Spectrogram:
     def of(self, samples: Array) -> Array:
         raise NotImplementedError
 
-    def _energies(self, samples: Array, count: int) -> Array:
-        """Of the first `count` frames. Padding at the end costs next to nothing."""
-        sounding = len(samples) - int((samples[::-1] != 0).argmax())
+    def _log_energies(self, samples: Array, count: int, floor: float) -> Array:
+        """The natural logarithms, of the first `count` frames. Padding costs next to nothing."""
+        sounding = (samples != 0).tobytes().rfind(1) + 1
         frames = sliding_window_view(samples, self.width)[: sounding : self._hop][:count]
         power = np.empty((self._size // 2 + 1, len(frames)), np.float32)
         for start in range(0, len(frames), _BLOCK_FRAMES):
             block = slice(start, start + _BLOCK_FRAMES)
-            spectrum = np.fft.rfft(self._windowed(frames[block]), self._size)
-            power[:, block] = (np.square(spectrum.real) + np.square(spectrum.imag)).T
-        energies = np.zeros((len(self._filters), count), np.float32)
+            # Only with a factor does NumPy compute in float32. The windows make up for it.
+            spectrum = np.fft.rfft(self._windowed(frames[block]), self._size, norm="forward")
+            power[:, block] = np.square(np.abs(spectrum)).T
+        levels = np.empty((len(self._filters), count), np.float32)
+        heard, silent = levels[:, : len(frames)], levels[:, len(frames) :]
         # A product of matrices would mostly add zeros, and on a pool of threads.
-        for row, (span, weights) in zip(energies, self._filters, strict=True):
-            np.einsum("b,bt->t", weights, power[span], out=row[: len(frames)])
-        return energies
+        for row, (span, weights) in zip(heard, self._filters, strict=True):
+            np.einsum("b,bt->t", weights, power[span], out=row)
+        np.log(np.maximum(heard, floor, out=heard), out=heard)
+        silent[...] = np.log(np.float32(floor))
+        return levels
 
 
 class _Whisper(_Spectrogram):
@@ -116,7 +122,7 @@ class _Whisper(_Spectrogram):
 
     def __init__(self, mels: int, rate: int) -> None:
         super().__init__(rate)
-        self._window = np.hanning(self.width + 1)[:-1].astype(np.float32)
+        self._window = (np.hanning(self.width + 1)[:-1] * self._size).astype(np.float32)
         step, top_hz = np.log(6.4) / 27, 8000
         scale = np.linspace(0, 15 + np.log(min(top_hz, rate / 2) / 1000) / step, mels + 2)
         edges = np.where(scale < 15, scale * 1000 / 15, 1000 * np.exp((scale - 15) * step))
@@ -125,15 +131,15 @@ class _Whisper(_Spectrogram):
         )
 
     def _windowed(self, frames: Array) -> Array:
-        return frames * self._window
+        waves: Array = frames * self._window
+        return waves
 
     def of(self, samples: Array) -> Array:
         centred = np.pad(samples, self.width // 2, "reflect")
-        levels = self._energies(centred, len(samples) // self._hop)
-        np.log10(np.maximum(levels, _WHISPER_FLOOR, out=levels), out=levels)
-        np.maximum(levels, levels.max() - _WHISPER_RANGE, out=levels)
-        levels += 4
-        levels /= 4
+        levels = self._log_energies(centred, len(samples) // self._hop, _WHISPER_FLOOR)
+        np.maximum(levels, levels.max() - _WHISPER_RANGE * _LN_10, out=levels)
+        levels *= 1 / (4 * _LN_10)  # It is (log10 + 4) / 4.
+        levels += 1
         return levels
 
 
@@ -141,20 +147,21 @@ class _Kaldi(_Spectrogram):
     def __init__(self, mels: int, rate: int) -> None:
         super().__init__(rate)
         self._size = 1 << (self.width - 1).bit_length()
-        self._window = (np.hanning(self.width) ** 0.85 * _KALDI_FULL_SCALE).astype(np.float32)
+        self._window = (np.hanning(self.width) ** 0.85).astype(np.float32)
+        self._window *= _KALDI_FULL_SCALE * self._size
         low, high = np.log1p(np.array([_KALDI_LOW_HZ, rate / 2]) / 700)
         bins = np.log1p(np.fft.rfftfreq(self._size, 1 / rate) / 700)
         self._set_filters(np.linspace(low, high, mels + 2), bins, np.ones(mels))
 
     def _windowed(self, frames: Array) -> Array:
-        frames = frames - frames.mean(axis=1, keepdims=True)
-        frames[:, 1:] -= _KALDI_EMPHASIS * frames[:, :-1]  # The window is 0 at the first sample.
-        return np.multiply(frames, self._window, out=frames)
+        waves: Array = frames - frames.mean(axis=1, keepdims=True)
+        waves[:, 1:] -= _KALDI_EMPHASIS * waves[:, :-1]  # The window is 0 at the first sample.
+        waves *= self._window
+        return waves
 
     def of(self, samples: Array) -> Array:
-        levels = self._energies(samples, 1 + (len(samples) - self.width) // self._hop)
-        np.log(np.maximum(levels, np.finfo(np.float32).eps, out=levels), out=levels)
-        return levels
+        count = 1 + (len(samples) - self.width) // self._hop
+        return self._log_energies(samples, count, float(np.finfo(np.float32).eps))
 
 
 @functools.lru_cache(8)
