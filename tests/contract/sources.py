@@ -85,16 +85,16 @@ def overwrite(folder, marker):
     raise LookupError(marker)
 
 
-def files(folder, numbers):
+def files(folder, numbers, ending="jpg"):
     """No op decodes them, so they hold their number in place of an image."""
-    paths = [folder / f"{number:05}.jpg" for number in numbers]
+    paths = [folder / f"{number:05}.{ending}" for number in numbers]
     for path, number in zip(paths, numbers, strict=True):
         path.write_text(str(number))
     return paths
 
 
 def remove_file(folder, number):
-    (path,) = folder.rglob(f"{number:05}.jpg")
+    (path,) = folder.rglob(f"{number:05}.*")
     path.unlink()
     return rf"(?s)Sample {number}\b.*failed in read.*{re.escape(str(path))}"
 
@@ -103,6 +103,16 @@ def image_folder(folder, numbers, padding):
     (folder / "class").mkdir()
     files(folder / "class", numbers)
     return rl.ImageFolder(folder)
+
+
+def media_folder(cls, ending, folder, numbers, padding):
+    (folder / "class").mkdir()
+    files(folder / "class", numbers, ending)
+    return cls(folder)
+
+
+def number_of_path(field, sample):
+    return Path(sample[field]).stem
 
 
 def zipped_folder(folder, numbers, padding):
@@ -354,6 +364,18 @@ ROWS = [
     Row("ImageFolder", image_folder, number=itemgetter("image"), damage=remove_file),
     Row("ImageFolder zip", zipped_folder, number=itemgetter("image")),
     Row("ListFile", list_file, number=itemgetter("image"), damage=remove_file),
+    Row(
+        "VideoFolder",
+        partial(media_folder, rl.VideoFolder, "mp4"),
+        number=partial(number_of_path, "video"),
+        damage=remove_file,
+    ),
+    Row(
+        "AudioFolder",
+        partial(media_folder, rl.AudioFolder, "wav"),
+        number=partial(number_of_path, "audio"),
+        damage=remove_file,
+    ),
     Row("Coco", coco, number=itemgetter("image"), damage=remove_file),
     Row("Yolo", yolo, number=itemgetter("image"), damage=remove_file),
     Row("Arrays", arrays),

@@ -8,6 +8,7 @@ from ringload import ops
 from ringload._cli._common import one_line
 from ringload._cli._sweep import Sweep
 from ringload.sources._detect import open_path
+from ringload.sources._media_folders import AudioFolder, VideoFolder
 
 
 def check(path: str, workers: int | None, options: dict[str, Any]) -> int:
@@ -16,7 +17,13 @@ def check(path: str, workers: int | None, options: dict[str, Any]) -> int:
     The exit status is 1 if there are any.
     """
     source, has_images = open_path(path, options)
-    steps = [ops.Decode("RGB", index=False)] if has_images else []
+    steps: list[Any] = [ops.Decode("RGB", index=False)] if has_images else []
+    if isinstance(source, VideoFolder):
+        from ringload.ops._video import CheckVideo
+
+        steps = [CheckVideo(1, start=0)]
+    elif isinstance(source, AudioFolder):
+        steps = [ops.DecodeAudio()]
     sweep = Sweep(source, steps, workers)
     with contextlib.closing(sweep.errors()) as errors:
         for error in errors:

@@ -47,7 +47,7 @@ _SOURCE_OPTIONS: dict[str, dict[str, Any]] = {
     "unicode_form": {"choices": ("NFC", "NFD")},
     "classes": {"type": _names, "metavar": "NAME,..."},
     "allow_empty": {"action": "store_true", "help": "count a folder without images as a class"},
-    "extensions": {"type": _names, "metavar": "EXT,...", "help": "of a folder's images"},
+    "extensions": {"type": _names, "metavar": "EXT,...", "help": "of a folder's files"},
 }
 
 
@@ -56,9 +56,7 @@ def _flag(name: str) -> str:
 
 
 def add_source_options(parser: argparse.ArgumentParser) -> None:
-    group = parser.add_argument_group(
-        "for a list or an image folder, as in ListFile and ImageFolder"
-    )
+    group = parser.add_argument_group("for a list or a folder, as in ListFile and ImageFolder")
     for name, settings in _SOURCE_OPTIONS.items():
         group.add_argument(_flag(name), default=None, **settings)
 

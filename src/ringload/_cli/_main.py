@@ -19,7 +19,9 @@ def main() -> int:
         command.set_defaults(function=function)
         if function is doctor:
             continue
-        command.add_argument("path", metavar="PATH", help="an image folder, a list file, or shards")
+        command.add_argument(
+            "path", metavar="PATH", help="a folder of files, a list file, or shards"
+        )
         command.add_argument("--workers", type=int, metavar="N", help="default: all usable cores")
         add_source_options(command)
         if function is index:

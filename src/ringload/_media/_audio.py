@@ -197,10 +197,10 @@ def _open_lossless(file: MediaFile) -> Any:
 
 def _descriptor(file: MediaFile) -> int:
     """A new one. A file object would be slower, and its callbacks would swallow a Ctrl-C."""
-    if not isinstance(file.stream, io.BytesIO):
+    if isinstance(file.stream, io.FileIO):
         return os.dup(file.stream.fileno())
     with open(memory_file(b"audio"), "wb") as copy:
-        copy.write(file.stream.getvalue())
+        copy.write(file.stream.read())
         copy.seek(0)
         return os.dup(copy.fileno())
 

@@ -22,12 +22,23 @@ def damaged(detail: str) -> MediaError:
     return MediaError(f"is damaged: {detail.strip().rstrip('.')}. {FETCH_AGAIN}")
 
 
+class LazyFile:
+    """What a source gives for a file that is neither on a local disk nor worth reading whole."""
+
+    def open(self) -> BinaryIO:
+        raise NotImplementedError
+
+    def version(self) -> bytes:
+        """Tells this version of this file from all others."""
+        raise NotImplementedError
+
+
 class MediaFile(NamedTuple):
     stream: BinaryIO
     container: str
     """As `container_of` gives it."""
     identity: bytes | None
-    """Tells this version of a file on a disk from all others."""
+    """Tells this version of this file from all others. Bytes have none."""
 
 
 @contextlib.contextmanager
@@ -35,7 +46,7 @@ def open_media(given: Any) -> Iterator[MediaFile]:
     """It refuses a file that is cut short, and puts the file's name into each `MediaError`."""
     name = os.fspath(given) if isinstance(given, str | os.PathLike) else None
     try:
-        with _open_path(name) if name is not None else _open_bytes(given) as stream:
+        with _open_path(name) if name is not None else _open_other(given) as stream:
             if not (size := stream.seek(0, os.SEEK_END)):
                 raise MediaError(f"is empty. {FETCH_AGAIN}")
             container = container_of(stream)
@@ -44,7 +55,7 @@ def open_media(given: Any) -> Iterator[MediaFile]:
                     f"is cut short: it has {size:,} bytes of at least {promised:,}. {FETCH_AGAIN}"
                 )
             stream.seek(0)
-            yield MediaFile(stream, container, None if name is None else _identity(stream))
+            yield MediaFile(stream, container, _identity(given, stream))
     except MediaError as error:
         raise MediaError(f"{'The file' if name is None else name} {error}") from None
 
@@ -59,7 +70,9 @@ def _open_path(path: str) -> BinaryIO:
     return open(path, "rb", buffering=0)
 
 
-def _open_bytes(given: Any) -> BinaryIO:
+def _open_other(given: Any) -> BinaryIO:
+    if isinstance(given, LazyFile):
+        return given.open()
     is_raw = isinstance(given, np.ndarray) and given.ndim == 1 and given.dtype == np.uint8
     if is_raw or isinstance(given, bytes | bytearray | memoryview):
         return io.BytesIO(given if type(given) is bytes else bytes(given))
@@ -70,6 +83,8 @@ def _open_bytes(given: Any) -> BinaryIO:
     )
 
 
-def _identity(stream: BinaryIO) -> bytes:
+def _identity(given: Any, stream: BinaryIO) -> bytes | None:
+    if not isinstance(stream, io.FileIO):
+        return given.version() if isinstance(given, LazyFile) else None
     now = os.fstat(stream.fileno())
     return repr((now.st_dev, now.st_ino, now.st_size, now.st_mtime_ns, now.st_ctime_ns)).encode()

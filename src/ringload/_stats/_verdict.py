@@ -19,6 +19,8 @@ _MAX_WORKERS = 256
 
 _REMEDIES = {
     "Decode": "If memory allows, put ops.Cache after Decode and a Resize.",
+    "DecodeVideo": "Videos that are smaller, or have more key frames, decode faster.",
+    "DecodeAudio": "Files that have the model's rate and one channel decode faster.",
     "write": "Smaller samples are cheaper: send uint8, and normalise in device_ops.",
     "Tokenize": "Tokenise beforehand, and read the ids with TokenFile.",
     "parse": "Name only the fields that you need.",

@@ -28,10 +28,16 @@ def _parse_arguments() -> argparse.Namespace:
         "path",
         nargs="?",
         metavar="PATH",
-        help="an image folder, a list file, shards, a COCO file, a YOLO folder, or module:function "
-        "for a function that returns your own loader (default: synthetic JPEGs)",
+        help="a folder of images, videos or audio files, a list file, shards, a COCO file, a YOLO "
+        "folder, or module:function for a function that returns your own loader "
+        "(default: synthetic JPEGs)",
     )
-    add("--batch-size", type=int, metavar="N", help="default: 128, or 16 for detection")
+    add(
+        "--batch-size",
+        type=int,
+        metavar="N",
+        help="default: 128; 16 for detection or audio; 4 for video",
+    )
     add("--workers", type=_counts, metavar="N[,N...]", help="several give a recommendation")
     add("--size", type=int, metavar="PIXELS", help="default: 224, or 640 for detection")
     add("--seconds", type=float, default=6, metavar="S", help="per loader (default: %(default)s)")

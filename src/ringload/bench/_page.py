@@ -18,9 +18,11 @@ from ringload._core._targets import COCO
 from ringload._loader import coordinator_of
 from ringload._native.leaves import Array
 from ringload.bench._annotated import annotated, has_targets, images_and_targets
+from ringload.bench._media import some_frames, spectrogram, strip
 from ringload.bench._report import Report, heading, table
+from ringload.sources._folder import ClassFolders
 
-_PICTURES, _POINTS, _ANNOTATED_SIDE = 24, 60, 400
+_PICTURES, _STRIPS, _POINTS, _ANNOTATED_SIDE = 24, 8, 60, 400
 _STYLE = """
 body { font: 15px/1.45 system-ui, sans-serif; color: #1d2430; max-width: 60em; margin: 2em auto;
        padding: 0 1em }
@@ -31,7 +33,8 @@ table { border-collapse: collapse; font-variant-numeric: tabular-nums }
 .rates td + td, .rates th { text-align: right; padding-left: 2em }
 .grid { display: grid; grid-template-columns: repeat(auto-fill, minmax(140px, 1fr)); gap: 12px }
 .wide { grid-template-columns: repeat(auto-fill, minmax(280px, 1fr)) }
-.wide img { image-rendering: auto }
+.long { grid-template-columns: 1fr }
+.wide img, .long img { image-rendering: auto }
 figure { margin: 0 } img { width: 100%; image-rendering: pixelated }
 figcaption { font-size: 12px; overflow-wrap: anywhere } small { color: #667; display: block }
 li { overflow-wrap: anywhere } svg { width: 100% } svg text { font-size: 12px; fill: #667 }
@@ -110,7 +113,7 @@ def _figure(picture: Image.Image, label: str, name: str) -> str:
 
 
 def _file_name(loader: rl.Loader, row: int) -> str:
-    if not isinstance(loader.source, rl.ImageFolder | rl.ListFile | rl.Coco | rl.Yolo):
+    if not isinstance(loader.source, ClassFolders | rl.ListFile | rl.Coco | rl.Yolo):
         return ""
     return Path(loader.source.sample_origin(loader.indices[row]).path or "").name
 
@@ -137,6 +140,24 @@ def _annotated_figures(loader: rl.Loader, fields: dict[Any, Any]) -> list[str]:
     return figures
 
 
+def _media_pictures(fields: dict[Any, Any], steps: tuple[Any, ...]) -> list[Image.Image]:
+    """Empty for a batch without clips and sounds."""
+    for field in fields.values():
+        if isinstance(field, np.ndarray) and field.ndim in (5, 6):
+            clips = [_as_pictures(some_frames(clip, steps), steps) for clip in field[:_STRIPS]]
+            return [strip(frames) for frames in clips if frames is not None]
+    for op in steps[::-1]:
+        if isinstance(op, ops.LogMel | ops.DecodeAudio):
+            named = (op.out, op.key, *op._fields, 0)
+            rows: Any = next((fields[name] for name in named if name in fields), [])[:_STRIPS]
+            is_waveform = isinstance(op, ops.DecodeAudio)
+            if all(
+                isinstance(row, np.ndarray) and row.ndim in (2, 2 - is_waveform) for row in rows
+            ):
+                return [spectrogram(row, is_waveform) for row in rows]
+    return []
+
+
 def _grid(loader: rl.Loader) -> str:
     batch = next(iter(loader))
     if not isinstance(batch, dict):
@@ -144,20 +165,24 @@ def _grid(loader: rl.Loader) -> str:
     fields = {name: _on_host(value) for name, value in batch.items()}
     if figures := _annotated_figures(loader, fields):
         return f'<div class="grid wide">{"".join(figures)}</div>'
-    candidates = (
-        _as_pictures(field, coordinator_of(loader).config.ops) for field in fields.values()
-    )
-    if (pictures := next((found for found in candidates if found is not None), None)) is None:
-        return "<p>The batches hold no images.</p>"
+    steps = coordinator_of(loader).config.graph.ops
+    if pictures := _media_pictures(fields, steps):
+        kind = "grid long"
+    else:
+        kind, candidates = "grid", (_as_pictures(field, steps) for field in fields.values())
+        if (images := next((found for found in candidates if found is not None), None)) is None:
+            return "<p>The batches hold no images.</p>"
+        for pixels in images:
+            pictures.append(Image.fromarray(pixels))
+            pictures[-1].thumbnail((256, 256))
     labels = fields.get("label", fields.get(1))
-    for row, pixels in enumerate(pictures):
-        picture, label = Image.fromarray(pixels), ""
-        picture.thumbnail((256, 256))
+    for row, picture in enumerate(pictures):
+        label = ""
         if isinstance(labels, list | np.ndarray) and row < len(labels):
             label = _label(labels[row], getattr(loader.source, "classes", None))
         name = fields["__key__"][row] if "__key__" in fields else _file_name(loader, row)
         figures.append(_figure(picture, label, name))
-    return f'<div class="grid">{"".join(figures)}</div>'
+    return f'<div class="{kind}">{"".join(figures)}</div>'
 
 
 def write(path: Path, report: Report, history: list[tuple[float, int]], fresh: rl.Loader) -> None:

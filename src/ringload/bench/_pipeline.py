@@ -19,6 +19,7 @@ MEAN = (0.485, 0.456, 0.406)
 STD = (0.229, 0.224, 0.225)
 _CROP, _BATCH_SIZE = 224, 128
 _DETECTION_SIZE, _DETECTION_BATCH_SIZE = 640, 16
+_VIDEO_BATCH_SIZE, _AUDIO_BATCH_SIZE = 4, 16
 
 
 @dataclass(frozen=True)
@@ -78,22 +79,28 @@ def default_size(source: Any) -> int:
     return _DETECTION_SIZE if isinstance(source, rl.Coco | rl.Yolo) else _CROP
 
 
-def standard_factory(path: str, options: dict[str, Any], settings: Settings) -> Factory:
-    """A training pipeline for detection or for ImageNet if there are images, and else no ops."""
-    source, has_images = open_path(path, options)
-    is_detection, size = (
-        isinstance(source, rl.Coco | rl.Yolo),
-        settings.size or default_size(source),
-    )
-    moves: list[Any] = [ops.RandomResizedCrop(size), ops.RandomHorizontalFlip()]
-    if is_detection:  # With no flip, which not all keypoints allow.
+def _standard_ops(source: Any, has_images: bool, size: int) -> tuple[list[Any], int]:
+    """With the usual batch size."""
+    if isinstance(source, rl.AudioFolder):
+        return [ops.DecodeAudio(16_000, 10, start="random"), ops.LogMel()], _AUDIO_BATCH_SIZE
+    crop = [ops.RandomResizedCrop(size), ops.RandomHorizontalFlip()]
+    finish = [ops.Normalize(mean=MEAN, std=STD), ops.ToCHW()]
+    if isinstance(source, rl.VideoFolder):
+        return [ops.DecodeVideo(16, 4), *crop, *finish], _VIDEO_BATCH_SIZE
+    if isinstance(source, rl.Coco | rl.Yolo):  # With no flip, which not all keypoints allow.
         moves = [ops.RandomPhotometricDistort(), ops.RandomIoUCrop(), ops.Letterbox(size)]
-        moves.append(ops.SanitizeBoundingBoxes())
-    steps = [ops.Decode(), *moves, ops.Normalize(mean=MEAN, std=STD), ops.ToCHW()]
+        return [ops.Decode(), *moves, ops.SanitizeBoundingBoxes(), *finish], _DETECTION_BATCH_SIZE
+    return [ops.Decode(), *crop, *finish] if has_images else [], _BATCH_SIZE
+
+
+def standard_factory(path: str, options: dict[str, Any], settings: Settings) -> Factory:
+    """The usual training pipeline for the kind of data, or no ops if that is not known."""
+    source, has_images = open_path(path, options)
+    steps, batch_size = _standard_ops(source, has_images, settings.size or default_size(source))
     return lambda workers: rl.Loader(
         source,
-        steps if has_images else [],
-        batch_size=settings.batch_size or (_DETECTION_BATCH_SIZE if is_detection else _BATCH_SIZE),
+        steps,
+        batch_size=settings.batch_size or batch_size,
         shuffle=True,
         num_workers=workers,
         output="torch" if settings.device else "numpy",

@@ -146,6 +146,17 @@ class DecodeVideo(MediaDecoder):
         return numbers % total if self.short == "loop" else np.minimum(numbers, total - 1)
 
 
+class CheckVideo(DecodeVideo):
+    """For the `check` command. It decodes the whole video, and converts the first frame."""
+
+    def _clip(self, video: Video, at: Array | None, rng: Rng) -> tuple[Clip, Array]:
+        video.decode_all()
+        return super()._clip(video, at, rng)
+
+    def _name_in_stats(self) -> str:
+        return "DecodeVideo"
+
+
 def _too_short(total: int, needed: int) -> MediaError:
     return MediaError(
         f"has {total:,} frames, and the clip needs {needed:,}. "

@@ -2,6 +2,7 @@
 
 import contextlib
 import inspect
+import itertools
 import os
 import re
 import warnings
@@ -9,7 +10,8 @@ from typing import Any
 
 from ringload._core._errors import FormatError, MissingUrl
 from ringload.sources._archives import is_visible
-from ringload.sources._folder import EXTENSIONS, ImageFolder
+from ringload.sources._folder import ClassFolders, ImageFolder, NoFiles
+from ringload.sources._media_folders import AudioFolder, VideoFolder
 from ringload.sources.detection._commands import open_detection
 from ringload.sources.io import _remote
 from ringload.sources.io._locations import listings, local_path
@@ -27,6 +29,8 @@ _LIST_ENDINGS = (".txt", ".csv", ".tsv", ".lst")
 _RECORD_MARKS = (".tar", ".tgz", ".tfrec", ".record")
 _SHARD_MARKS = (*_RECORD_MARKS, ".parquet", ".arrow", "part-", "-of-")
 _is_packed_folder = re.compile(r"(?i)\.zip$|\.(?:zip|tar)/[^*{.]*$").search
+_FOLDERS: tuple[type[ClassFolders], ...] = (ImageFolder, VideoFolder, AudioFolder)
+_FILES_JUDGED = 200
 _IMAGE_STARTS = (b"\xff\xd8\xff", b"\x89PNG")
 
 
@@ -34,7 +38,7 @@ def open_path(path: str, options: dict[str, Any]) -> tuple[Any, bool]:
     """The source, and whether its samples have encoded bytes under "image".
 
     Shards with images keep only the image, and a label if there is an obvious one. A table keeps
-    all columns. `options` are for an image folder or a list, and so settle that it is one.
+    all columns. `options` are for a folder of files or a list, and so settle that it is one.
     """
     if path.startswith("file://") and os.path.isdir(local := local_path(path, "")):
         path = local
@@ -49,18 +53,18 @@ def open_path(path: str, options: dict[str, Any]) -> tuple[Any, bool]:
         if unknown := options.keys() - inspect.signature(cls).parameters.keys():
             flag = min(unknown).replace("_", "-")
             raise ValueError(f"--{flag} is no option of {cls.__name__}. Leave it out.")
-        return cls(path, **options), True
+        return _folder(path, options) if cls is ImageFolder else (cls(path, **options), True)
     if not os.path.isdir(path):
-        if _remote.is_url(path) and _holds_images(path):
-            return ImageFolder(path), True
+        if _remote.is_url(path) and (found := _remote_folder_class(path)):
+            return found(path), found is ImageFolder
         return _shards(path)
     with os.scandir(path) as entries:
         kinds = [_kind_of(entry) for entry in entries]
     # A folder of shards may have a preview, and one of images the archive that they came in.
-    if kinds.count("shard") > max(kinds.count("image"), kinds.count("folder")):
+    if kinds.count("shard") > max(kinds.count("sample"), kinds.count("folder")):
         return _shards(path)
     try:
-        return ImageFolder(path), True
+        return _folder(path, {})
     except FormatError:
         with contextlib.suppress(FormatError):
             return _shards(path)
@@ -69,19 +73,43 @@ def open_path(path: str, options: dict[str, Any]) -> tuple[Any, bool]:
     return _shards(path)
 
 
-def _holds_images(url: str) -> bool:
+def _folder(path: str, options: dict[str, Any]) -> tuple[Any, bool]:
+    """Of the kind that the first files suggest, or else of the first kind that it has at all."""
+    endings = options.get("extensions")
+    if endings:
+        names = [f".{ending}" for ending in endings]
+    else:
+        files = (name for _, _, each in os.walk(path) for name in each)
+        names = [*itertools.islice(filter(is_visible, files), _FILES_JUDGED)]
+    errors = []
+    for cls in sorted(_FOLDERS, key=lambda cls: -_count_of(cls, names)):
+        try:
+            return cls(path, **options), cls is ImageFolder
+        except NoFiles as error:
+            errors.append(error)
+    raise errors[0]
+
+
+def _count_of(cls: type[ClassFolders], names: list[str]) -> int:
+    """Videos and sounds often come with a picture each, so they count a little more."""
+    count = sum(name.lower().endswith(cls._extensions) for name in names)
+    return count if cls is ImageFolder else count * 3 // 2 + bool(count)
+
+
+def _remote_folder_class(url: str) -> type[ClassFolders] | None:
     """Judged by the first entries on the way down. A folder of shards may have a preview."""
     name = _remote.shown(url).lower()
     if re.search(r"[*[{]|\.[a-z]\w*$", name) or _is_shard(os.path.basename(name)):
-        return False
+        return None
     folder, below = RemoteFolder(url, None), ""
     with contextlib.suppress(MissingUrl):  # It may be a file.
         while True:
             folders, files = ([*filter(is_visible, names)] for names in folder.entries(below))
             if len(files) > len(folders) or not folders:
-                return 2 * sum(name.lower().endswith(EXTENSIONS) for name in files) > len(files)
+                best = max(_FOLDERS, key=lambda cls: _count_of(cls, files))
+                return best if 2 * _count_of(best, files) > len(files) else None
             below = os.path.join(below, min(folders))
-    return False
+    return None
 
 
 def _is_shard(name: str) -> bool:
@@ -91,8 +119,8 @@ def _is_shard(name: str) -> bool:
 def _kind_of(entry: os.DirEntry[str]) -> str:
     if entry.is_dir():
         return "folder"
-    if entry.name.lower().endswith(EXTENSIONS):
-        return "image"
+    if any(entry.name.lower().endswith(cls._extensions) for cls in _FOLDERS):
+        return "sample"
     return "shard" if _is_shard(entry.name) else "other"
 
 
@@ -121,7 +149,7 @@ def _shards(path: str) -> tuple[Any, bool]:
             raise
         first = {}
     if "tar" in first and os.path.isfile(path):  # A tar of tars.
-        return ImageFolder(path), True
+        return _folder(path, {})
     if first:
         if not (image := _image_field(first)):
             return TarShards(path), False

@@ -25,6 +25,10 @@ _TORCHVISIONS = (".jpg", ".jpeg", ".png", ".ppm", ".bmp", ".pgm", ".tif", ".tiff
 EXTENSIONS = (*_TORCHVISIONS, ".apng", ".avif", ".gif", ".jfif", ".jp2", ".jpe", ".pbm", ".pnm")
 
 
+class NoFiles(FormatError):
+    """A folder has no file of the kind."""
+
+
 class ClassFolders(LabelledFiles):
     """What the folders of images, videos and sounds have in common."""
 
@@ -60,7 +64,7 @@ class ClassFolders(LabelledFiles):
             names = [name for group in members for name in group]
         elif not loose:
             others = f", only {tally(walker.others)}" if walker.others else ""
-            raise FormatError(
+            raise NoFiles(
                 f"There are no {plural} in {root} or below it{others}. Point {source} at the "
                 f"folder that holds them, or pass extensions=. It took {' '.join(endings)}."
             )

@@ -4,7 +4,7 @@ import os
 import warnings
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -13,6 +13,8 @@ from ringload._media._audio import duration_of
 from ringload._media._file import MediaError
 from ringload._native.leaves import Array
 from ringload.sources._folder import ClassFolders
+from ringload.sources.io._remote_files import RemoteFiles, RemoteFolder
+from ringload.sources.io._remote_parts import read_if_small
 
 VIDEO_EXTENSIONS = (".mp4", ".m4v", ".mov", ".mkv", ".webm", ".avi")
 AUDIO_EXTENSIONS = (".wav", ".flac", ".mp3", ".ogg", ".oga", ".opus", ".m4a", ".aif", ".aiff")
@@ -42,10 +44,17 @@ class VideoFolder(_MediaFolders):
     """The videos below `root`, as `{"video": path, "label": int}`, for `ops.DecodeVideo`.
 
     The arguments, attributes and rules are those of `ImageFolder`. A file in an archive or at a
-    URL is read whole, and its bytes take the place of the path.
+    URL is read whole, and its bytes take the place of the path. A remote file of more than 16 MiB
+    comes as an object instead, whose `open()` fetches only what is read.
     """
 
     _field, _plural, _extensions = "video", "videos", VIDEO_EXTENSIONS
+
+    def _read(self) -> Callable[[bytes, int], Any]:
+        if not isinstance(self._files, RemoteFiles):
+            return super()._read()
+        folder = cast(RemoteFolder, self._files.root)
+        return lambda name, _: read_if_small(folder, os.fsdecode(name))
 
 
 class AudioFolder(_MediaFolders):

@@ -82,9 +82,12 @@ class RemoteFolder:
             return None
         return os.fsdecode(urllib.parse.unquote_to_bytes(name))
 
-    def read(self, name: str) -> bytes:
+    def object(self, name: str) -> RemoteObject:
         url, located = self._locate(name)
-        return RemoteObject(url, self._options, located).read()
+        return RemoteObject(url, self._options, located)
+
+    def read(self, name: str) -> bytes:
+        return self.object(name).read()
 
 
 class RemoteFiles:
@@ -94,7 +97,7 @@ class RemoteFiles:
     """
 
     def __init__(self, root: RemoteFolder | str, options: Any, owner: str | None) -> None:
-        self._root, self._options = root, _remote.Storage.of(options)
+        self.root, self._options = root, _remote.Storage.of(options)
         self._without_options = _remote.Storage(None, self._options.cache)
         self._owner = owner and _service_of(owner)
 
@@ -106,9 +109,9 @@ class RemoteFiles:
         if _remote.is_url(name):
             is_trusted = self._owner in (None, _service_of(name))
             return RemoteObject(name, self._options if is_trusted else self._without_options).read()
-        if isinstance(self._root, RemoteFolder) and not name.startswith("/"):
-            return self._root.read(name)
-        return read_file(os.fsencode(os.path.join(str(self._root), name)))
+        if isinstance(self.root, RemoteFolder) and not name.startswith("/"):
+            return self.root.read(name)
+        return read_file(os.fsencode(os.path.join(str(self.root), name)))
 
     def digest(self, index: int) -> None:
         """A state must not depend on the network."""
