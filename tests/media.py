@@ -3,6 +3,7 @@
 import io
 import os
 from fractions import Fraction
+from pathlib import Path
 
 import av
 import numpy as np
@@ -84,7 +85,9 @@ def all_frames(given):
     with _opened(given) as file:
         file.streams.video[0].thread_count = 1
         frames, start = list(file.decode(video=0)), max(file.start_time or 0, 0) / 1e6
-        pixels = [frame.to_ndarray(format="rgb24", threads=1) for frame in frames]
+        pixels = [
+            each.to_ndarray(format="rgb24", interpolation="POINT", threads=1) for each in frames
+        ]
         return np.stack(pixels), np.array([(frame.time or 0) - start for frame in frames])
 
 
@@ -119,3 +122,12 @@ def all_samples(given):
         convert = av.AudioResampler("fltp")
         parts = [each for frame in file.decode(audio=0) for each in convert.resample(frame)]
         return np.concatenate([part.to_ndarray() for part in parts], axis=1)
+
+
+def bytes_read(work):
+    def so_far():
+        return int(Path("/proc/thread-self/io").read_text().split()[1])
+
+    before = so_far()
+    work()
+    return so_far() - before

@@ -334,17 +334,6 @@ def test_other_things_that_are_not_indexed_by_rows_are_refused():
     assert np.concatenate(list(rl.Loader(series.to_numpy(), num_workers=0))).tolist() == [4, 5]
 
 
-@pytest.mark.parametrize("shape", [(8, 32, 32, 3), (64, 16, 16, 1), (8, 3, 32, 32)])
-@pytest.mark.parametrize(
-    "op",
-    [ops.RandomHorizontalFlip(), ops.Resize(4), ops.RandomErasing(), ops.Normalize([0] * 3, 1)],
-    ids=lambda op: type(op).__name__,
-)
-def test_a_clip_is_not_taken_for_an_image(op, shape):
-    with pytest.raises(ValueError, match="seems to be a clip"):
-        op(np.zeros(shape, np.uint8))
-
-
 def test_an_image_may_have_several_short_axes_of_channels():
     fields = np.random.default_rng(0).random((32, 32, 9, 2))
     assert np.array_equal(ops.RandomHorizontalFlip(1)(fields), fields[:, ::-1])

@@ -2,12 +2,11 @@
 
 import functools
 import struct
-from pathlib import Path
 
 import av
 import numpy as np
 import pytest
-from media import X264, X265, all_frames, remux, write_video
+from media import X264, X265, all_frames, bytes_read, remux, write_video
 
 import ringload as rl
 from ringload import ops
@@ -214,15 +213,6 @@ def test_real_files(name, data):
     pixels, _ = all_frames(path := data / "video" / name)
     for start in (0, 9, len(pixels) - 18):
         assert np.array_equal(ops.DecodeVideo(4, 5, start)(path), pixels[start : start + 16 : 5])
-
-
-def bytes_read(work):
-    def so_far():
-        return int(Path("/proc/thread-self/io").read_text().split()[1])
-
-    before = so_far()
-    work()
-    return so_far() - before
 
 
 @pytest.mark.parametrize("name", ["a.mp4", "a.avi", "a.mkv"])

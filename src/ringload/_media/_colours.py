@@ -14,6 +14,8 @@ from ringload._native.leaves import Array
 
 # A crop starts on a multiple of this, and has a margin, so that its colours are those of the whole.
 _GRID, _MARGIN = 16, 8
+# FFmpeg repeats the colour samples of 8-bit video. "POINT" makes it do so for all others too.
+_TO_RGB = {"format": "rgb24", "interpolation": "POINT", "threads": 1}
 _PIXEL = np.dtype("V3")
 
 
@@ -46,6 +48,12 @@ def _around(start: int, length: int, size: int) -> tuple[int, int]:
     return first, min(-(-(start + length + _MARGIN) // _GRID) * _GRID, size) - first
 
 
+def _can_be_cropped(frame: Any) -> bool:
+    """Not if a side ends inside a colour sample. A crop would stretch those by another factor."""
+    across, down = frame.format.chroma_width(_GRID), frame.format.chroma_height(_GRID)
+    return not (frame.width % max(_GRID // across, 2) or frame.height % max(_GRID // down, 2))
+
+
 class FrameImages:
     """For the frames of one sample, which share FFmpeg's cropper and converter."""
 
@@ -76,13 +84,12 @@ class FrameImages:
     def _stored_part(self, frame: Any, box: _Box) -> Array:
         left = top = 0
         try:
-            # With an odd side, a crop would change how far the colour planes are stretched.
-            if not (frame.width % 2 or frame.height % 2):
+            if _can_be_cropped(frame):
                 left, width = _around(box.left, box.width, frame.width)
                 top, height = _around(box.top, box.height, frame.height)
                 if (width, height) != (frame.width, frame.height):
                     frame = self._cropped(frame, _Box(left, top, width, height))
-            pixels: Array = self._converter.reformat(frame, format="rgb24", threads=1).to_ndarray()
+            pixels: Array = self._converter.reformat(frame, **_TO_RGB).to_ndarray()
         except import_av().FFmpegError as error:
             raise MediaError(
                 f"The video's colours cannot be converted to RGB ({error.strerror}). "

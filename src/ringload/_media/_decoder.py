@@ -1,5 +1,6 @@
 """Decoding a run of a video's packets, with no damage concealed."""
 
+import itertools
 from collections.abc import Collection
 from typing import Any
 
@@ -43,6 +44,7 @@ class _Feeder:
     def __init__(self, packets: Packets) -> None:
         self._packets, self.codec = packets, _decoder(packets)
         self._hole, self._place = _HOLES.get(self.codec.name), 0
+        self.is_interlaced = False
         self.complaints: dict[int, str] = {}
         packets.demuxer.take_messages()
 
@@ -50,11 +52,14 @@ class _Feeder:
         offset = self._packets.table["offset"][self._place if place is None else place]
         return damaged(f"near byte {max(int(offset), 0):,}, {detail}")
 
+    def inspect(self, place: int, packet: Any) -> None:
+        self._place = place
+        if self._hole and _has_hole(bytes(packet), self._hole):
+            raise self.damage("a frame has a hole of zeros")
+
     def feed(self, place: int, packet: Any, may_skip: bool) -> list[Any]:
         """Each frame comes out with its packet's place for a timestamp."""
-        self._place = place
-        if self._hole and self._hole in bytes(packet).rstrip(b"\0"):
-            raise self.damage("a frame has a hole of zeros")
+        self.inspect(place, packet)
         if packet.is_discard:  # The decoder would drop its frame, and any mark of damage with it.
             packet = _plain_copy(packet)
         packet.pts, packet.dts = place, None
@@ -79,8 +84,14 @@ class _Feeder:
                 raise MediaError("has several frames in one packet. Convert it with ffmpeg.")
             if frame.is_corrupt:
                 raise self.damage("a frame is incomplete", frame.pts)
+            self.is_interlaced |= frame.interlaced_frame
             self.complaints.pop(frame.pts, None)
         return [frame for frame in frames if self._packets.table["is_shown"][frame.pts]]
+
+
+def _has_hole(content: bytes, hole: bytes) -> bool:
+    """Encoders may pad a packet with zeros, but none begins with them."""
+    return content.startswith(hole[:8]) or hole in content.rstrip(b"\0")
 
 
 def _plain_copy(packet: Any) -> Any:
@@ -93,8 +104,10 @@ def _plain_copy(packet: Any) -> Any:
 def shown_places(packets: Packets) -> list[int]:
     """Decode all from the first key frame. Returns the place of each frame, as they are shown."""
     start, times = int(packets.keys[0]), packets.table["pts"]
-    run = packets.between(start, len(times))
+    run = packets.between(0, len(times))
     feeder = _Feeder(packets)
+    for place, packet in itertools.islice(run, start):  # One may have been a key frame once.
+        feeder.inspect(place, packet)
     order = [frame.pts for place, packet in run for frame in feeder.feed(place, packet, False)]
     order += [frame.pts for frame in feeder.finish()]
     for place, complaint in feeder.complaints.items():
@@ -114,11 +127,12 @@ def check_room(pixels: int, room: int) -> None:
 
 
 def decode_run(
-    packets: Packets, start: int, wanted: Collection[int], room: int, skips: bool
+    packets: Packets, start: int, wanted: Collection[int], room: int | None, skips: bool
 ) -> dict[int, Any]:
     """The frames of the `wanted` places, decoded from the key frame at `start`.
 
-    With `skips`, a frame that is neither wanted nor a reference for others is not decoded.
+    With `skips`, a frame that is neither wanted nor a reference for others is not decoded. Without
+    `room`, the frames are only checked.
     """
     table, stop = packets.table, max(wanted) + 1
     run = packets.between(start, min(stop + 1, len(table)))
@@ -131,9 +145,9 @@ def decode_run(
 
     def take(decoded: list[Any]) -> None:
         for frame in decoded:
-            check_room(frame.width * frame.height, room)  # The header may have understated it.
             order.append(frame.pts)
-            if frame.pts in wanted:
+            if room and frame.pts in wanted:
+                check_room(frame.width * frame.height, room)  # The header may understate it.
                 frames[frame.pts] = frame
 
     for place, packet in run:
@@ -146,6 +160,10 @@ def decode_run(
     for place, complaint in feeder.complaints.items():
         if place > min(order, default=stop) and times[place] >= times[start]:
             raise feeder.damage(complaint, place)
-    if missing.difference(order) or (np.diff(times[order]) <= 0).any():
+    missing.difference_update(order)
+    # Each field of an interlaced frame may have a packet of its own.
+    if (np.diff(times[order]) <= 0).any() or (missing and feeder.is_interlaced):
         raise Disorder(str(feeder.damage("frames are missing or out of order")))
+    if missing:
+        raise feeder.damage("a frame is missing", min(missing))
     return frames

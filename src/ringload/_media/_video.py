@@ -234,7 +234,8 @@ class Video:
 
     def decode_all(self) -> None:
         """Raise if any frame is damaged."""
-        shown_places(self._packets)
+        places = np.flatnonzero(self._packets.table["is_shown"]).tolist()
+        decode_run(self._packets, int(self._packets.keys[0]), {*places}, None, skips=False)
 
 
 def _is_spliced(table: Array) -> bool:
