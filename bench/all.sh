@@ -29,6 +29,7 @@ measure storage "$bench/storage.py"
 measure recovery "$bench/../tools/chaos.py" 40
 measure resnet "$bench/training.py" resnet
 measure annotations "$bench/annotations.py"
+measure media "$bench/media_checks.py"
 measure detr "$bench/training.py" detr
 measure cifar "$bench/training.py" cifar
 python "$bench/chart.py" "$out/rates.json" >"$out/chart.svg" || status=1

@@ -304,7 +304,9 @@ def _clips(videos: str, target: float) -> Workload:
 
 def _log_mels(frames: int) -> Workload:
     targets = {"torchcodec": 1.5}
-    return Workload(16, ((80, frames),), "float32", (*targets,), targets, media("flac"), 2, False)
+    return Workload(
+        16, ((80, frames),), "float32", ("torchcodec",), targets, media("flac"), 2, False
+    )
 
 
 WORKLOADS = {

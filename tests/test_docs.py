@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from annotated import write_coco, write_yolo
+from media import speech, write_sound, write_video
 from records import example, framed, tar
 from support import jpeg, photo
 
@@ -19,14 +20,27 @@ ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 
 
+@pytest.fixture(scope="module")
+def media_files(tmp_path_factory):
+    root = tmp_path_factory.mktemp("media")
+    for number in range(2):
+        write_video(root / f"{number}.mp4", 40, sound=speech(1.6)[0])
+        write_sound(root / f"{number}.flac", speech(1 + number), 16_000, "flac")
+    return root
+
+
 @pytest.fixture
-def users_folder(folder, tmp_path, monkeypatch):
+def users_folder(folder, media_files, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     for split in ("train", "val"):
         shutil.copytree(folder, f"imagenet/{split}")
     Path("train.txt").write_text("imagenet/train/a/00.jpg 0\nimagenet/train/b/01.jpg 1\n")
     write_coco(Path("coco/train2017"), Path("coco/annotations/instances_train2017.json"))
     write_yolo(Path("yolo"))
+    for name, copies in (("kinetics", "*.mp4"), ("speech", "*.flac")):
+        Path(name, "train", "a").mkdir(parents=True)
+        for path in media_files.glob(copies):
+            shutil.copy(path, f"{name}/train/a")
     Path("records").mkdir()
     record = example(series=np.ones(93, "f4"), tokens=[1, 2], label=1)
     Path("records/part-0").write_bytes(framed([record] * 4))

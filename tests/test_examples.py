@@ -57,3 +57,22 @@ def test_arrays_example_gives_exact_means(tmp_path):
         "one sample: (32, 32, 3, 1)",
         "padded: [[4, 5, 0], [1, 2, 6], [3, 0, 0]] [2 3 1]",
     ]
+
+
+@pytest.mark.parametrize("medium", ["video", "audio"])
+def test_the_media_classifiers_learn_and_skip_a_bad_file(medium, tmp_path, monkeypatch):
+    """Each class has its own texture or pitch."""
+    media = pytest.importorskip("media", exc_type=ImportError)
+    monkeypatch.setenv("OMP_NUM_THREADS", "1")
+    for label in range(3):
+        (folder := tmp_path / str(label)).mkdir()
+        for number in range(2):
+            if medium == "video":
+                media.write_video(folder / f"{number}.mp4", 30 + number, size=(32, 32), seed=label)
+            else:
+                samples = media.speech(0.5 + number, seed=label)
+                media.write_sound(folder / f"{number}.flac", samples, 16_000, "flac")
+    (folder / ("bad.mp4" if medium == "video" else "bad.wav")).touch()
+    size = ["--size=24"] * (medium == "video")
+    output = run(f"{medium}_classifier.py", tmp_path, tmp_path, "--epochs=30", *size)
+    assert "accuracy 1.000" in output and "; 0 bad" not in output

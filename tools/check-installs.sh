@@ -59,7 +59,7 @@ expect() {
 run_tests() {
     local tests
     pip install psutil pytest pytest-timeout
-    mapfile -t tests < <(grep -rLE '^(import|from) .*(torch|webdataset|ml_dtypes|tensorflow)' \
+    mapfile -t tests < <(grep -rLE '^(import|from) .*(torch|webdataset|ml_dtypes|tensorflow|media )' \
         --include 'test_*.py' --exclude-dir release unpacked/tests | sort)
     python -m pytest -q -p no:cacheprovider --tb=short -m "not frameworks and not torch" "${tests[@]}"
 }

@@ -14,7 +14,9 @@ TESTS=(
     tests/integrations/test_open_image.py::test_native_calls_give_pillows_pixels
     tests/integrations/test_open_image.py::test_the_blur_is_pillows_at_any_size_and_radius
     tests/ops/test_augmentation.py
+    tests/ops/test_clips.py::test_both_layouts_hold_the_same_values
     tests/ops/test_decode.py
+    tests/ops/test_decode_video.py::test_a_crop_has_the_pixels_of_the_whole_frame
     tests/ops/test_geometry.py
     tests/ops/test_image_ops.py
     tests/ops/test_jpeg_index.py

@@ -9,7 +9,7 @@ TESTS=(
     tests/collate/test_{batches,padding}.py
     tests/detection/test_{mosaic,yolo}.py
     tests/integrations/test_{dataloader,dataloader_parity}.py
-    tests/ops/test_{decode,image_endings}.py
+    tests/ops/test_{audio,decode,decode_video,image_endings,video_frames}.py
     tests/outputs/test_{outputs,pinned_tensors}.py
     tests/sources/test_{lines,paths,remote_files,sources,tar_members,tar_shards,tfrecords}.py
     tests/stats/test_stats.py
