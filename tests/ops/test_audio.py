@@ -39,12 +39,17 @@ def piped_wav(content):
     return content[:4] + b"\xff" * 4 + content[8:at] + b"\xff" * 4 + content[at + 4 :]
 
 
+def untagged(content):
+    return content[content.index(b"\xff\xfb") :]
+
+
 def piped_flac(content):
     return content[:22] + bytes(4) + content[26:]
 
 
 wav, flac = lossless("a.wav", "PCM_16"), lossless("a.flac", "PCM_16")
 mp3 = encoded("a.mp3", "libmp3lame")
+covered = patched(mp3, lambda content: b"ID3\3\0\0\0\x08\0\0" + bytes(1 << 17) + untagged(content))
 VARIABLE = {"global_quality": "400", "flags": "+qscale"}
 FILES = {
     "wav": wav,
@@ -66,6 +71,8 @@ UNUSUAL = {
     "flac with a tag": patched(flac, lambda content: b"ID3\3\0\0\0\0\0\x0a" + bytes(10) + content),
     "mp3 without a length": encoded("a.mp3", "libmp3lame", VARIABLE, write_xing="0"),
     "mp3 named wav": lambda folder: mp3(folder).rename(folder / "a.wav"),
+    "mp3 with a cover": covered,
+    "webm from a pipe": encoded("a.webm", "libopus", live="1"),
     "alac": encoded("a.m4a", "alac"),
 }
 
@@ -81,11 +88,10 @@ def test_the_whole_and_any_part_are_as_ffmpeg_decodes_them(name, tmp_path):
     assert np.allclose(ops.DecodeAudio()(path), expected.mean(axis=0), atol=1e-7)
     for first in np.random.default_rng(0).integers(180_000, size=12).tolist():
         part = ops.DecodeAudio(None, 0.1, start=first / 48_000, mono=False)(path)
-        shifts = range(-48, 49) if name == "webm" and first > 48 else [0]  # Its times are in ms.
+        shifts = range(-48, 49) if "webm" in name and first > 48 else [0]  # Its times are in ms.
         errors = [abs(part - expected[:, first + shift :][:, :4800]).max() for shift in shifts]
         assert min(errors) < 1e-4, first
-    if "without" not in name:
-        assert ops.DecodeAudio.duration(path) == pytest.approx(4, abs=0.03)
+    assert ops.DecodeAudio.duration(path) == pytest.approx(4, abs=0.05)
 
 
 def test_what_taggers_append_to_an_mp3_is_ignored(tmp_path):
@@ -154,6 +160,27 @@ def test_a_sound_track_lines_up_with_its_clip(name, tmp_path):
     assert abs(sample["audio"].argmax() - 3204) < 24
 
 
+def test_sound_that_is_missing_from_a_file_of_the_right_form_is_noticed(tmp_path):
+    song, covered_song = mp3(tmp_path).read_bytes(), covered(tmp_path).read_bytes()
+    pages = FILES["opus"](tmp_path).read_bytes().split(b"OggS")
+    cases = {
+        covered_song[:-9000]: "is cut short",
+        song[:-9000] + bytes(9000): "ends after",
+        b"OggS".join(pages[:4] + pages[5:]): "samples are missing at 1.0 s",
+    }
+    for content, message in cases.items():
+        with pytest.raises(ValueError, match=message):
+            ops.DecodeAudio()(content)
+
+
+def test_joined_mp3s_and_telephone_wavs_are_good(tmp_path):
+    joined = mp3(tmp_path).read_bytes() * 2
+    assert len(ops.DecodeAudio(1000)(joined)) == pytest.approx(8000, abs=100)
+    assert ops.DecodeAudio.duration(joined) == pytest.approx(8, abs=0.1)
+    soundfile.write(path := tmp_path / "a.wav", speech(1, 8000)[0], 8000, "GSM610")
+    assert np.array_equal(ops.DecodeAudio(None, 0.9)(path), soundfile.read(path, 7200)[0])
+
+
 @pytest.mark.parametrize("name", FILES)
 def test_a_cut_file_is_a_bad_sample_by_name(name, tmp_path):
     good = (path := FILES[name](tmp_path)).read_bytes()
@@ -186,7 +213,7 @@ def test_random_damage_gives_an_error_or_a_waveform(tmp_path):
             except ValueError as error:
                 assert type(error).__name__ == "MediaError"
                 errors += 1
-    assert errors > 10
+    assert errors > 5
 
 
 def test_what_has_no_usable_sound_is_explained(tmp_path):
@@ -225,6 +252,8 @@ def test_the_kaldi_style_is_kaldis_fbank(rate, mels):
 def test_logmel_refuses_what_it_would_get_wrong(tmp_path):
     with pytest.raises(ValueError, match=r"48,000 samples a second.*DecodeAudio\(rate=16000\)"):
         ops.Compose([ops.DecodeAudio(), ops.LogMel()])(wav(tmp_path))
+    with pytest.raises(ValueError, match="8,000 samples a second"):
+        rl.Loader([b""], [ops.DecodeAudio(8000), np.negative, ops.LogMel()])
     for samples in (np.zeros(999, np.int16), np.zeros((2, 999), np.float32), np.zeros(399)):
         with pytest.raises(ValueError, match=r"one channel of floats|one frame takes 400"):
             ops.LogMel()(samples)

@@ -64,6 +64,8 @@ def test_each_clip_of_a_stack_has_its_own_draw():
     assert len({clip.tobytes() for clip in crops}) == 4
     with pytest.raises(ValueError, match="different sizes"):
         seeded(0, ops.ScaleJitter((40, 40)), np.stack([STILL] * 4))
+    steps = ops.Compose([ops.ScaleJitter((40, 40)), ops.CenterCrop(8)])
+    assert seeded(0, steps, np.stack([STILL] * 4)).shape == crops.shape
 
 
 @pytest.mark.parametrize("dtype", ["float32", "float16", "bfloat16"])
@@ -136,6 +138,12 @@ def test_boxes_follow_a_clip(op):
         for left, top, right, bottom in boxes.round().astype(int):
             inside = clip[:, top:bottom, left:right]
             assert np.median(inside, axis=(1, 2, 3)).tolist() == [200, 220, 240]
+
+
+def test_boxes_follow_a_video_only_if_there_is_no_image():
+    steps = ops.Compose([ops.Targets(boxes="boxes"), ops.RandomHorizontalFlip(1, key="video")])
+    assert steps(boxed(0))["boxes"].tolist() == [[12, 10, 40, 30]]
+    assert steps(boxed(0) | {"image": CLIP[0]})["boxes"].tolist() == [[8, 10, 36, 30]]
 
 
 def test_a_second_clip_moves_as_a_mask():

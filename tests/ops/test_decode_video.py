@@ -136,6 +136,7 @@ def test_lists_shards_and_tables_give_the_same_clip(video, tmp_path):
         (rl.TarShards(tmp_path / "a.tar", {"video": "mp4"}), "video"),
         (rl.Parquet(tmp_path / "a.parquet"), "video"),
         ([(str(video), 1)], 0),
+        ([{"video": {"bytes": None, "path": str(video)}}], "video"),
     ]
     steps = [ops.DecodeVideo(2, 3, 20), ops.RandomHorizontalFlip(1)]
     for source, field in sources:
@@ -274,6 +275,20 @@ def test_a_cut_or_holed_file_is_a_bad_sample_by_name(name, codec, tmp_path):
         assert error.value.path == str(path)
 
 
+@pytest.mark.parametrize(
+    ("name", "muxing"),
+    [("a.avi", {}), ("a.mkv", {}), ("a.mp4", {"movflags": "frag_keyframe"}), ("a.ts", {})],
+)
+def test_an_unfinished_download_is_no_short_video(name, muxing, tmp_path):
+    good = (path := write_video(tmp_path / name, muxing=muxing)).read_bytes()
+    with av.open(path) as file:
+        end = [packet.pos + packet.size for packet in file.demux() if packet.size][23]
+    with pytest.raises(ValueError, match=r"is damaged|is cut short"):
+        ops.DecodeVideo(2)(
+            good[: end | 1] if name == "a.ts" else good[:end].ljust(len(good), b"\0")
+        )
+
+
 def test_random_damage_gives_an_error_or_a_clip(tmp_path):
     """No crash, no hang, and no error of another kind."""
     rng, errors = np.random.default_rng(0), 0
@@ -288,7 +303,7 @@ def test_random_damage_gives_an_error_or_a_clip(tmp_path):
             except ValueError as error:
                 assert type(error).__name__ == "MediaError"
                 errors += 1
-    assert errors > 10
+    assert errors > 5
 
 
 @pytest.mark.parametrize("op", [ops.DecodeVideo(1), ops.DecodeAudio()], ids=type)

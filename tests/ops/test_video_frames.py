@@ -86,22 +86,36 @@ def renamed(box, name=b"free"):
     return patch
 
 
+def with_palette(folder):
+    """Only the first packet has it."""
+    rng = np.random.default_rng(0)
+    palette = rng.integers(256, size=(256, 4), dtype=np.uint8)
+    with av.open(folder / "a.avi", "w") as file:
+        stream = file.add_stream("rawvideo", 25, width=16, height=16, pix_fmt="pal8")
+        for indices in rng.integers(256, size=(25, 16, 16), dtype=np.uint8):
+            file.mux(stream.encode(av.VideoFrame.from_ndarray((indices, palette), "pal8")))
+    return folder / "a.avi"
+
+
 def packed(packets):
-    """As DivX stores B-frames: the first goes with the frame before it, and a stub follows."""
+    """As DivX and XviD store B-frames: the first with the frame before it, then a stub."""
     start, result = b"\0\0\1\xb6", []
     contents = [bytes(packet) for packet in packets]
     contents[0] = contents[0].replace(start, b"\0\0\1\xb2DivX503b1393p" + start, 1)
     is_b = [content[content.index(start) + 4] >> 6 == 2 for content in contents] + [False]
     for n, packet in enumerate(packets):
-        following = contents[n + 1] if is_b[n + 1] else start + b"\x50\x4f" * is_b[n]
+        stub = b"\x10\x4f" if packets[n - 2].is_keyframe else b"\x50\x4f"
+        following = contents[n + 1] if is_b[n + 1] else start + stub
         content = following if is_b[n] else contents[n] + following * is_b[n + 1]
         result.append(twin := av.Packet(content))
         twin.pts = twin.dts = n
-        twin.time_base, twin.is_keyframe = packet.time_base, packet.is_keyframe
+        twin.time_base = packet.time_base
+        twin.is_keyframe = packet.is_keyframe or (len(content) < 8 and packets[n - 2].is_keyframe)
     return result
 
 
 h264, open_h264 = made("a.mp4"), made("a.mp4", options=OPEN_H264)
+refreshed = made("a.mp4", count=70, options={"x264-params": "keyint=12:intra-refresh=1:ref=3"})
 simple_avi = made("a.avi", codec="mpeg4", options={"bf": "0"})
 ten_bits = {"codec": "libx265", "pix_fmt": "yuv420p10le"}
 FILES = {
@@ -113,7 +127,7 @@ FILES = {
     "h264 open gop": open_h264,
     "h264 open gop mkv": made("a.mkv", options=OPEN_H264),
     "h264 one key frame": made("a.mp4", options={"x264-params": "scenecut=0:bframes=16:b-adapt=0"}),
-    "h264 intra refresh": made("a.mp4", options={"x264-params": "keyint=12:intra-refresh=1"}),
+    "h264 intra refresh": refreshed,
     "h264 interlaced": made("a.mp4", options={"x264-params": f"{X264}:interlaced=1"}),
     "h264 444": made("a.mp4", pix_fmt="yuv444p", size=(95, 63)),
     "h265 10 bits": made("a.mp4", **ten_bits),
@@ -137,6 +151,7 @@ FILES = {
     "mpeg2 mpg": made("a.mpg", codec="mpeg2video", options={"g": "12", "bf": "2"}),
     "wmv": made("a.wmv", codec="wmv2"),
     "mjpeg": made("a.mov", codec="mjpeg", pix_fmt="yuvj420p"),
+    "palette": with_palette,
     "uneven mp4": made("a.mp4", times=UNEVEN),
     "uneven webm": made("a.webm", codec="libvpx-vp9", times=UNEVEN),
     "late start mp4": changed(h264, "b.mp4", shifted(80)),
@@ -191,13 +206,21 @@ def test_what_workers_remember_of_a_file_changes_no_clip(name, tmp_path):
     path = FILES[name](tmp_path)
     pixels, _ = all_frames(path)
     clips = []
-    for given in (path, path.read_bytes()):  # Nothing is remembered of bytes.
+    for given in (path, path.read_bytes()):  # Less is remembered of bytes.
         with rl.Loader(
             [given] * 12, [ops.DecodeVideo(3, 4)], batch_size=2, num_workers=2
         ) as loader:
             clips.append(np.concatenate([batch.copy() for batch in loader]))
     assert np.array_equal(*clips)
     assert all(any(np.array_equal(c, pixels[n : n + 9 : 4]) for n in range(50)) for c in clips[0])
+
+
+def test_a_video_that_begins_amid_an_intra_refresh_gives_only_whole_frames(tmp_path):
+    whole, cut = all_frames(source := refreshed(tmp_path))[0], tmp_path / "b.mp4"
+    remux(source, cut, from_second_key)
+    clip = ops.DecodeVideo(70, 1, 0, times="times")({"video": cut})
+    count = len(set(clip["times"]))
+    assert 20 < count < 50 and np.array_equal(clip["video"][:count], whole[-count:])
 
 
 def test_a_file_that_is_replaced_is_read_anew(tmp_path):

@@ -15,6 +15,7 @@ import pytest
 import soundfile
 from media import all_frames, speech, write_video
 from PIL import Image
+from records import tar
 from servers import http_folder
 
 import ringload as rl
@@ -148,6 +149,27 @@ def test_check_decodes_every_frame_and_every_sample(videos, sounds):
         result = command("ringload", "check", folder, "--workers=0")
         assert result.returncode == 1 and f"{summary} good, 1 bad" in result.stderr
         assert f"{bad} is damaged" in result.stdout
+
+
+def test_check_decodes_the_sounds_of_lists_shards_and_tables(sounds, tmp_path):
+    import pyarrow as pa
+    import pyarrow.parquet as pq
+
+    good, bad = sounds / "y" / "1.flac", sounds / "y" / "3.flac"
+    bad.write_bytes(bad.read_bytes()[:-200])
+    contents = [good.read_bytes(), bad.read_bytes()]
+    (tmp_path / "a.txt").write_text(f"{good} 0\n{bad} 1\n")
+    (tmp_path / "a.tar").write_bytes(tar([(f"{n}.flac", each) for n, each in enumerate(contents)]))
+    pq.write_table(pa.table({"audio": contents}), tmp_path / "a.parquet")
+    for name in ("a.txt", "a.tar", "a.parquet"):
+        result = command("ringload", "check", tmp_path / name, "--workers=0")
+        assert "1 good, 1 bad" in result.stderr and "in DecodeAudio" in result.stdout
+
+
+def test_photos_with_a_video_each_are_still_checked_as_photos(videos):
+    for path in rl.VideoFolder(videos).paths:
+        Image.new("RGB", (8, 8)).save(f"{path}.jpg")
+    assert "ImageFolder: 3 good" in command("ringload", "check", videos, "--workers=0").stderr
 
 
 def test_the_page_shows_frames_and_spectrograms(videos, sounds, tmp_path):

@@ -7,8 +7,19 @@ from typing import Any
 from ringload import ops
 from ringload._cli._common import one_line
 from ringload._cli._sweep import Sweep
-from ringload.sources._detect import open_path
-from ringload.sources._media_folders import AudioFolder, VideoFolder
+from ringload.sources._detect import open_medium
+
+
+def _decoders(medium: str | None) -> list[Any]:
+    if medium == "video":
+        from ringload.ops._video import CheckVideo
+
+        return [CheckVideo(1, start=0)]
+    if medium == "audio":
+        from ringload.ops._audio import CheckAudio
+
+        return [CheckAudio()]
+    return [ops.Decode("RGB", index=False)] if medium else []
 
 
 def check(path: str, workers: int | None, options: dict[str, Any]) -> int:
@@ -16,15 +27,8 @@ def check(path: str, workers: int | None, options: dict[str, Any]) -> int:
 
     The exit status is 1 if there are any.
     """
-    source, has_images = open_path(path, options)
-    steps: list[Any] = [ops.Decode("RGB", index=False)] if has_images else []
-    if isinstance(source, VideoFolder):
-        from ringload.ops._video import CheckVideo
-
-        steps = [CheckVideo(1, start=0)]
-    elif isinstance(source, AudioFolder):
-        steps = [ops.DecodeAudio()]
-    sweep = Sweep(source, steps, workers)
+    source, medium = open_medium(path, options)
+    sweep = Sweep(source, _decoders(medium), workers)
     with contextlib.closing(sweep.errors()) as errors:
         for error in errors:
             print(one_line(error), flush=True)

@@ -6,7 +6,7 @@ from ringload import ops
 from ringload._cli._sweep import Sweep
 from ringload._core._disk_cache import cache_folder
 from ringload._core._errors import RingloadError, printable
-from ringload.sources._detect import open_path
+from ringload.sources._detect import open_medium
 
 
 def index(path: str, workers: int | None, folder: str | None, options: dict[str, Any]) -> int:
@@ -19,8 +19,8 @@ def index(path: str, workers: int | None, folder: str | None, options: dict[str,
 
     if not CAN_INDEX:
         raise RingloadError("The JPEG index needs AVX2, and a build with libjpeg-turbo.")
-    source, has_images = open_path(path, options)
-    if not has_images:
+    source, medium = open_medium(path, options)
+    if medium != "image":
         raise RingloadError(f"There are no images in {path}.")
     decode = ops.Decode("RGB", index=folder or cache_folder())
     sweep, file = Sweep(source, [decode, ops.CenterCrop(1)], workers), decode._index_file()

@@ -4,11 +4,13 @@ libsndfile reads the lossless formats. It would stop early in an MP3 without a X
 a damaged Ogg page without a word, so FFmpeg reads all others.
 """
 
+import collections
 import contextlib
 import io
 import itertools
+import math
 import os
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
 from typing import Any, Protocol
 
 import numpy as np
@@ -16,26 +18,34 @@ import numpy as np
 from ringload._core._extras import require
 from ringload._media._demuxer import Demuxer, import_av, open_stream
 from ringload._media._file import MediaError, MediaFile, damaged, open_media
+from ringload._media._headers import Xing, xing_of
 from ringload._native.files import memory_file
 from ringload._native.leaves import Array
 
 MAX_VALUES = 1 << 29
 
 _LOSSLESS = ("wav", "aiff", "flac")
-_UNKNOWN_FRAMES = 1 << 62
+_UNKNOWN_FRAMES, _BLOCK_SAMPLES = 1 << 62, 1 << 18
+_HAS_LENGTH = ("mp4", "matroska", "ogg", "wav", "aiff")  # For others, FFmpeg guesses by the size.
+_GAP_SAMPLES = {"flac": 0, "ogg": 4096}  # Timestamps may jump by so many, where none are lost.
+_MP3_SLACK_SECONDS = 0.3  # For the silence that an encoder adds.
 _LEAD_SECONDS = 0.5  # A lossy decoder needs some earlier packets to reach its state.
 _INT16_STEP = np.float32(2**-15)
 
 
 class Track(Protocol):
     rate: int
-    length: int | None
-    """In samples, according to the header."""
     delay_seconds: float
     """From the start of the file to the first sample."""
 
     def read(self, start: int, count: int | None) -> Array:
         """Up to `count` samples, or all that are left."""
+
+    def length(self, is_checked: bool = False) -> int:
+        """In samples. It decodes nothing, and unless `is_checked` it may believe the header."""
+
+    def decode_all(self) -> None:
+        """Raise if any part is damaged."""
 
 
 def check_values(count: float) -> None:
@@ -51,7 +61,13 @@ class _Lossless:
 
     def __init__(self, file: Any) -> None:
         self._file, self.rate = file, file.samplerate
-        self.length: int | None = file.frames
+
+    def length(self, is_checked: bool = False) -> int:
+        return int(self._file.frames)
+
+    def decode_all(self) -> None:
+        for start in range(0, self._file.frames, _BLOCK_SAMPLES):
+            self.read(start, _BLOCK_SAMPLES)
 
     def read(self, start: int, count: int | None) -> Array:
         file = self._file
@@ -70,46 +86,66 @@ class _Lossless:
 
 
 class _Compressed:
-    def __init__(self, demuxer: Demuxer) -> None:
+    def __init__(self, demuxer: Demuxer, xing: Xing) -> None:
         self._demuxer, self._is_at_start = demuxer, True
+        self._tick, self._xing_seconds = float(demuxer.stream.time_base), 0.0
         self._frames = self._decoded()
-        # Only a frame has the true rate: HE-AAC doubles that of the header.
         if (first := next(self._frames, None)) is None:
-            raise damaged("it has no sound that can be decoded")
-        self._first = first
-        self.rate: int = first.sample_rate
-        self._tick = float(demuxer.stream.time_base)
-        self._first_seconds = (first.pts or 0) * self._tick
-        self.delay_seconds = max(self._first_seconds - demuxer.start_seconds, 0)
-        self.length = round(demuxer.seconds * self.rate) if demuxer.seconds else None
+            raise MediaError("has no sound in it. Remove it from the data.")
+        self._first, self._first_seconds = first, (first.pts or 0) * self._tick
+        self.rate: int = first.sample_rate  # HE-AAC doubles that of the header.
+        self._xing_seconds = xing.frames * demuxer.stream.codec_context.frame_size / self.rate
+        self.delay_seconds = max(self._first_seconds - demuxer.start_seconds, 0) * demuxer.has_video
 
-    def _decoded(self) -> Iterator[Any]:
+    def length(self, is_checked: bool = False) -> int:
+        demuxer, seconds = self._demuxer, self._demuxer.seconds or 0
+        is_stated = abs(seconds - self._xing_seconds) < _MP3_SLACK_SECONDS and self._xing_seconds
+        if is_checked or not (seconds and (is_stated or demuxer.file.container in _HAS_LENGTH)):
+            self._is_at_start, end = False, 0
+            demuxer.open()
+            while (packet := demuxer.read()) is not None:
+                end = max(end, (end if packet.pts is None else packet.pts) + (packet.duration or 0))
+            seconds = end * self._tick - self._first_seconds
+        return max(round(seconds * self.rate), 0)
+
+    def decode_all(self) -> None:
+        collections.deque(self._frames, 0)
+
+    def close(self) -> None:
+        self._frames.close()
+
+    def _decoded(self) -> Generator[Any, None, None]:
         demuxer = self._demuxer
         codec, container = demuxer.stream.codec_context, demuxer.file.container
         if not codec.is_open:
             checks = {"err_detect": "crccheck+explode"} if codec.name == "flac" else {}
             codec.options = {"threads": "1", **checks}
-        end = None
+        end, gap = None, _GAP_SAMPLES.get(container, math.inf)
         while (packet := demuxer.read()) is not None:
             try:
                 frames = codec.decode(packet)
             except import_av().FFmpegError as error:
                 reason = f"near byte {packet.pos or 0:,}, {demuxer.reason(error)}"
-                if container == "mp3" and demuxer.read() is None:  # Taggers append all sorts.
-                    break
+                # Tags look like a bad packet: at the end, or where two files have been joined.
+                if container == "mp3" and (b"ID3" in bytes(packet)[:256] or demuxer.read() is None):
+                    continue
                 raise damaged(reason) from None
             for frame in frames:
-                if container == "flac" and end not in (None, frame.pts):
-                    raise damaged(f"samples are missing near byte {packet.pos or 0:,}")
-                end = (frame.pts or 0) + frame.samples
+                start = (frame.pts or 0) * self._tick
+                if end is not None and round((start - end) * frame.sample_rate) > gap:
+                    raise damaged(f"samples are missing at {end:.1f} s")
+                end = start + frame.samples / frame.sample_rate
                 yield frame
+        if (end or 0) < self._xing_seconds - _MP3_SLACK_SECONDS:
+            raise damaged(f"it ends after {end or 0:.1f} of {self._xing_seconds:.1f} s")
         yield from codec.decode(None)
 
     def read(self, start: int, count: int | None) -> Array:
         if (lead := start / self.rate - _LEAD_SECONDS) > 0:
             self._is_at_start = False
             if self._demuxer.seek(int((self._first_seconds + lead) / self._tick)):
-                with contextlib.suppress(MediaError):  # The damage may be of the seek's making.
+                # A packet may need an earlier one. If so, decoding from the start succeeds.
+                with contextlib.suppress(MediaError):
                     if (samples := self._after_seek(start, count)) is not None:
                         return samples
         if not self._is_at_start:
@@ -174,10 +210,15 @@ def open_track(given: Any) -> Iterator[Track]:
                 try:
                     yield _Lossless(lossless)
                 except _soundfile().LibsndfileError as error:
-                    raise damaged(error.error_string.removeprefix("Error : ")) from None
+                    reason = error.error_string.removeprefix("Error : ")
+                    raise damaged(f"a part of it cannot be read ({reason.rstrip('.')})") from None
         else:
-            with open_stream(file, "audio", True) as demuxer:
-                yield _Compressed(demuxer)
+            xing = xing_of(file.stream) if file.container == "mp3" else Xing()
+            with (
+                open_stream(file, "audio", True) as demuxer,
+                contextlib.closing(_Compressed(demuxer, xing)) as track,
+            ):
+                yield track
 
 
 def _soundfile() -> Any:
@@ -185,11 +226,12 @@ def _soundfile() -> Any:
 
 
 def _open_lossless(file: MediaFile) -> Any:
-    """None if its header has no length, or names a codec that libsndfile lacks."""
+    """None if its header has no length, or names a codec in which libsndfile cannot seek."""
     soundfile = _soundfile()
     with contextlib.suppress(soundfile.LibsndfileError):
         opened = soundfile.SoundFile(_descriptor(file))  # It closes that, after an error too.
-        if 0 < opened.frames < _UNKNOWN_FRAMES and not opened.subtype.startswith("MPEG"):
+        is_plain = opened.seekable() and not opened.subtype.startswith("MPEG")
+        if is_plain and 0 < opened.frames < _UNKNOWN_FRAMES:
             return opened
         opened.close()
     return None
@@ -206,6 +248,6 @@ def _descriptor(file: MediaFile) -> int:
 
 
 def duration_of(given: Any) -> float:
-    """In seconds. Only a file whose header does not tell is decoded."""
+    """In seconds."""
     with open_track(given) as track:
-        return (track.length or len(track.read(0, None))) / track.rate
+        return track.length() / track.rate

@@ -1,6 +1,5 @@
 """Decoding a run of a video's packets, with no damage concealed."""
 
-import itertools
 from collections.abc import Collection
 from typing import Any
 
@@ -11,11 +10,15 @@ from ringload._media._file import MediaError, damaged
 from ringload._media._packets import MAX_DELAY, UNKNOWN, Packets
 
 MAX_HELD_PIXELS = 1 << 30
+REFRESH_KEYS = 2
+"""After so many key frames that each only begin to refresh the picture, it is whole."""
 
 _OPTIONS = {"err_detect": "crccheck+explode", "max_pixels": str(MAX_FRAME_PIXELS), "threads": "1"}
-# H.264 marks each frame that it has had to patch, and would explode over any open GOP. Unless it is
-# strict, it guesses how far frames are reordered, and drops some until it has found out.
+# The H.264 decoder marks each frame that it has patched, and with "explode" it would also raise
+# after any seek into an open GOP. Unless it is strict, it guesses how far frames are reordered, and
+# drops some until it has found out.
 _H264_OPTIONS = {"err_detect": "0", "strict": "strict"}
+_INTRA = (0, 1)  # Of FFmpeg's picture types. Some intra codecs name none.
 # A hole in a file reads as zeros. These codecs never write so many, but would decode them.
 _HOLES = {"h264": bytes(16), "hevc": bytes(16), "vp8": bytes(1024), "vp9": bytes(1024)}
 
@@ -45,6 +48,7 @@ class _Feeder:
         self._packets, self.codec = packets, _decoder(packets)
         self._hole, self._place = _HOLES.get(self.codec.name), 0
         self.is_interlaced = False
+        self.intra_places: set[int] = set()
         self.complaints: dict[int, str] = {}
         packets.demuxer.take_messages()
 
@@ -85,6 +89,8 @@ class _Feeder:
             if frame.is_corrupt:
                 raise self.damage("a frame is incomplete", frame.pts)
             self.is_interlaced |= frame.interlaced_frame
+            if frame.pict_type in _INTRA:
+                self.intra_places.add(frame.pts)
             self.complaints.pop(frame.pts, None)
         return [frame for frame in frames if self._packets.table["is_shown"][frame.pts]]
 
@@ -101,20 +107,32 @@ def _plain_copy(packet: Any) -> Any:
     return twin
 
 
-def shown_places(packets: Packets) -> list[int]:
-    """Decode all from the first key frame. Returns the place of each frame, as they are shown."""
+def shown_places(packets: Packets, only_start: bool = False) -> tuple[list[int], int]:
+    """Decode from the first key frame on: all, or `only_start` until frames come out steadily.
+
+    Returns the place of each frame, in the order of showing, and the place after the last packet.
+    """
     start, times = int(packets.keys[0]), packets.table["pts"]
     run = packets.between(0, len(times))
-    feeder = _Feeder(packets)
-    for place, packet in itertools.islice(run, start):  # One may have been a key frame once.
-        feeder.inspect(place, packet)
-    order = [frame.pts for place, packet in run for frame in feeder.feed(place, packet, False)]
+    feeder, order = _Feeder(packets), []
+    for place, packet in run:
+        if place < start:
+            feeder.inspect(place, packet)  # Damage may have hidden a key frame here.
+        else:
+            order += [frame.pts for frame in feeder.feed(place, packet, False)]
+        if only_start and order and place > order[0] + 2 * MAX_DELAY:
+            break
     order += [frame.pts for frame in feeder.finish()]
+    stop, first = place + 1, min(order, default=start)
     for place, complaint in feeder.complaints.items():
-        # Frames that are shown before the first key frame may need one that was cut off.
-        if place > start + MAX_DELAY or UNKNOWN < times[start] < times[place]:
+        # Frames that are shown before the first whole one may need one that was cut off.
+        if place > first + MAX_DELAY or UNKNOWN < times[first] < times[place]:
             raise feeder.damage(complaint, place)
-    return order
+    if start not in feeder.intra_places and feeder.codec.name == "h264":
+        # It begins amid an intra refresh, so its frames are partly blank for up to two rounds.
+        whole = int(packets.keys[REFRESH_KEYS]) if len(packets.keys) > REFRESH_KEYS else len(times)
+        order, stop = [place for place in order if place >= whole], max(stop, whole)
+    return order, stop
 
 
 def check_room(pixels: int, room: int) -> None:
@@ -131,10 +149,12 @@ def decode_run(
 ) -> dict[int, Any]:
     """The frames of the `wanted` places, decoded from the key frame at `start`.
 
-    With `skips`, a frame that is neither wanted nor a reference for others is not decoded. Without
-    `room`, the frames are only checked.
+    With `skips`, a frame that is neither wanted nor a reference for others is not decoded, and the
+    key frame must be a whole, progressive picture. Without `room`, the frames are only checked.
     """
     table, stop = packets.table, max(wanted) + 1
+    if stop < len(table) and not table["is_shown"][stop]:  # It may be the last frame's other field.
+        stop += 1
     run = packets.between(start, min(stop + 1, len(table)))
     feeder, times, missing = _Feeder(packets), table["pts"], set(wanted)
     # If the timestamps show no reordering, they may be wrong. Only the decoder's order would tell,
@@ -160,8 +180,12 @@ def decode_run(
     for place, complaint in feeder.complaints.items():
         if place > min(order, default=stop) and times[place] >= times[start]:
             raise feeder.damage(complaint, place)
+    if skips and (start not in feeder.intra_places or feeder.is_interlaced):
+        raise feeder.damage("frames cannot be skipped here", start)
+    if feeder.is_interlaced:  # Each field may have a packet of its own, which then gives no frame.
+        places = range(min(order, default=stop), stop)
+        missing.update(n for n in places if table["is_shown"][n] and times[n] >= times[start])
     missing.difference_update(order)
-    # Each field of an interlaced frame may have a packet of its own.
     if (np.diff(times[order]) <= 0).any() or (missing and feeder.is_interlaced):
         raise Disorder(str(feeder.damage("frames are missing or out of order")))
     if missing:

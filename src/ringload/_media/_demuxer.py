@@ -27,6 +27,12 @@ def import_av() -> Any:
     return require("av", "Decoding video or compressed audio")
 
 
+def _explained(reason: str) -> MediaError:
+    if "replace stream" in reason:
+        return MediaError("is a chain of several Ogg streams. Convert it with ffmpeg.")
+    return damaged(reason)
+
+
 class _Log:
     """FFmpeg reports some damage only in its log, whose settings belong to the whole process."""
 
@@ -67,7 +73,9 @@ class Demuxer:
         is_described = file.container == "mp4" or (file.container == "matroska" and not is_timed)
         self._options = _OPTIONS | (_NO_TRIAL if is_described else {})
         self._container: Any = None
+        self._packets: Any = None
         self.stream: Any = None
+        self.has_video = False
 
     def open(self) -> None:
         """Start at the beginning. `stream` is then a new one."""
@@ -81,18 +89,21 @@ class Demuxer:
         except av.FFmpegError as error:
             if self.file.container:
                 raise damaged(self.reason(error)) from None
+            self.file.stream.seek(0)
+            head = self.file.stream.read(16)
             raise MediaError(
-                f"is in no known {self._kind} format. Playlists are not followed. "
-                "Convert it with ffmpeg, or remove it."
+                f"is in no known {self._kind} format: it begins with {head!r}. "
+                "Playlists are not followed. Convert it with ffmpeg, or remove it."
             ) from None
         marks = av.stream.Disposition
-        streams = [
-            each
-            for each in getattr(self._container.streams, self._kind)
-            if not each.disposition & marks.attached_pic
+        tracks = [
+            each for each in self._container.streams if not each.disposition & marks.attached_pic
         ]
-        if not streams:
-            raise MediaError(f"has no {self._kind} track. Remove it from the data.")
+        self.has_video = any(each.type == "video" for each in tracks)
+        if not (streams := [each for each in tracks if each.type == self._kind]):
+            has_sound = any(each.type == "audio" for each in tracks)
+            other = ", or read its sound with AudioFolder and DecodeAudio" * has_sound
+            raise MediaError(f"has no {self._kind} track. Remove it from the data{other}.")
         self.stream = max(streams, key=lambda each: bool(each.disposition & marks.default))
         if self.stream.codec_context is None:
             raise MediaError(f"has {self._kind} that PyAV cannot decode. Convert it with ffmpeg.")
@@ -130,7 +141,7 @@ class Demuxer:
         """The next packet, or None at the end."""
         packet = next((each for each in self._packets if each.size), None)
         if self._messages and (complaints := self._complaints()):
-            raise damaged(complaints[0][2])
+            raise _explained(complaints[0][2])
         if packet is not None and packet.is_corrupt and self._kind == "video":
             raise damaged(f"the packet at byte {packet.pos or 0:,} is incomplete")
         return packet
@@ -151,7 +162,7 @@ class Demuxer:
     def close(self) -> None:
         if self._container is not None:
             self._container.close()
-        self._container = self.stream = None
+        self._container = self.stream = self._packets = None
 
 
 @contextlib.contextmanager
@@ -162,4 +173,4 @@ def open_stream(file: MediaFile, kind: str, is_timed: bool = False) -> Iterator[
             demuxer.open()
             yield demuxer
         except import_av().FFmpegError as error:
-            raise damaged(demuxer.reason(error)) from None
+            raise _explained(demuxer.reason(error)) from None

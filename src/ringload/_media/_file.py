@@ -4,12 +4,12 @@ import contextlib
 import io
 import os
 import stat
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any, BinaryIO, NamedTuple
 
 import numpy as np
 
-from ringload._media._headers import container_of, promised_bytes
+from ringload._media._headers import container_of, ends_in_a_hole, promised_bytes
 
 FETCH_AGAIN = "Fetch the file again, or remove it."
 
@@ -19,7 +19,7 @@ class MediaError(ValueError):
 
 
 def damaged(detail: str) -> MediaError:
-    return MediaError(f"is damaged: {detail.strip().rstrip('.')}. {FETCH_AGAIN}")
+    return MediaError(f"is damaged: {detail.strip().rstrip('.!')}. {FETCH_AGAIN}")
 
 
 class LazyFile:
@@ -44,6 +44,8 @@ class MediaFile(NamedTuple):
 @contextlib.contextmanager
 def open_media(given: Any) -> Iterator[MediaFile]:
     """It refuses a file that is cut short, and puts the file's name into each `MediaError`."""
+    if isinstance(given, Mapping) and {"bytes", "path"} <= given.keys():  # As Hugging Face has it.
+        given = given["path"] if given["bytes"] is None else given["bytes"]
     name = os.fspath(given) if isinstance(given, str | os.PathLike) else None
     try:
         with _open_path(name) if name is not None else _open_other(given) as stream:
@@ -54,6 +56,8 @@ def open_media(given: Any) -> Iterator[MediaFile]:
                 raise MediaError(
                     f"is cut short: it has {size:,} bytes of at least {promised:,}. {FETCH_AGAIN}"
                 )
+            if ends_in_a_hole(stream, container, size):
+                raise damaged("it ends in zeros")
             stream.seek(0)
             yield MediaFile(stream, container, _identity(given, stream))
     except MediaError as error:
@@ -77,7 +81,7 @@ def _open_other(given: Any) -> BinaryIO:
     if is_raw or isinstance(given, bytes | bytearray | memoryview):
         return io.BytesIO(given if type(given) is bytes else bytes(given))
     raise TypeError(
-        f"It needs a path or the bytes of a file, and the field is of type {type(given).__name__}. "
+        f"The field must hold a path or the bytes of a file, not {type(given).__name__}. "
         "Point the op's key= at the file or, if that is already decoded, leave the op out. "
         "For a Hugging Face data set, use ringload.Arrow(dataset.with_format(None))."
     )

@@ -24,9 +24,10 @@ ROW = np.dtype(
         ("is_shown", "?"),
     ]
 )
-"""Of the table that has one for each packet."""
+"""A video's table has such a row for each packet."""
 
 _HELD_BYTES = 16 << 20
+_VP8_SHOWS = 0x10  # A frame without this bit is only a reference for others.
 
 
 def index_table(demuxer: Demuxer) -> Array:
@@ -57,12 +58,13 @@ class Packets:
         """Make the table by reading all packets."""
         if self._next:
             self._rewind()
-        rows = []
+        rows, is_vp8 = [], self.demuxer.stream.codec_context.name == "vp8"
         while (packet := self.demuxer.read()) is not None:
             pts = UNKNOWN if packet.pts is None else packet.pts
             dts = pts if packet.dts is None else packet.dts
             offset = -1 if packet.pos is None else packet.pos
-            rows.append((offset, packet.size, dts, pts, packet.is_keyframe, not packet.is_discard))
+            is_hidden = packet.is_discard or (is_vp8 and not bytes(packet)[0] & _VP8_SHOWS)
+            rows.append((offset, packet.size, dts, pts, packet.is_keyframe, not is_hidden))
             self._hold(packet)
         self.use(np.array(rows, ROW))
 

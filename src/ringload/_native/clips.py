@@ -31,16 +31,16 @@ class Clip:
     @property
     def shape(self) -> tuple[int, ...]:
         frame = self.frames[0].shape
+        if any(each.shape != frame for each in self.frames):
+            raise ValueError(
+                "Random ops have given the clips of one video different sizes. "
+                "Resize or crop them to one size afterwards."
+            )
         if self._before_time:
             return *self.counts[:-1], frame[0], self.counts[-1], *frame[1:]
         return *self.counts, *frame
 
     def with_frames(self, frames: list[Image]) -> "Clip":
-        if any(frame.shape != frames[0].shape for frame in frames):
-            raise ValueError(
-                "The op has given the clips of one video different sizes. "
-                "Use one with a fixed size, or take a single clip."
-            )
         return Clip(frames, self.counts, self._before_time)
 
     def edited(self, edit: Callable[[Image, Rng], Image], rng: Rng) -> "Clip":
@@ -56,7 +56,7 @@ class Clip:
 
     def _render_into(self, address: int, owner: object) -> None:
         first, length = self.frames[0], self.counts[-1]
-        nbytes = math.prod(first.shape) * self.dtype.itemsize
+        nbytes = math.prod(self.shape) // len(self.frames) * self.dtype.itemsize
         row = first.width * self.dtype.itemsize
         for at, frame in enumerate(self.frames):
             if self._before_time:

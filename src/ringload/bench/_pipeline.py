@@ -13,7 +13,7 @@ import ringload as rl
 from ringload import ops
 from ringload._core._op import name_of
 from ringload._loader import coordinator_of, loader_around
-from ringload.sources._detect import open_path
+from ringload.sources._detect import open_medium
 
 MEAN = (0.485, 0.456, 0.406)
 STD = (0.229, 0.224, 0.225)
@@ -79,24 +79,24 @@ def default_size(source: Any) -> int:
     return _DETECTION_SIZE if isinstance(source, rl.Coco | rl.Yolo) else _CROP
 
 
-def _standard_ops(source: Any, has_images: bool, size: int) -> tuple[list[Any], int]:
+def _standard_ops(source: Any, medium: str | None, size: int) -> tuple[list[Any], int]:
     """With the usual batch size."""
-    if isinstance(source, rl.AudioFolder):
+    if medium == "audio":
         return [ops.DecodeAudio(16_000, 10, start="random"), ops.LogMel()], _AUDIO_BATCH_SIZE
     crop = [ops.RandomResizedCrop(size), ops.RandomHorizontalFlip()]
     finish = [ops.Normalize(mean=MEAN, std=STD), ops.ToCHW()]
-    if isinstance(source, rl.VideoFolder):
+    if medium == "video":
         return [ops.DecodeVideo(16, 4), *crop, *finish], _VIDEO_BATCH_SIZE
     if isinstance(source, rl.Coco | rl.Yolo):  # With no flip, which not all keypoints allow.
         moves = [ops.RandomPhotometricDistort(), ops.RandomIoUCrop(), ops.Letterbox(size)]
         return [ops.Decode(), *moves, ops.SanitizeBoundingBoxes(), *finish], _DETECTION_BATCH_SIZE
-    return [ops.Decode(), *crop, *finish] if has_images else [], _BATCH_SIZE
+    return [ops.Decode(), *crop, *finish] if medium else [], _BATCH_SIZE
 
 
 def standard_factory(path: str, options: dict[str, Any], settings: Settings) -> Factory:
     """The usual training pipeline for the kind of data, or no ops if that is not known."""
-    source, has_images = open_path(path, options)
-    steps, batch_size = _standard_ops(source, has_images, settings.size or default_size(source))
+    source, medium = open_medium(path, options)
+    steps, batch_size = _standard_ops(source, medium, settings.size or default_size(source))
     return lambda workers: rl.Loader(
         source,
         steps,

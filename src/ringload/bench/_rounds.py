@@ -72,7 +72,8 @@ class Extras:
 
 def _rival(loader: rl.Loader, own: bool, settings: Settings) -> Callable[[], _Run]:
     """PyTorch's DataLoader, which can only be given the standard pipeline."""
-    if own or not isinstance(loader.source, rl.ImageFolder | rl.ListFile) or loader.source._files:
+    is_local = isinstance(loader.source, rl.ImageFolder | rl.ListFile) and not loader.source._files
+    if own or not (is_local and "Decode" in _pipeline.op_names(loader)):
         raise ValueError("--compare needs an image folder or a list file, with no URL or archive.")
     try:
         from ringload.bench import _dataloader

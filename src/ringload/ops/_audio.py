@@ -36,13 +36,13 @@ class DecodeAudio(MediaDecoder):
     """Decodes a waveform, float32 with full scale at 1, from a path or the bytes of a file.
 
     The default field is "audio", or else a "video", whose sound track then takes its place.
-    A damaged file is a bad sample.
+    A file that is cut, or whose damage the decoder notices, is a bad sample.
 
     Args:
         rate: Resample to so many samples a second. By default each file keeps its own.
         seconds: Read only so much, and pad a shorter file with zeros.
         start: Where that part starts: in seconds, or "random" or "center".
-        at: A field of seconds that overrides `start`. Of several, the first counts.
+        at: A field of seconds that overrides `start`. If it has several times, the first counts.
         mono: Take the mean of the channels. Otherwise the result is channels x time.
         lengths: Names a new field for the number of samples before the padding. With `seconds`,
             a dict gets one anyway, named after the waveform's field, as in "audio_length".
@@ -110,15 +110,12 @@ class DecodeAudio(MediaDecoder):
             assert count is not None
             share = 0.5 if start == "center" else rng.uniform(0, 1)
 
-            def first_of(length: int) -> int:
-                return int(share * (max(length - count, 0) + (start == "random")))
-
-            if track.length:
-                first = first_of(track.length)
+            for is_checked in (False, True):  # The header may have the length of a longer video.
+                spare = max(track.length(is_checked) - count, 0)
+                first = int(share * (spare + (start == "random")))
                 if len(samples := track.read(first, count)) == count or not first:
-                    return samples
-            samples = track.read(0, None)  # The header has no length, or too great a one.
-            return samples[first_of(len(samples)) :][:count]
+                    break
+            return samples
         first = round(
             (start - track.delay_seconds * (start > 0 or self.at is not None)) * track.rate
         )
@@ -129,6 +126,18 @@ class DecodeAudio(MediaDecoder):
             check_values(-first * samples.shape[1])
             samples = np.pad(samples, ((-first, 0), (0, 0)))[:count]
         return samples
+
+
+class CheckAudio(DecodeAudio):
+    """For the `check` command. It decodes all, and keeps nothing."""
+
+    def _decode(self, sample: Any, key: Key, out: Key, rng: Rng) -> Any:
+        with open_track(get_field(sample, key)) as track:
+            track.decode_all()
+        return sample
+
+    def _name_in_stats(self) -> str:
+        return "DecodeAudio"
 
 
 def _mixed(samples: Array) -> Array:

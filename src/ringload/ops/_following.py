@@ -37,8 +37,13 @@ def scene_maker(op: FieldOp) -> Callable[[Any], Scene]:
         set(fill) - {*_DEFAULT_KEYS, *keys, *FILL_KINDS} if isinstance(fill, Mapping) else set()
     )
 
+    # The default is "video" only in a sample that has no "image".
+    image = op._upstream.targets.image if op._upstream.targets else None
+    is_unsure = (keys[0] == "video") != (image == "video")
+
     def scene_of(sample: Any) -> Scene:
-        fields = find_targets(sample, declared, op._upstream.named)
+        is_other = is_unsure and isinstance(sample, Mapping) and "image" in sample
+        fields = find_targets(sample, Declaration() if is_other else declared, op._upstream.named)
         fields.boxes.update({(key,): get_field(sample, key) for key in box_keys})
         if unknown := filled.difference(path[-1] for path in fields.masks):
             raise LookupError(

@@ -2,6 +2,7 @@
 
 import functools
 import math
+from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass
 from typing import Any
 
@@ -9,8 +10,10 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from ringload._core._field_op import Edit
+from ringload._core._op import AnyOp
 from ringload._native.leaves import Array
 from ringload.ops._arguments import as_count
+from ringload.ops._audio import DecodeAudio
 from ringload.ops._media_op import MediaOp
 
 _WINDOW_MS, _HOP_MS = 25, 10
@@ -30,7 +33,7 @@ class LogMel(MediaOp):
     Args:
         style: "whisper" gives the values of Hugging Face's `WhisperFeatureExtractor`. "kaldi" gives
             those of Kaldi's fbank with its default options and no dither.
-        rate: That of the waveform. If `DecodeAudio` has given another, the sample is refused.
+        rate: That of the waveform. It is checked against that of an earlier `DecodeAudio`.
     """
 
     mels: int = 80
@@ -48,22 +51,36 @@ class LogMel(MediaOp):
     def draws_randomly(self) -> bool:
         return False
 
+    def _check_earlier_ops(
+        self, earlier: Sequence[AnyOp], own_source: bool, iterable: bool
+    ) -> None:
+        """A function in between would hide the rate from the check of each sample."""
+        for op in earlier:
+            if isinstance(op, DecodeAudio) and (op.key if op.out is None else op.out) == self.key:
+                self._check_rate(op.rate or self.rate)
+
+    def _check_rate(self, rate: int) -> None:
+        if rate != self.rate:
+            raise ValueError(
+                f"The audio has {rate:,} samples a second, and LogMel expects {self.rate:,}. "
+                f"Use DecodeAudio(rate={self.rate})."
+            )
+
     def make_edit(self) -> Edit:
         spectrogram = _style(self.style, self.mels, self.rate)
 
         def edit(value: Any, _: Any) -> Array:
-            if (rate := getattr(value, "rate", self.rate)) != self.rate:
-                raise ValueError(
-                    f"The audio has {rate:,} samples a second, and LogMel expects {self.rate:,}. "
-                    f"Use DecodeAudio(rate={self.rate})."
-                )
+            self._check_rate(getattr(value, "rate", self.rate))
             if isinstance(value, str | bytes):
-                raise TypeError("The field holds a file. Put ops.DecodeAudio before LogMel.")
+                raise TypeError(
+                    "The field holds a file. Put ops.DecodeAudio before LogMel, and point key= at "
+                    "its result."
+                )
             samples = np.asarray(value)
             if samples.ndim != 1 or samples.dtype.kind != "f":
                 raise ValueError(
                     f"LogMel needs one channel of floats, and this is {samples.dtype} of shape "
-                    f"{samples.shape}. Mix it to mono, and scale it to [-1, 1]."
+                    f"{samples.shape}. Give it one mono sound at a time, scaled to [-1, 1]."
                 )
             if len(samples) < spectrogram.width:
                 raise ValueError(
@@ -104,7 +121,7 @@ class _Spectrogram:
         power = np.empty((self._size // 2 + 1, len(frames)), np.float32)
         for start in range(0, len(frames), _BLOCK_FRAMES):
             block = slice(start, start + _BLOCK_FRAMES)
-            # Only with a factor does NumPy compute in float32. The windows make up for it.
+            # Without a norm, NumPy would compute in float64. The windows undo its 1 / size.
             spectrum = np.fft.rfft(self._windowed(frames[block]), self._size, norm="forward")
             power[:, block] = np.square(np.abs(spectrum)).T
         levels = np.empty((len(self._filters), count), np.float32)

@@ -31,16 +31,17 @@ class DecodeVideo(MediaDecoder):
     """Decodes a clip, uint8 RGB of `frames` x H x W x 3, from a path or the bytes of a file.
 
     The default field is "video". The frames are numbered as decoding from the start gives them.
-    Only the part that later crops keep is converted to RGB. A damaged file is a bad sample.
+    Only the part that later crops keep is converted to RGB. A file that is cut, or whose damage the
+    decoder notices, is a bad sample.
 
     Args:
-        stride: Take every so-manyth frame. None spreads the frames evenly from the video's first
-            to its last.
+        stride: The step from one frame to the next. None spreads the frames evenly from the
+            video's first to its last, and several clips then each cover a part of it.
         start: "random", "center", or the number of the first frame.
         at: A field of seconds from the start of the file: one for each frame, or one at which the
             clip starts. It overrides `start`.
         clips: Take so many clips, stacked along a new first axis. "center" spreads them evenly,
-            and from a number on they follow each other.
+            and with a number for `start` they are consecutive.
         short: If the video ends before the clip: "repeat" its last frame, "loop" to its first, or
             raise an "error".
         times: Names a new field for the seconds at which each frame appears, as float64.

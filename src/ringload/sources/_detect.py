@@ -18,7 +18,7 @@ from ringload.sources.io._locations import listings, local_path
 from ringload.sources.io._remote_files import RemoteFolder
 from ringload.sources.listfile._source import ListFile
 from ringload.sources.tables._arrow import Arrow
-from ringload.sources.tables._commands import open_table
+from ringload.sources.tables._commands import media_column, open_table
 from ringload.sources.tables._listing import ARROW, PARQUET
 from ringload.sources.tables.parquet._source import Parquet
 from ringload.sources.tar._source import TarShards
@@ -32,6 +32,25 @@ _is_packed_folder = re.compile(r"(?i)\.zip$|\.(?:zip|tar)/[^*{.]*$").search
 _FOLDERS: tuple[type[ClassFolders], ...] = (ImageFolder, VideoFolder, AudioFolder)
 _FILES_JUDGED = 200
 _IMAGE_STARTS = (b"\xff\xd8\xff", b"\x89PNG")
+
+
+def open_medium(path: str, options: dict[str, Any]) -> tuple[Any, str | None]:
+    """The source, and what its samples hold for a decoder: "image", "video", "audio" or None."""
+    source, has_images = open_path(path, options)
+    if isinstance(source, ClassFolders):
+        return source, source._field
+    if isinstance(source, ListFile):
+        return source, max(_FOLDERS, key=lambda cls: _count_of(cls, source.paths[:1]))._field
+    if has_images or not isinstance(source, TarShards | Arrow | Parquet):
+        return source, "image" if has_images else None
+    if isinstance(source, TarShards):
+        names = [f".{name}" for name in next(iter(source), {})]
+        for cls in (VideoFolder, AudioFolder):
+            if found := [name[1:] for name in names if _count_of(cls, [name])]:
+                endings = ";".join([found[0], *(ending[1:] for ending in cls._extensions)])
+                return TarShards(path, {cls._field: endings}), cls._field
+        return source, None
+    return source, media_column(source)
 
 
 def open_path(path: str, options: dict[str, Any]) -> tuple[Any, bool]:
@@ -91,9 +110,7 @@ def _folder(path: str, options: dict[str, Any]) -> tuple[Any, bool]:
 
 
 def _count_of(cls: type[ClassFolders], names: list[str]) -> int:
-    """Videos and sounds often come with a picture each, so they count a little more."""
-    count = sum(name.lower().endswith(cls._extensions) for name in names)
-    return count if cls is ImageFolder else count * 3 // 2 + bool(count)
+    return sum(name.lower().endswith(cls._extensions) for name in names)
 
 
 def _remote_folder_class(url: str) -> type[ClassFolders] | None:

@@ -23,7 +23,8 @@ def open_table(cls: type[Arrow] | type[Parquet], path: str, image_field: Any) ->
     image = None
     if any(column.kind is Kind.BYTES for column in columns):
         image = next(filter(None, map(image_field, _first_rows(source))), None)
-    if left := [each.name for each in columns if each.has_media and each.path != (image,)]:
+    decoded = (image or media_column(source),)
+    if left := [each.name for each in columns if each.has_media and each.path != decoded]:
         warnings.warn(f"The cells of {', '.join(left)} are read, but not decoded.", stacklevel=2)
     names = {"image": image, image: "image"} if image else {}
     choice = {names.get(column.path[0], column.path[0]): column.path[0] for column in columns}
@@ -33,6 +34,12 @@ def open_table(cls: type[Arrow] | type[Parquet], path: str, image_field: Any) ->
         if column.dtype is not None
     }
     return cls(path, choice, fill=fill), bool(image)
+
+
+def media_column(source: Arrow | Parquet) -> str | None:
+    """The column of bytes that is called "video" or else "audio", if there is one."""
+    paths = [column.path for column in source._fields.columns if column.kind is Kind.BYTES]
+    return next((name for name in ("video", "audio") if (name,) in paths), None)
 
 
 def _first_rows(source: Any) -> Iterator[Any]:
