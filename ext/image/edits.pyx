@@ -16,6 +16,13 @@ from ringload._native.image import seems_a_clip
 cnp.import_array()
 
 
+cdef inline clip_of(value):
+    """`as_clip`, without the interpreter for an image."""
+    if type(value) is Image or (type(value) is not Clip and len(getattr(value, "shape", ())) < 4):
+        return None
+    return as_clip(value)
+
+
 cdef class Change(Call):
     """Changes an image's plan with probability `p`. A subclass defines `change`."""
 
@@ -30,7 +37,7 @@ cdef class Change(Call):
             self.change(view, rng)
 
     cdef object call(self, value, Rng rng):
-        if type(value) is not Image and (clip := as_clip(value)) is not None:
+        if (clip := clip_of(value)) is not None:
             return clip.edited(self, rng)
         image = self.open(value)
         self.apply(image, rng)
@@ -76,7 +83,7 @@ cdef class Rescale(Call):
         cdef Image image
         if type(value) is Image:
             image = value
-        elif (clip := as_clip(value)) is not None:
+        elif (clip := clip_of(value)) is not None:
             return clip.edited(self, rng)
         elif (value := as_array(value)).ndim < 2:  # A row of features is a pixel of many channels.
             return self.call(value.reshape(1, 1, -1), rng).render().reshape(value.shape)
@@ -101,7 +108,7 @@ cdef class ToPlanar(Call):
         self.before_time = before_time
 
     cdef object call(self, value, Rng rng):
-        if type(value) is not Image and (clip := as_clip(value)) is not None:
+        if (clip := clip_of(value)) is not None:
             return Clip(clip.edited(self, rng).frames, clip.counts, self.before_time)
         image = as_image(value)
         image.to_planar()

@@ -159,7 +159,7 @@ cpdef as_array(value):
         return value.render()
     if isinstance(value, (bytes, str)):
         raise TypeError(f"The field holds {type(value).__name__}, not pixels. "
-                        "Put ops.Decode() or ops.DecodeVideo(...) before this op.")
+                        "Put ops.Decode() before this op, or ops.DecodeVideo for a video.")
     return np.asarray(from_tensor(value) if classify(type(value)) is Kind.TENSOR else value)
 
 
