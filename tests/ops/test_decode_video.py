@@ -1,5 +1,6 @@
 """The options of DecodeVideo, its colours, and what it refuses."""
 
+import functools
 import io
 import os
 import random
@@ -360,7 +361,9 @@ def test_frames_past_the_limits_are_refused_before_decoding(video):
         ops.DecodeVideo(17)(claiming(8192, 8192))
 
 
-def test_the_settings_of_pyavs_log_are_left_as_they_were(video):
+def test_the_settings_of_pyavs_log_are_left_as_they_were(video, request):
+    request.addfinalizer(functools.partial(av.logging.set_level, av.logging.get_level()))
+    av.logging.set_level(None)  # An old torchvision sets it.
     threads = [threading.Thread(target=ops.DecodeVideo(8), args=[video]) for _ in range(4)]
     for thread in threads:
         thread.start()
