@@ -88,5 +88,17 @@ def nothing_is_left_behind(request):
 
 
 @pytest.fixture(autouse=True)
+def scheduling_is_left_alone():
+    """Every process of every later test would inherit a change."""
+
+    def scheduling():
+        return os.sched_getscheduler(0), os.getpriority(os.PRIO_PROCESS, 0), os.sched_getaffinity(0)
+
+    before = scheduling()
+    yield
+    assert scheduling() == before
+
+
+@pytest.fixture(autouse=True)
 def private_cache(tmp_path, monkeypatch):
     monkeypatch.setenv("RINGLOAD_CACHE", f"{tmp_path}-cache")

@@ -1,5 +1,6 @@
 """Video and audio files for tests, and the plain way to decode them."""
 
+import contextlib
 import io
 import os
 from fractions import Fraction
@@ -32,6 +33,17 @@ def scenes(count, width=96, height=64, seed=0):
         yield (part + np.array([number % 50, 0, 7 * number % 50])).astype(np.uint8)
 
 
+@contextlib.contextmanager
+def _usual_priority_afterwards():
+    """As root, SVT-AV1 gives its caller real-time priority, and does not take it back."""
+    before = os.sched_getscheduler(0), os.sched_getparam(0)
+    try:
+        yield
+    finally:
+        os.sched_setscheduler(0, *before)
+
+
+@_usual_priority_afterwards()
 def write_video(
     path,
     count=50,

@@ -198,14 +198,8 @@ def decoding_on_every_core(folder, cured):
 
 @contextlib.contextmanager
 def _other_programs(count):
-    """They end by themselves, since a virtual machine's disk may stall while all cores spin."""
-    fork, deadline = multiprocessing.get_context("fork"), time.monotonic() + 15
-
-    def spin():
-        while time.monotonic() < deadline:
-            pass
-
-    others = [fork.Process(target=spin) for _ in range(count)]
+    fork = multiprocessing.get_context("fork")
+    others = [fork.Process(target=spinning(100), args=(0,)) for _ in range(count)]
     try:
         for process in others:
             process.start()
