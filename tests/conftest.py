@@ -91,12 +91,10 @@ def nothing_is_left_behind(request):
 def scheduling_is_left_alone():
     """Every process of every later test would inherit a change."""
 
-    def scheduling():
-        return os.sched_getscheduler(0), os.getpriority(os.PRIO_PROCESS, 0), os.sched_getaffinity(0)
-
-    before = scheduling()
+    process = psutil.Process()
+    before = os.sched_getscheduler(0), process.nice(), process.cpu_affinity()
     yield
-    assert scheduling() == before
+    assert (os.sched_getscheduler(0), process.nice(), process.cpu_affinity()) == before
 
 
 @pytest.fixture(autouse=True)

@@ -61,7 +61,7 @@ def test_check_goes_on_after_a_damaged_file_of_numbers(tmp_path):
 
 @pytest.mark.skipif(not image.HAS_JPEG, reason="needs a build with libjpeg-turbo")
 def test_index_serves_the_first_epoch(tmp_path):
-    assert run("ringload", "index", photos(tmp_path, AS_THE_HUB)).returncode == 0
+    assert run("ringload", "index", photos(tmp_path, AS_THE_HUB), "--workers=1").returncode == 0
     source = rl.Parquet(tmp_path, {"image": "img"})
     with rl.Loader(source, [ops.Decode(), ops.CenterCrop(8)], batch_size=4) as loader:
         assert len([*loader]) == 1 and loader.stats().index["hits"] >= 4

@@ -150,7 +150,7 @@ def test_the_index_command_fails_on_a_full_disk_and_goes_on_once_there_is_room(
         ctypes.CDLL(None).fail_request(2, ctypes.c_long(int(sys.argv.pop())), True)
         runpy.run_module("ringload", run_name="__main__")
     """
-    arguments = "index", folder, "--folder", tmp_path / "index"
+    arguments = "index", folder, "--folder", tmp_path / "index", "--workers=1"
     with script(tmp_path, code, *arguments, 5, LD_PRELOAD=scarcity) as process:
         out, errors = process.communicate(timeout=100)
     assert (process.returncode, out) == (1, "") and "Its disk is full" in errors
