@@ -54,6 +54,21 @@ def test_every_call_still_binds(module):
         assert all(each in parameters or each[2] is not None for each in found), name
 
 
+@pytest.mark.parametrize(
+    ("path", "name", "has_images"),
+    [
+        ("photos", "ImageFolder", True),
+        ("photos.csv", "ListFile", True),
+        ("records", "TFRecords", False),
+        ("tars", "TarShards", False),
+    ],
+)
+def test_open_path_takes_a_path_alone(path, name, has_images):
+    sources = importlib.import_module("ringload.sources")
+    source, found = sources.open_path(f"{jobs.DATA}/{path}")
+    assert type(source) is getattr(sources, name) and found is has_images
+
+
 @pytest.mark.parametrize("name", RUNS)
 def test_the_batches_are_the_same(name):
     with jobs.loader_of(jobs.JOBS[name](), num_workers=2) as loader:

@@ -18,7 +18,7 @@ from ringload.sources.io._locations import listings, local_path
 from ringload.sources.io._remote_files import RemoteFolder
 from ringload.sources.listfile._source import ListFile
 from ringload.sources.tables._arrow import Arrow
-from ringload.sources.tables._commands import media_column, open_table
+from ringload.sources.tables._commands import open_table
 from ringload.sources.tables._listing import ARROW, PARQUET
 from ringload.sources.tables.parquet._source import Parquet
 from ringload.sources.tar._source import TarShards
@@ -34,35 +34,22 @@ _FILES_JUDGED = 200
 _IMAGE_STARTS = (b"\xff\xd8\xff", b"\x89PNG")
 
 
+def open_path(path: str) -> tuple[Any, bool]:
+    """The source, and whether its samples have encoded bytes under "image"."""
+    source, medium = open_medium(path, {})
+    return source, medium == "image"
+
+
 def open_medium(path: str, options: dict[str, Any]) -> tuple[Any, str | None]:
-    """The source, and what its samples hold for a decoder: "image", "video", "audio" or None."""
-    source, has_images = open_path(path, options)
-    if isinstance(source, ClassFolders):
-        return source, source._field
-    if isinstance(source, ListFile):
-        return source, max(_FOLDERS, key=lambda cls: _count_of(cls, source.paths[:1]))._field
-    if has_images or not isinstance(source, TarShards | Arrow | Parquet):
-        return source, "image" if has_images else None
-    if isinstance(source, TarShards):
-        names = [f".{name}" for name in next(iter(source), {})]
-        for cls in (VideoFolder, AudioFolder):
-            if found := [name[1:] for name in names if _count_of(cls, [name])]:
-                endings = ";".join([found[0], *(ending[1:] for ending in cls._extensions)])
-                return TarShards(path, {cls._field: endings}), cls._field
-        return source, None
-    return source, media_column(source)
+    """The source, and the field that its samples have for a decoder: "image", "video" or "audio".
 
-
-def open_path(path: str, options: dict[str, Any]) -> tuple[Any, bool]:
-    """The source, and whether its samples have encoded bytes under "image".
-
-    Shards with images keep only the image, and a label if there is an obvious one. A table keeps
+    Shards keep only that field, and an image's label if there is an obvious one. A table keeps
     all columns. `options` are for a folder of files or a list, and so settle that it is one.
     """
     if path.startswith("file://") and os.path.isdir(local := local_path(path, "")):
         path = local
     if detection := open_detection(path, options):
-        return detection, True
+        return detection, "image"
     name = _remote.shown(path)
     is_list = not os.path.isdir(path) and name.lower().endswith(_LIST_ENDINGS)
     is_packed = "::" not in name and not os.path.isdir(path) and _is_packed_folder(name)
@@ -72,10 +59,10 @@ def open_path(path: str, options: dict[str, Any]) -> tuple[Any, bool]:
         if unknown := options.keys() - inspect.signature(cls).parameters.keys():
             flag = min(unknown).replace("_", "-")
             raise ValueError(f"--{flag} is no option of {cls.__name__}. Leave it out.")
-        return _folder(path, options) if cls is ImageFolder else (cls(path, **options), True)
+        return _folder(path, options) if cls is ImageFolder else _listed(path, options)
     if not os.path.isdir(path):
         if _remote.is_url(path) and (found := _remote_folder_class(path)):
-            return found(path), found is ImageFolder
+            return found(path), found._field
         return _shards(path)
     with os.scandir(path) as entries:
         kinds = [_kind_of(entry) for entry in entries]
@@ -92,7 +79,12 @@ def open_path(path: str, options: dict[str, Any]) -> tuple[Any, bool]:
     return _shards(path)
 
 
-def _folder(path: str, options: dict[str, Any]) -> tuple[Any, bool]:
+def _listed(path: str, options: dict[str, Any]) -> tuple[ListFile, str]:
+    source = ListFile(path, **options)
+    return source, max(_FOLDERS, key=lambda cls: _count_of(cls, source.paths[:1]))._field
+
+
+def _folder(path: str, options: dict[str, Any]) -> tuple[ClassFolders, str]:
     """Of the kind that the first files suggest, or else of the first kind that it has at all."""
     endings = options.get("extensions")
     if endings:
@@ -103,7 +95,7 @@ def _folder(path: str, options: dict[str, Any]) -> tuple[Any, bool]:
     errors = []
     for cls in sorted(_FOLDERS, key=lambda cls: -_count_of(cls, names)):
         try:
-            return cls(path, **options), cls is ImageFolder
+            return cls(path, **options), cls._field
         except NoFiles as error:
             errors.append(error)
     raise errors[0]
@@ -154,7 +146,7 @@ def _table_class(path: str) -> type[Arrow] | type[Parquet] | None:
     )
 
 
-def _shards(path: str) -> tuple[Any, bool]:
+def _shards(path: str) -> tuple[Any, str | None]:
     if cls := _table_class(path):
         return open_table(cls, path, _image_field)
     try:
@@ -167,20 +159,29 @@ def _shards(path: str) -> tuple[Any, bool]:
         first = {}
     if "tar" in first and os.path.isfile(path):  # A tar of tars.
         return _folder(path, {})
-    if first:
-        if not (image := _image_field(first)):
-            return TarShards(path), False
-        label = {"label": "cls"} if "cls" in first else {}
-        return TarShards(path, {"image": f"{image};jpg;jpeg;png;webp", **label}), True
+    return _tar_shards(path, first) if first else _records(path)
 
+
+def _tar_shards(path: str, first: dict[str, Any]) -> tuple[TarShards, str | None]:
+    if image := _image_field(first):
+        label = {"label": "cls"} if "cls" in first else {}
+        return TarShards(path, {"image": f"{image};jpg;jpeg;png;webp", **label}), "image"
+    for cls in (VideoFolder, AudioFolder):
+        if found := [name for name in first if _count_of(cls, [f".{name}"])]:
+            endings = ";".join([found[0], *(ending[1:] for ending in cls._extensions)])
+            return TarShards(path, {cls._field: endings}), cls._field
+    return TarShards(path), None
+
+
+def _records(path: str) -> tuple[TFRecords, str | None]:
     records = TFRecords(path)
     if not (image := _image_field(next(iter(records)))):
-        return records, False
+        return records, None
     features = {"image": Feature((), bytes, name=image)}
     for name, feature in records.features.items():
         if name.endswith("label") and feature.shape == ():
             features.setdefault("label", Feature((), feature.dtype, name=name))
-    return TFRecords(path, features), True
+    return TFRecords(path, features), "image"
 
 
 def _image_field(sample: dict[str, Any]) -> str | None:

@@ -16,15 +16,17 @@ from ringload.sources.tables.parquet._source import Parquet
 _ROWS_TRIED = 100
 
 
-def open_table(cls: type[Arrow] | type[Parquet], path: str, image_field: Any) -> tuple[Any, bool]:
+def open_table(
+    cls: type[Arrow] | type[Parquet], path: str, image_field: Any
+) -> tuple[Any, str | None]:
     """Its nulls are filled. `image_field(sample)` names the field that is to be called "image"."""
     source = cls(path)
     columns: list[Column] = source._fields.columns
     image = None
     if any(column.kind is Kind.BYTES for column in columns):
         image = next(filter(None, map(image_field, _first_rows(source))), None)
-    decoded = (image or media_column(source),)
-    if left := [each.name for each in columns if each.has_media and each.path != decoded]:
+    decoded = image or _media_column(source)
+    if left := [each.name for each in columns if each.has_media and each.path != (decoded,)]:
         warnings.warn(f"The cells of {', '.join(left)} are read, but not decoded.", stacklevel=2)
     names = {"image": image, image: "image"} if image else {}
     choice = {names.get(column.path[0], column.path[0]): column.path[0] for column in columns}
@@ -33,10 +35,10 @@ def open_table(cls: type[Arrow] | type[Parquet], path: str, image_field: Any) ->
         for column in columns
         if column.dtype is not None
     }
-    return cls(path, choice, fill=fill), bool(image)
+    return cls(path, choice, fill=fill), "image" if image else decoded
 
 
-def media_column(source: Arrow | Parquet) -> str | None:
+def _media_column(source: Arrow | Parquet) -> str | None:
     """The column of bytes that is called "video" or else "audio", if there is one."""
     paths = [column.path for column in source._fields.columns if column.kind is Kind.BYTES]
     return next((name for name in ("video", "audio") if (name,) in paths), None)
