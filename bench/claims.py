@@ -25,7 +25,8 @@ import ringload as rl
 from ringload import ops
 from ringload._loader import coordinator_of
 from ringload._native.meter import Column, Event, LoopStage, Meter, Now, enter
-from workloads import CIFAR_MEAN_BGR, CROP, listed_cifar
+from workload_files import listed_cifar
+from workloads import CIFAR_MEAN_BGR, CROP
 
 
 def _pipelines(data: Path, scratch: Path) -> dict[str, tuple[Any, list[Any], int]]:

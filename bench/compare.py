@@ -20,7 +20,8 @@ from collections.abc import Iterator
 from pathlib import Path
 from statistics import median, quantiles
 
-from workloads import WORKLOADS, files_for, read_through
+from workload_files import read_through
+from workloads import WORKLOADS, files_for
 
 BENCH = Path(__file__).resolve().parent
 ANSWER_LIMIT_SECONDS = 120

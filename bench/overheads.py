@@ -26,7 +26,8 @@ import ringload as rl
 from machine import describe_machine
 from ringload import ops
 from shards import write_time_series
-from workloads import CROP, SERIES, ReadyArrays
+from workload_files import SERIES
+from workloads import CROP, ReadyArrays
 
 WORKERS = 2
 LARGE_BATCH = 64  # 37 MiB of ReadyArrays.

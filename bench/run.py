@@ -24,7 +24,8 @@ from rich.table import Table
 
 from environments import CONTENDERS, Environment, ensure_environment
 from machine import describe_machine
-from workloads import FASTEST_PEER, WORKLOADS, Workload, files_for, read_through
+from workload_files import read_through
+from workloads import FASTEST_PEER, WORKLOADS, Workload, files_for
 
 PEERS = [name for name in CONTENDERS if name != "ringload"]
 START_UP_LIMIT_SECONDS = 120

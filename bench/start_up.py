@@ -15,7 +15,8 @@ import ringload as rl
 from fresh import in_fresh_process
 from overheads import cpu_seconds, worker_pids
 from ringload import ops
-from workloads import CROP, MEAN, STD, copied_imagenet
+from workload_files import copied_imagenet
+from workloads import CROP, MEAN, STD
 
 BATCH, PHOTOS, SHORT_EPOCH = 128, 5000, 1000
 

@@ -34,7 +34,8 @@ from run import ratio
 from shards import write_images
 from slow_server import Network, serving
 from streams import run_parts
-from workloads import CROP, copied_imagenet, read_through
+from workload_files import copied_imagenet, read_through
+from workloads import CROP
 
 sys.path.append(str(Path(__file__).parents[1] / "tests"))
 from scenarios import SCENARIOS, run_scenario

@@ -31,7 +31,7 @@ from measure import consume
 from ringload import ops
 from run import ratio
 from streams import linked, run_parts, zstd
-from workloads import read_through
+from workload_files import read_through
 
 OPENWEBTEXT = Path(os.environ["RINGLOAD_DATA"], "text", "openwebtext_gpt2")
 GPT2, EOS, LENGTH = "openai-community/gpt2", 50256, 2048

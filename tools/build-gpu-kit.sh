@@ -45,8 +45,8 @@ rm "$kit"/wheels/{numpy,pillow}-*.whl # torchvision needs them, so the machine h
 
 if [ -n "${RINGLOAD_DATA:-}" ]; then
     PYTHONPATH=bench python -B - "$RINGLOAD_DATA" "$kit/data" <<'PYTHON'
-import pathlib, sys, workloads
-workloads.copied_imagenet(*map(pathlib.Path, sys.argv[1:]), 250)
+import pathlib, sys, workload_files
+workload_files.copied_imagenet(*map(pathlib.Path, sys.argv[1:]), 250)
 PYTHON
 fi
 

@@ -11,17 +11,8 @@ from typing import Any
 
 import tensorflow as tf
 
-from workloads import (
-    CIFAR_MEAN_BGR,
-    CROP,
-    EVAL_RESIZE,
-    MEAN,
-    SERIES,
-    STD,
-    Job,
-    read_list,
-    small_images,
-)
+from workload_files import SERIES
+from workloads import CIFAR_MEAN_BGR, CROP, EVAL_RESIZE, MEAN, STD, Job, read_list, small_images
 
 VERSIONS = {"tensorflow": tf.__version__}
 

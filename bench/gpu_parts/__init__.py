@@ -18,7 +18,7 @@ from typing import Any
 from gpu_report import ROOT, save
 from ringload._core._resources import default_workers
 from ringload.bench._synthetic import write_images
-from workloads import copied_imagenet
+from workload_files import copied_imagenet
 
 CORES = default_workers()
 
