@@ -91,7 +91,8 @@ def test_the_whole_and_any_part_are_as_ffmpeg_decodes_them(name, tmp_path):
         shifts = range(-48, 49) if "webm" in name and first > 48 else [0]  # Its times are in ms.
         errors = [abs(part - expected[:, first + shift :][:, :4800]).max() for shift in shifts]
         assert min(errors) < 1e-4, first
-    assert ops.DecodeAudio.duration(path) == pytest.approx(4, abs=0.05)
+    slack = 0.05 if "without" in name else 0.03  # Only a header tells of the encoder's silence.
+    assert ops.DecodeAudio.duration(path) == pytest.approx(4, abs=slack)
 
 
 def test_what_taggers_append_to_an_mp3_is_ignored(tmp_path):
@@ -213,7 +214,7 @@ def test_random_damage_gives_an_error_or_a_waveform(tmp_path):
             except ValueError as error:
                 assert type(error).__name__ == "MediaError"
                 errors += 1
-    assert errors > 5
+    assert errors > 10
 
 
 def test_what_has_no_usable_sound_is_explained(tmp_path):

@@ -304,7 +304,7 @@ def test_random_damage_gives_an_error_or_a_clip(tmp_path):
             except ValueError as error:
                 assert type(error).__name__ == "MediaError"
                 errors += 1
-    assert errors > 5
+    assert errors > 10
 
 
 @pytest.mark.parametrize("op", [ops.DecodeVideo(1), ops.DecodeAudio()], ids=type)
