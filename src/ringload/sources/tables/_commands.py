@@ -25,7 +25,7 @@ def open_table(
     image = None
     if any(column.kind is Kind.BYTES for column in columns):
         image = next(filter(None, map(image_field, _first_rows(source))), None)
-    decoded = image or _media_column(source)
+    decoded = image or _media_column(columns)
     if left := [each.name for each in columns if each.has_media and each.path != (decoded,)]:
         warnings.warn(f"The cells of {', '.join(left)} are read, but not decoded.", stacklevel=2)
     names = {"image": image, image: "image"} if image else {}
@@ -38,9 +38,9 @@ def open_table(
     return cls(path, choice, fill=fill), "image" if image else decoded
 
 
-def _media_column(source: Arrow | Parquet) -> str | None:
+def _media_column(columns: list[Column]) -> str | None:
     """The column of bytes that is called "video" or else "audio", if there is one."""
-    paths = [column.path for column in source._fields.columns if column.kind is Kind.BYTES]
+    paths = [column.path for column in columns if column.kind is Kind.BYTES]
     return next((name for name in ("video", "audio") if (name,) in paths), None)
 
 
