@@ -15,7 +15,8 @@ PACKAGE = ROOT / "src" / "ringload"
 
 # A part imports only from the lines below its own. The parts of one line are independent.
 LAYERS = """
-    __main__ bench
+    __main__
+    bench
     __init__ torch huggingface extend
     integrations _cli
     _loader

@@ -29,7 +29,7 @@ micromamba create --quiet --yes --prefix "$out/env" --channel conda-forge pip \
     "pytorch=$(lowest torch).0=cpu_generic*" "torchvision=*=cpu*" "numpy=$(lowest numpy).0"
 # The rest comes from PyPI, as it does for users.
 "$out/env/bin/pip" install --quiet --no-compile --requirement "$out/lowest.txt" \
-    aiohttp opencv-python-headless psutil pyftpdlib pytest pytest-timeout pytest-xdist webdataset
+    opencv-python-headless psutil pyftpdlib pytest pytest-timeout pytest-xdist webdataset
 
 PYTHONPATH=$PWD/src RINGLOAD_CASES=20 "$out/env/bin/python" -m pytest -q -p no:cacheprovider \
     -n auto --maxprocesses 4 -m "not frameworks" "${TESTS[@]}"

@@ -8,6 +8,7 @@ from ringload._core._combined import Mix, Pipeline
 from ringload._core._errors import FormatError, RingloadError, SampleError, WorkerError
 from ringload._core._lazy import lazily
 from ringload._core._old_pickles import forward_moved_modules
+from ringload._core._version import __version__ as __version__
 from ringload._schedule._buckets import LengthBuckets
 
 if TYPE_CHECKING:

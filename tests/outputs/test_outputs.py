@@ -56,7 +56,9 @@ def test_torch_gets_bfloat16_without_ml_dtypes(tmp_path):
             print(error)
     """
     printed = output_of(tmp_path, code)
-    assert "0.5000, dtype=torch.bfloat16" in printed and "pip install ml_dtypes" in printed
+    assert (
+        "0.5000, dtype=torch.bfloat16" in printed and 'pip install "ringload[bfloat16]"' in printed
+    )
 
 
 def test_jax_batches_stay_correct_and_can_be_sharded(tmp_path):

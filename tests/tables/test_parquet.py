@@ -340,4 +340,6 @@ def test_without_pyarrow_the_remedy_is_named(tmp_path):
         except ImportError as error:
             print(error)
     """
-    assert "pip install pyarrow" in output_of(tmp_path, program, numbered(tmp_path / "a", [1]))
+    assert 'pip install "ringload[parquet]"' in output_of(
+        tmp_path, program, numbered(tmp_path / "a", [1])
+    )

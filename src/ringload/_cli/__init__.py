@@ -1,1 +1,1 @@
-"""The commands of `python -m ringload`."""
+"""The commands of the `ringload` program."""

@@ -1,4 +1,4 @@
-"""`python -m ringload check`."""
+"""`ringload check`."""
 
 import contextlib
 import sys

@@ -1,4 +1,4 @@
-"""`python -m ringload doctor`."""
+"""`ringload doctor`."""
 
 import platform
 import warnings
@@ -9,6 +9,7 @@ import numpy as np
 from ringload._core._disk_cache import cache_folder
 from ringload._core._errors import printable
 from ringload._core._resources import available_memory, default_workers
+from ringload._core._version import __version__
 from ringload._loader import Loader
 from ringload.outputs import describe_gpu, missing_gpu
 
@@ -49,7 +50,7 @@ def doctor() -> int:
         _version("torch"),
     )
     facts = {
-        "version": f"{_version('ringload')}, {system}",
+        "version": f"ringload {__version__}, {system}",
         "packages": ", ".join(packages),
         "SIMD": image.KERNELS,
         "JPEG": "native, libjpeg-turbo" if image.HAS_JPEG else _HEADERS.format("libjpeg-dev"),

@@ -1,4 +1,4 @@
-"""`python -m ringload index`."""
+"""`ringload index`."""
 
 from typing import Any
 

@@ -1,4 +1,4 @@
-"""The commands of `python -m ringload`."""
+"""The commands of the `ringload` program."""
 
 import argparse
 
@@ -6,13 +6,15 @@ from ringload._cli._check import check
 from ringload._cli._common import add_source_options, exit_status, pop_source_options
 from ringload._cli._doctor import doctor
 from ringload._cli._index import index
+from ringload._core._version import __version__
 
 
 def main() -> int:
-    parser = argparse.ArgumentParser(
-        prog="python -m ringload", epilog="To measure a loader: python -m ringload.bench"
-    )
+    parser = argparse.ArgumentParser(prog="ringload")
+    parser.add_argument("--version", action="version", version=f"ringload {__version__}")
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
+    # Only for the help: `__main__.py` hands this command to the layer above.
+    commands.add_parser("bench", help="Measure a loader, and say what limits it.")
     for function in (check, index, doctor):
         summary = (function.__doc__ or "").partition("\n")[0]
         command = commands.add_parser(function.__name__, help=summary, description=function.__doc__)

@@ -36,10 +36,10 @@ def codecs_explained() -> Iterator[None]:
         ) from None
 
 
-def require(package: str, purpose: str, name: str = "") -> Any:
-    """`name` is what pip calls it, if not its first part."""
+def require(package: str, purpose: str, extra: str = "") -> Any:
+    """Import `package`, or say how to install it: by `extra` if that is given, or by its name."""
     try:
         return importlib.import_module(package)
     except ImportError as error:
-        name = name or package.partition(".")[0]
-        raise ImportError(f"{purpose} needs {name}: pip install {name}") from error
+        target = f'"ringload[{extra}]"' if extra else package.partition(".")[0]
+        raise ImportError(f"{purpose} needs {package}. Run: pip install {target}") from error

@@ -222,7 +222,7 @@ def open_track(given: Any) -> Iterator[Track]:
 
 
 def _soundfile() -> Any:
-    return require("soundfile", "Decoding WAV or FLAC")
+    return require("soundfile", "Decoding WAV or FLAC", "audio")
 
 
 def _open_lossless(file: MediaFile) -> Any:

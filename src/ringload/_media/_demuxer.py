@@ -24,7 +24,7 @@ _MICROSECOND = 1e-6
 
 
 def import_av() -> Any:
-    return require("av", "Decoding video or compressed audio")
+    return require("av", "Decoding video or compressed audio", "video")
 
 
 def _explained(reason: str) -> MediaError:

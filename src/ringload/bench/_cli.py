@@ -1,4 +1,4 @@
-"""Arguments and outputs of `python -m ringload.bench`."""
+"""Arguments and outputs of `ringload bench`, which is also `python -m ringload.bench`."""
 
 import argparse
 import json
@@ -7,6 +7,7 @@ from dataclasses import asdict
 from pathlib import Path
 
 from ringload._cli._common import add_source_options, exit_status, pop_source_options
+from ringload._core._version import __version__
 from ringload.bench._measure import Duration
 from ringload.bench._pipeline import Settings, names_function
 from ringload.bench._report import print_report
@@ -19,11 +20,12 @@ def _counts(text: str) -> list[int]:
     return sorted({int(part) for part in text.split(",")})
 
 
-def _parse_arguments() -> argparse.Namespace:
+def _parse_arguments(arguments: list[str] | None, program: str) -> argparse.Namespace:
     parser = argparse.ArgumentParser(
-        prog="python -m ringload.bench", description="Measure a loader, and say what limits it."
+        prog=program, description="Measure a loader, and say what limits it."
     )
     add = parser.add_argument
+    add("--version", action="version", version=f"ringload {__version__}")
     add(
         "path",
         nargs="?",
@@ -50,7 +52,7 @@ def _parse_arguments() -> argparse.Namespace:
     add("--trace", type=Path, metavar="FILE", help="write a timeline for ui.perfetto.dev")
     add("--html", type=Path, metavar="FILE", help="write the report as one page, with samples")
     add_source_options(parser)
-    args = parser.parse_args()
+    args = parser.parse_args(arguments)
     args.options = pop_source_options(vars(args))
     args.own = bool(args.path) and names_function(args.path)
     if args.options and (args.own or not args.path):
@@ -84,6 +86,6 @@ def _run(args: argparse.Namespace) -> int:
     return 0
 
 
-def main() -> int:
-    args = _parse_arguments()
+def main(arguments: list[str] | None = None, program: str = "python -m ringload.bench") -> int:
+    args = _parse_arguments(arguments, program)
     return exit_status(lambda: _run(args), offers_flags=not args.own)

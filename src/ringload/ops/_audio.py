@@ -10,7 +10,6 @@ import numpy as np
 from ringload._core._extras import require
 from ringload._core._field_op import Key
 from ringload._media._audio import MAX_VALUES, Track, check_values, duration_of, open_track
-from ringload._media._demuxer import import_av
 from ringload._media._file import MediaError
 from ringload._native.deferred import DeferredArray
 from ringload._native.leaves import Array
@@ -72,9 +71,8 @@ class DecodeAudio(MediaDecoder):
                 raise ValueError(f"start={self.start!r} needs seconds=, the length of the part.")
         elif len(start := as_numbers(self.start)) != 1 or start[0] < 0:
             raise ValueError(f'start must be seconds, "random" or "center", not {self.start!r}.')
-        for package in ("soundfile", "soxr"):  # Once, before the workers fork.
-            require(package, "DecodeAudio")
-        import_av()
+        for package in ("soundfile", "soxr", "av"):  # Once, before the workers fork.
+            require(package, "DecodeAudio", "audio")
 
     @staticmethod
     def duration(file: Any) -> float:
@@ -93,7 +91,7 @@ class DecodeAudio(MediaDecoder):
             check_values(max(len(samples) / track.rate, self.seconds or 0) * rate * channels)
         samples = _mixed(samples) if self.mono else samples
         if rate != track.rate:
-            samples = require("soxr", "DecodeAudio").resample(samples, track.rate, rate)
+            samples = require("soxr", "DecodeAudio", "audio").resample(samples, track.rate, rate)
         length = len(samples) if self.seconds is None else max(round(self.seconds * rate), 1)
         samples = samples[:length]
         lengths = self.lengths

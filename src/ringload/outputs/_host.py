@@ -70,7 +70,7 @@ class Output:
 def to_numpy(array: Array) -> Array:
     if array.dtype.names and (name := extra_type_name(array.dtype)):
         if "float" in name:
-            require("ml_dtypes", f"{name} outside torch")
+            require("ml_dtypes", f"{name} outside torch", "bfloat16")
         raise TypeError(
             f'NumPy has no type for {name}. Pass output="torch", or convert the field in an op.'
         )
@@ -79,7 +79,7 @@ def to_numpy(array: Array) -> Array:
 
 class ToTorch:
     def __init__(self) -> None:
-        self.from_numpy = require("torch", 'output="torch"').from_numpy
+        self.from_numpy = require("torch", 'output="torch"', "torch").from_numpy
 
     def __reduce__(self) -> tuple[Any, ...]:
         return ToTorch, ()

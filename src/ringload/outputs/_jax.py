@@ -17,7 +17,7 @@ from ringload.outputs._host import to_numpy
 
 class ToJax:
     def __init__(self, device: Any) -> None:
-        self._jax, self._given = require("jax", 'output="jax"'), device
+        self._jax, self._given = require("jax", 'output="jax"', "jax"), device
 
     def __reduce__(self) -> tuple[Any, ...]:
         return ToJax, (self._given,)

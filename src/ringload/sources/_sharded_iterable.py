@@ -31,7 +31,7 @@ class ShardedIterable(IterableSource):
                 f"ShardedIterable cannot start a {type(dataset).__name__} several times. "
                 "Pass an IterableDataset or a generator function."
             )
-        require("torch.utils.data", "ShardedIterable")  # Once, and not in each worker.
+        require("torch.utils.data", "ShardedIterable", "torch")  # Once, and not in each worker.
         super().__init__(dataset)
         self._shards = at_least(1, "shards", shards)
 
@@ -68,4 +68,4 @@ class ShardedIterable(IterableSource):
 
 
 def _torch_worker() -> Any:
-    return require("torch.utils.data._utils.worker", "ShardedIterable")
+    return require("torch.utils.data._utils.worker", "ShardedIterable", "torch")

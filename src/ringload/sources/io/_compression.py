@@ -59,7 +59,7 @@ def inflater_for(head: bytes) -> Callable[[], Any] | None:
 def _zstd() -> Any:
     if sys.version_info >= (3, 14):
         return _standard_codec("compression.zstd", "zstd")
-    return require("backports.zstd", "A shard compressed with zstd", "backports.zstd")
+    return require("backports.zstd", "A shard compressed with zstd", "zstd")
 
 
 def _refuse_lz4() -> None:

@@ -97,7 +97,7 @@ def _without(url: str, is_dropped: Callable[[str], object]) -> str:
 def _file_system_class(link: str) -> Any:
     protocol = link.partition("://")[0] if "://" in link or link.isalnum() else "file"
     with contextlib.suppress(ValueError):
-        return require("fsspec", "A URL").get_filesystem_class(protocol)
+        return require("fsspec", "A URL", "remote").get_filesystem_class(protocol)
     return None
 
 
@@ -111,7 +111,7 @@ def wraps_another(link: str) -> bool:
 
 def link_with_path(links: list[str]) -> int:
     """The first that is no cache, since a cache has the paths of what it wraps."""
-    cache = require("fsspec.implementations.cached", "A URL").CachingFileSystem
+    cache = require("fsspec.implementations.cached", "A URL", "remote").CachingFileSystem
     for number, link in enumerate(links[:-1]):
         has_path = link.partition("://")[2]
         if has_path or not issubclass(_file_system_class(link) or object, cache):
@@ -147,8 +147,8 @@ def locate(url: str, options: Any) -> tuple[Any, str]:
 
 
 def _open_system(url: str, options: dict[str, Any]) -> tuple[Any, str]:
-    fsspec = require("fsspec", "A URL")
-    if (thread := require("fsspec.asyn", "A URL").iothread[0]) and not thread.is_alive():
+    fsspec = require("fsspec", "A URL", "remote")
+    if (thread := require("fsspec.asyn", "A URL", "remote").iothread[0]) and not thread.is_alive():
         raise RingloadError(
             f"fsspec {fsspec.__version__} would hang in a forked worker. "
             'Run: pip install "fsspec>=2025.3.2"'

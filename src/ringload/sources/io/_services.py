@@ -55,7 +55,7 @@ def getter_for(system: Any) -> Get:
 
 
 def _synchronous(get: Callable[..., Any]) -> Get:
-    sync = require("fsspec.asyn", "A URL").sync
+    sync = require("fsspec.asyn", "A URL", "remote").sync
     return lambda system, path, start, end, _: sync(system.loop, get, system, path, start, end)
 
 
@@ -76,7 +76,7 @@ def _reply(content: bytes, start: int, content_range: str | None, version: str) 
 async def _http_get(system: Any, url: str, start: int, end: int | None) -> Reply:
     session, options = await system.set_session(), dict(system.kwargs)
     if "timeout" not in system.client_kwargs:  # By default a silent server takes five minutes.
-        timeout = require("aiohttp", "HTTP").ClientTimeout
+        timeout = require("aiohttp", "HTTP", "remote").ClientTimeout
         options.setdefault("timeout", timeout(sock_connect=_CONNECT_S, sock_read=_SILENCE_S))
     headers = {**options.pop("headers", {}), "Accept-Encoding": "identity"}
     for ranged in (True, False) if end else (False,):

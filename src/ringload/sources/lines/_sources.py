@@ -95,11 +95,11 @@ class JsonLines(LineFiles):
         self._fields = dict(names) if isinstance(names, Mapping) else {n: n for n in names or ()}
         if fields is not None and not self._fields:
             raise ValueError("fields is empty. Name at least one, or leave it out to get all.")
-        require("orjson", "JsonLines")
+        require("orjson", "JsonLines", "json")
         super().__init__(paths, interleave, Storage(storage_options, cache), skip_damaged)
 
     def open_parser(self) -> Parser:
-        loads: Callable[[memoryview], Any] = require("orjson", "JsonLines").loads
+        loads: Callable[[memoryview], Any] = require("orjson", "JsonLines", "json").loads
         fields = list(self._fields.items())
 
         def whole(line: memoryview) -> Any:

@@ -12,7 +12,8 @@ class _OnFirstUse:
     def __getattr__(self, name: str) -> Any:
         if name.startswith("__"):  # Tools look these up on whatever a module holds.
             raise AttributeError(name)
-        return vars(self).setdefault(name, getattr(require(self._module, "A table"), name))
+        module = require(self._module, "A table", "parquet")
+        return vars(self).setdefault(name, getattr(module, name))
 
 
 pa: Any = _OnFirstUse("pyarrow")
