@@ -18,42 +18,69 @@ if TYPE_CHECKING:
 class Loader:
     """Iterates over batches that worker processes make from `source` with `ops`.
 
-    A batch has the structure of a sample. Its large arrays are views of shared memory, which is
-    reused only when nothing refers to them any more, so batches may be kept and changed freely.
-    Workers start at the first `next()`, and stay until `close()` or garbage collection.
+    A batch has the structure of a sample: numbers and arrays are stacked, and strings and other
+    objects come as lists. Large arrays are views of shared memory. That memory is reused only when
+    nothing refers to it, so you may keep and change batches.
+
+    Workers start at the first `next()`. They stay until `close()`, the end of a `with` block, or
+    garbage collection. Messages are warnings, or go to the logger "ringload".
 
     Args:
-        source: Anything with `__len__` and `__getitem__`; or a stream, which is shards such as
-            `JsonLines`, an iterable or a generator function; or a DataFrame or an Arrow table; or a
-            `Mix` of any of these.
-        ops: Functions from a sample to a sample, built in or not, applied in order.
-        shuffle: Give each epoch its own order, which depends on `seed` and the epoch alone.
-        shuffle_bytes: A stream is shuffled within windows of this many bytes of records.
-        seed: Also decides the draws of random ops, and of user code that uses the global
-            generators of `random`, NumPy or torch.
-        pad_value: Pads arrays to the batch's largest. A number or `Pad` for all fields, or a dict
-            of those by field name, in which None asks for a list of unpadded arrays.
-        sampler, batch_sampler, batch_size, drop_last, collate_fn, worker_init_fn: As in PyTorch.
-        batch_ops: Functions from a batch to a batch. They run in a worker, on NumPy arrays that
-            they may change in place but must not keep.
-        output: "numpy", "torch" or "jax".
-        device: Where batches arrive: "cpu", "cuda" or "cuda:N"; for JAX also a device or sharding.
-        device_ops: Functions from a batch to a batch that run last, in this process, on `device`.
+        source: Where samples come from. It may be anything with `__len__` and `__getitem__`; a
+            DataFrame or an Arrow table; a stream, which is shards such as `JsonLines`, an iterable
+            or a generator function; or a `Mix` of any of these.
+        ops: Functions from a sample to a sample, your own or from `ringload.ops`. Workers apply
+            them in order.
+        batch_size: The number of samples in a batch, on each rank.
+        shuffle: Give each epoch its own order, which depends only on `seed` and the epoch.
+        shuffle_bytes: A stream is shuffled within windows of this many bytes of records. The
+            default is 256 MiB.
+        seed: Decides the order and all random draws: those of the ops, and those that your code
+            takes from the global generators of `random`, NumPy or torch.
+        drop_last: Leave out an epoch's last batch if it is not full.
+        pad_value: Pad arrays to the largest shape in the batch. Pass a number or a `Pad` for all
+            fields, or a dict of those by field name. In the dict, None asks for a list of unpadded
+            arrays.
+        sampler: Yields the index of each sample, as in PyTorch. It replaces `shuffle`.
+        batch_sampler: Yields a list of indices for each batch, as in PyTorch. It replaces
+            `batch_size`, `shuffle`, `drop_last` and `sampler`.
+        collate_fn: Makes a batch from a list of samples, as in PyTorch. It replaces `pad_value`.
+        batch_ops: Functions from a batch to a batch that run in a worker. They get NumPy arrays,
+            which they may change in place but must not keep.
+        output: The type of a batch's arrays: "numpy", "torch" or "jax".
+        device: Where batches arrive: "cpu", "cuda" or "cuda:N". For JAX it may also be a device or
+            a sharding.
+        device_ops: Functions from a batch to a batch that run last, in your process, on `device`.
             `Normalize` and `ToCHW` work here, so that only uint8 is transferred.
-        pin_memory: Page-lock the ring, for non-blocking copies of your own.
-        num_workers: By default, this rank's share of the usable cores, and more while your own
-            code mostly waits. 0 runs in this process.
-        start_method: "fork", "forkserver" or "spawn". The last two pickle the source and ops.
-        timeout: Seconds to wait for a batch before raising `WorkerError`.
-        rank, world_size: Which share of the data to load. They default to torch.distributed's,
-            or else to the variables RANK and WORLD_SIZE. `world_size=1` takes everything.
-        on_error: For a bad sample: "raise", "skip" it, which shortens the batch, or "replace" it.
-        error_budget: The share of all samples so far that may fail before even those two raise.
-        steps_per_epoch: Make every epoch this many full batches. Each carries on through the
-            data where the one before stopped, reshuffling whenever it has all been used.
+        pin_memory: Deliver batches in page-locked memory, for your own non-blocking copies.
+        num_workers: The number of worker processes. 0 loads in your process. The default is this
+            rank's share of the usable cores, and more if your dataset or ops mostly wait. In a
+            worker, thread pools such as BLAS's have one thread.
+        worker_init_fn: Called in each new worker with the worker's number, as in PyTorch.
+        start_method: "fork", "forkserver" or "spawn". The last two pickle the source and the ops.
+        timeout: The seconds to wait for a batch before raising `WorkerError`. It also limits the
+            loader's waits for the GPU. None waits for a batch without limit.
+        rank: Which share of the data to load. The default comes from torch.distributed, or else
+            from the variable `RANK`.
+        world_size: The number of ranks that share the data. The default comes from
+            torch.distributed, or else from `WORLD_SIZE`. Pass 1 to load all of the data.
+        steps_per_epoch: Make every epoch this many full batches. An epoch goes on in the data where
+            the previous epoch stopped. The data is reshuffled whenever it is used up.
+        on_error: What to do with a bad sample: "raise" an error, "skip" the sample, which shortens
+            the batch, or "replace" it with another sample.
+        error_budget: The share of all samples so far that may fail under "skip" or "replace".
+            Beyond it the loader raises, once at least 32 samples have failed.
+
+    Attributes:
+        source: The source that was given. Like the attributes below, it is only for reading.
+        batch_sampler: The batch sampler that was given, or None.
+        batch_size: The number of samples in a batch, or None with a batch sampler.
+        num_workers: The number of workers.
 
     Raises:
         SampleError: From `next()`, in place of a batch with a bad sample. Iteration can go on.
+        FormatError: From `next()`, if a shard is damaged.
+        WorkerError: From `next()`, if a worker hangs, cannot start, or keeps dying.
     """
 
     source: Any
@@ -121,73 +148,107 @@ class Loader:
         self.source = source
 
     def __iter__(self) -> Iterator[Any]:
-        """Iterate over the next epoch: the one after the last that delivered a batch."""
+        """Iterate over the next epoch, which follows the last epoch that delivered a batch."""
         batches, workers = iter(self._coordinator), self._coordinator.executor.workers
         if workers.is_default:
             self.num_workers = workers.count
         return batches
 
     def __len__(self) -> int:
+        """The number of batches in an epoch, on this rank.
+
+        Raises:
+            TypeError: If the number is unknown, as after a `Filter` or for shards that have not
+                been counted. `steps_per_epoch` gives any loader a length.
+        """
         return self._coordinator.batches_in_epoch()
 
     def set_epoch(self, epoch: int) -> None:
-        """Go to the start of `epoch`, or stay at a position just restored in it.
+        """Go to the start of an epoch. An iterator that is in use goes there too.
 
-        An iterator in use follows.
+        If `load_state_dict` has just restored a position in that epoch, the position is kept.
+
+        Args:
+            epoch: The number of the epoch, counted from 0.
         """
         self._coordinator.set_epoch(epoch)
 
     def state_dict(self) -> dict[str, Any]:
-        """The place behind the last delivered batch, as JSON. Its "epoch" is that batch's."""
+        """Return the position after the last delivered batch, for `load_state_dict`.
+
+        The result is a small dict that can be saved as JSON. Its "epoch" is that batch's epoch.
+        """
         return self._coordinator.state()
 
     def load_state_dict(self, state: Mapping[str, Any] | Sequence[Mapping[str, Any]]) -> None:
-        """Go on from a saved place: this rank's own state, or a list of the states of all ranks.
+        """Resume from a saved position. The next iterator gives the rest of that epoch.
 
-        With the list, a stream goes on at once on any number of ranks. Raises ValueError if a
-        state is for other data, another order, or a rank whose place says nothing about ours.
+        If nothing was left of the epoch, the iterator gives the following epoch.
+
+        Args:
+            state: This rank's `state_dict()`, or a list of the states of all ranks. With the list,
+                a stream resumes at once on any number of ranks.
+
+        Raises:
+            ValueError: If the state is for other data or another order, or if it is from another
+                rank and does not tell this rank's position.
         """
         self._coordinator.restore(state)
 
     @property
     def sampler(self) -> Any:
-        """The one given or else, for trainers that tell the epoch only there, our `set_epoch`."""
+        """The sampler that was given, or None if a batch sampler was given.
+
+        Without either, it is an object that has only the loader's `set_epoch`. That serves trainers
+        which call `loader.sampler.set_epoch(epoch)`.
+        """
         config = self._coordinator.config
         own = config.any_sampler is None
         return SimpleNamespace(set_epoch=self.set_epoch) if own else config.sampler
 
     @property
     def indices(self) -> Any:
-        """The source rows of the batch just delivered, as int64, or None before the first.
+        """The source's row for each sample of the latest batch, as an int64 array.
 
-        -1 marks a row repeated to keep the ranks in step. A sampler's keys come as a list if they
-        are not all integers. Several shards have rows only once they are counted.
+        -1 marks a row that was repeated to keep the ranks in step. A sampler's keys come as a list
+        if they are not all integers. The value is None before the first batch, for several shards
+        that have not been counted, and for a mix with streams.
         """
         return self._coordinator.indices()
 
     @property
     def errors(self) -> list[SampleError]:
-        """What `on_error` has skipped or replaced, and the damaged shards, each once."""
+        """A `SampleError` for each skipped or replaced sample and each damaged shard."""
         return self._coordinator.errors.errors()
 
     def stats(self) -> "Stats":
-        """Where the time has gone so far. Print it, or call its `to_dict()`."""
+        """Return a report of where the time has gone so far. Print it, or call its `to_dict()`."""
         return self._coordinator.executor.stats()
 
     def section(self, name: str) -> AbstractContextManager[None]:
-        """Time a `with` block as a row of `stats()`. Once torch uses a GPU, it times the device."""
+        """Time a `with` block of your training loop as a row of `stats()`.
+
+        Once torch uses a GPU, the time is measured on the GPU.
+
+        Args:
+            name: The name of the row.
+        """
         return self._coordinator.clock.section(str(name))
 
     def record_stream(self, stream: Any) -> None:
-        """Say once that this `torch.cuda.Stream` reads pinned batches in a way that torch hides.
+        """Name a CUDA stream that reads pinned batches in a way that torch hides.
 
-        That is through `data_ptr()`, an extension, compiled code or NumPy output. The loader sees
-        torch's own operations, on any stream, without being told.
+        Call it once, before the loop, if the stream reads batches through `data_ptr()`, an
+        extension, compiled code or NumPy output. The loader then waits for the stream before it
+        reuses a batch's memory. torch's own operations need no call, on any stream.
+
+        Args:
+            stream: A `torch.cuda.Stream`.
         """
         self._coordinator.record_stream(stream)
 
     def close(self) -> None:
-        """End the workers and free the ring. Batches that are still held stay valid."""
+        """End the workers and free the shared memory. Batches that you still hold stay valid."""
         self._coordinator.executor.close()
 
     def __enter__(self) -> "Loader":

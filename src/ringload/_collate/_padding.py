@@ -15,11 +15,20 @@ Path = tuple[Any, ...]
 
 @dataclass(frozen=True)
 class Pad:
-    """A `pad_value` with options, for all fields or, in a dict, for one.
+    """Says how arrays of different shapes are padded into a batch.
 
-    `multiple` rounds up the padded size of a sample's first axis or, as a tuple, of its leading
-    axes. `lengths` names a new field for the true sizes of that first axis, int64 of shape (B,).
-    `shapes` names one for all axes, of shape (B, ndim).
+    Pass it as a loader's `pad_value`, either for all fields or in a dict by field name::
+
+        Loader(source, batch_size=8, pad_value={"tokens": Pad(0, multiple=8, lengths="length")})
+
+    Args:
+        value: The number that fills the padding.
+        multiple: Round the padded size of a sample's first axis up to a multiple of this. A tuple
+            has a number for each leading axis.
+        lengths: The name of a new field for each sample's length before padding: int64 of shape
+            (batch,).
+        shapes: The name of a new field for each sample's shape before padding: int64 of shape
+            (batch, ndim).
     """
 
     value: float = 0

@@ -27,7 +27,15 @@ def _split_rows(values: Any, ends: list[bytes]) -> list[Any]:
 
 @dataclass(frozen=True)
 class Ragged:
-    """A column of arrays that differ in length: row i is `values[ends[i - 1] : ends[i]]`."""
+    """A column of arrays of different lengths, for a `Reader`'s `read_batch` to return.
+
+    Row i is `values[ends[i - 1] : ends[i]]`, and row 0 starts at 0. In the batch, the column is a
+    list of arrays, unless the loader pads it.
+
+    Args:
+        values: All rows, joined along the first axis.
+        ends: An integer array with the end of each row in `values`.
+    """
 
     values: Array
     ends: Array

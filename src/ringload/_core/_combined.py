@@ -8,9 +8,13 @@ from ringload._core._op import AnyOp, flat_ops
 
 
 class Pipeline:
-    """The samples of `source` after `ops`: a part of a `Mix` that has steps of its own.
+    """A source with ops of its own, for use as a part of a `Mix`.
 
-    The loader's ops follow these. Only a `Loader` can read it.
+    Only a `Loader` can read it.
+
+    Args:
+        source: Any source that a `Loader` takes.
+        ops: The ops for this source's samples. They run before the loader's ops.
     """
 
     def __init__(self, source: Any, ops: Iterable[AnyOp] | AnyOp) -> None:
@@ -18,18 +22,20 @@ class Pipeline:
 
 
 class Mix:
-    """Blends sources of any kind, other mixes too. Only a `Loader` can read it.
+    """A source that blends several sources in fixed proportions.
 
-    The parts take turns in a fixed pattern, so every stretch of the data has their weights.
-    `shuffle=True` shuffles each part within itself.
+    The parts take turns in a fixed pattern, so every stretch of the data has their weights. The
+    loader's `shuffle=True` shuffles each part within itself. Only a `Loader` can read a mix.
 
     Args:
-        sources: Their samples must have the same fields by the time that they are batched.
-        weights: The parts' shares of the samples, in any unit. By default they are equal. A part
-            with the weight 0 is left out. If all parts end in `Pack`, they are shares of tokens.
-        stop: An epoch ends when the `"first"` part runs out, or when `"all"` have been seen once,
-            for which the others start again. Under `steps_per_epoch` it has no effect: each part
-            then carries on through its own data, and starts again when that is used up.
+        sources: A list of sources of any kind, other mixes too. Their samples must have the same
+            fields by the time they are batched.
+        weights: Each part's share of the samples, in any unit. By default the shares are equal. A
+            part with the weight 0 is left out. If all parts end in `Pack`, these are shares of the
+            tokens.
+        stop: With "first", an epoch ends when the first part runs out. With "all", it ends when
+            every part has been seen once, and parts that run out earlier start again. Under the
+            loader's `steps_per_epoch` it has no effect: each part starts again when it runs out.
     """
 
     def __init__(

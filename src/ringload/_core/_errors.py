@@ -34,7 +34,10 @@ def redacted(text: str) -> str:
 
 
 class RingloadError(Exception):
-    """The base of ringload's own exceptions."""
+    """The base class of `SampleError`, `FormatError` and `WorkerError`.
+
+    Messages escape the control characters in file names, and show URLs without password or query.
+    """
 
     _lineage: tuple[tuple[str, str, int], ...] = ()
 
@@ -45,11 +48,15 @@ class RingloadError(Exception):
 
 
 class SampleError(RingloadError):
-    """One sample failed, or the collation of one batch.
+    """Raised when a sample cannot be read or processed, or a batch cannot be collated.
 
-    `index` is the sample's row in the source, or its record in the shard. `path` is its file, or
-    None where there is none.
-    `stage` names the step that failed. The worker's exception, if it pickles, is `__cause__`.
+    `next()` raises it in place of the batch, and you may go on iterating. The worker's exception is
+    the `__cause__`, if it can be pickled.
+
+    Attributes:
+        index: The sample's row in the source, or its record in the shard.
+        path: The sample's file, or None if it has no file.
+        stage: The name of the step that failed.
     """
 
     index: Any = None
@@ -58,7 +65,10 @@ class SampleError(RingloadError):
 
 
 class FormatError(RingloadError):
-    """A list or container is damaged or ambiguous."""
+    """Raised when a list, folder, shard or table is damaged or ambiguous.
+
+    The loader's `on_error` does not hide a damaged shard. The source's `skip_damaged` does.
+    """
 
 
 class MissingUrl(RingloadError):
@@ -75,7 +85,10 @@ def is_damage(error: BaseException) -> bool:
 
 
 class WorkerError(RingloadError, RuntimeError):
-    """A worker hangs, dies or cannot start."""
+    """Raised when a worker hangs, cannot start, or keeps dying.
+
+    A worker that dies once is replaced, with a `RuntimeWarning`.
+    """
 
 
 class StateError(RingloadError, ValueError):
@@ -88,10 +101,16 @@ class Quarantined(Exception):
 
 @dataclass(frozen=True)
 class Origin:
-    """Where a sample came from, as in "sample 812 (cats/17.jpg, line 813 of train.txt)".
+    """Says where a sample came from, for error messages and `stats()`.
 
-    `index` and `path` become those of a `SampleError`. `place` adds to the path, and `noun` is
-    what a sample is called. Two samples may read the same, so the loader sets `identity`.
+    It prints as in "sample 812 (cats/17.jpg, line 813 of train.txt)".
+
+    Args:
+        index: The sample's row or record. It becomes the `index` of a `SampleError`.
+        path: The sample's file. It becomes the `path` of a `SampleError`.
+        place: More about where the sample is, such as "line 813 of train.txt".
+        noun: What the message calls the sample, such as "record".
+        identity: Tells apart samples that print the same. The loader sets it, so leave it out.
     """
 
     index: Any

@@ -15,10 +15,15 @@ Edit = Callable[[Any, Rng], Any]
 
 @dataclass(frozen=True, kw_only=True)
 class FieldOp(Op):
-    """An op with `key=` and `out=`, as the built-in ones have. It replaces a field's value.
+    """The base class for an op that replaces the value of one field.
 
-    A subclass is a frozen dataclass whose fields are its arguments, and defines `make_edit`. If it
-    has a `__post_init__`, that calls this class's.
+    A subclass is a frozen dataclass whose fields are its arguments, and it defines `make_edit`. If
+    it has a `__post_init__`, that must call `super().__post_init__()`.
+
+    Args:
+        key: The field to read, or several fields. The default is "image" or else "video" of a dict,
+            item 0 of a tuple, or a bare array.
+        out: The field to write, one for each key. By default the result replaces the input.
     """
 
     key: Keys = None
@@ -45,7 +50,11 @@ class FieldOp(Op):
         return list(zip(keys, outs, strict=True))
 
     def make_edit(self) -> Edit:
-        """Returns the function `edit(value, rng)`. It is called when `Op.make_step` would be."""
+        """Return the function `edit(value, rng)`, which gives the field's new value.
+
+        Called once in each worker. `rng` is an `Rng`. The function must not write to `value`, and
+        it may return a `DeferredArray`.
+        """
         raise NotImplementedError(f"{type(self).__name__} must define make_edit.")
 
     def make_step(self) -> Step:

@@ -15,10 +15,10 @@ from ringload._native.samples import realize
 
 @dataclass(frozen=True)
 class Reader:
-    """An open source, as one worker uses it.
+    """The functions with which one worker reads an `IndexedSource`. `open_reader` returns it.
 
     Args:
-        read: Gives the sample at an index. An exception makes it a bad sample.
+        read: `read(index)` returns one sample. An exception makes it a bad sample.
         read_rows: `read_rows(indices, columns)` writes many samples straight into the batch, as in
             `columns[0][...] = values`. `indices` is an int64 array. `columns` has an array for each
             field, in the sample's order, with a row for each index. Offer it only if all samples
@@ -26,14 +26,14 @@ class Reader:
             has no ops, sampler or `collate_fn`. After a `ValueError` or `OSError` the rows are read
             one by one, to find the bad sample.
         read_batch: `read_batch(indices, allocate)` returns all samples of a batch as a dict of
-            columns, for fields that `read_rows` cannot take. A column is an array, best from
-            `allocate(shape, dtype)`, or a `Ragged`, or a list; or a dict of further columns. It is
-            used if the loader has no ops or `collate_fn`, and the loader then pads. If it returns
-            None, or raises as above, the rows are read one by one.
-        thread_safe: `read` draws no random numbers, and may run on many threads at once. While it
-            mostly waits, as for slow storage, the loader then reads ahead on threads.
-        shared: The arrays that `read` gives are views of the source's own memory. The loader then
-            copies them before any code that might write to them.
+            columns, for fields that `read_rows` cannot take. A column is an array, a `Ragged`, a
+            list, or a dict of further columns. Get arrays from `allocate(shape, dtype)` to save a
+            copy. It is used if the loader has no ops or `collate_fn`, and the loader then pads. If
+            it returns None, or raises as above, the rows are read one by one.
+        thread_safe: Promise that `read` draws no random numbers, and may run on many threads at
+            once. The loader then reads ahead on threads while storage is slow.
+        shared: Say that the arrays from `read` are views of the source's own memory. The loader
+            then copies them before any code that might write to them.
     """
 
     read: Callable[[int], Any]
@@ -45,10 +45,10 @@ class Reader:
 
 
 class IndexedSource:
-    """A source with a length, whose samples can be read in any order.
+    """The base class for a source that has a length and can be read in any order.
 
-    A subclass defines `__len__` and `open_reader`. If a further subclass overrides `__getitem__`
-    alone, the loader calls that instead, as for any dataset.
+    A subclass defines `__len__` and `open_reader`. If a further subclass overrides only
+    `__getitem__`, the loader calls that method instead, as for any dataset.
     """
 
     pure = False
@@ -69,32 +69,37 @@ class IndexedSource:
     """Fields in which a None is an error, unless the user asks for lists."""
 
     def __len__(self) -> int:
+        """The number of samples."""
         raise NotImplementedError(f"{type(self).__name__} must define __len__.")
 
     def open_reader(self) -> Reader:
-        """Called once in each worker. Open files here, since handles seldom survive a fork."""
+        """Return the `Reader` with which a worker reads samples.
+
+        Called once in each worker. Open files here, since handles seldom survive a fork.
+        """
         raise NotImplementedError(f"{type(self).__name__} must define open_reader.")
 
     def __getitem__(self, index: int) -> Any:
-        """One sample, for a look at the data. This opens a reader each time."""
+        """Return one sample, for a look at the data. This opens a new reader each time."""
         return realize(self.open_reader().read(range(len(self))[index]), True)
 
     def sample_origin(self, index: int) -> Origin:
-        """Where a sample lies, for errors and `stats()`. Called in any process."""
+        """Return the `Origin` of a sample, for errors and `stats()`. Called in any process."""
         return Origin(index)
 
     def data_fingerprint(self) -> str | None:
-        """A text, such as a digest of a few samples, that tells this data from other data.
+        """Return a string that tells this data from other data, such as a digest of some samples.
 
-        Called in the trainer. A saved state is refused if this has changed, so leave out what a
-        move of the data would change, such as its folder. With None, only the length is compared.
+        Called in the training process. A saved state is refused if the string has changed. So leave
+        out what changes when the data is moved, such as its folder. With None, only the length is
+        compared.
         """
         return None
 
     def as_stream(self) -> ShardedSource | None:
-        """The same samples in shards, if reading them in any order is slow.
+        """Return a `ShardedSource` of the same samples if random access is slow, or else None.
 
-        The loader then reads those, unless a sampler or a torch wrapper asks for certain rows.
+        The loader then reads the shards, unless a sampler or a torch wrapper asks for certain rows.
         """
         return None
 

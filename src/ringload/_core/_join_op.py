@@ -14,10 +14,10 @@ GAP = -1
 
 
 class JoinOp(Op):
-    """An op that lays samples end to end and cuts them into rows, as `Pack` does.
+    """The base class for an op that lays samples end to end and cuts them into rows, like `Pack`.
 
     A subclass sets `length`, and defines `fields_of` and `join`. The loader keeps the samples in
-    shared memory, and does the cutting, the shuffling of the rows, and the resuming.
+    shared memory. It also does the cutting, the shuffling of the rows, and the resuming.
     """
 
     length: int
@@ -26,31 +26,39 @@ class JoinOp(Op):
     changes_count = True
 
     def fields_of(self, sample: Any) -> Mapping[str, Array]:
-        """The numeric arrays to keep of a sample. Their first axes have one length, its *size*.
+        """Return the numeric arrays to keep of `sample`, as a dict.
 
-        Called in any worker. An exception makes it a bad sample.
+        Their first axes must all have the same length, which is the sample's *size*. Called in any
+        worker. An exception makes it a bad sample.
         """
         raise NotImplementedError(f"{type(self).__name__} must define fields_of.")
 
     def join(self, pieces: list[dict[str, Array]]) -> Any:
-        """A row's sample, from slices of those arrays. It may hold a `DeferredArray`.
+        """Return the sample for one row. It may hold a `DeferredArray`. Called in any worker.
 
-        Called in any worker. The slices are read-only, and good until the batch is made. Their
-        sizes add up to `length`, less any gap.
+        Args:
+            pieces: For each piece of the row, slices of the arrays from `fields_of`. The slices are
+                read-only, and valid until the batch is made. Their sizes add up to `length`, less
+                any gap.
         """
         raise NotImplementedError(f"{type(self).__name__} must define join.")
 
     def arrange(self, sizes: Array) -> Array:
-        """The order in which to lay out some samples of these sizes, none of which is 0.
+        """Choose the order in which samples are laid out. By default each sample is one piece.
 
-        Returns a table of int64 with a row `(sample, start, stop)` for each piece. The sample -1
-        makes a gap, which fills up a row. Called in the trainer, so it must be quick, and it must
-        depend on the sizes alone. By default each sample is one piece.
+        Called in the training process, so it must be quick. It must depend on `sizes` alone.
+
+        Args:
+            sizes: The size of each sample. No size is 0.
+
+        Returns:
+            An int64 array with a row `(sample, start, stop)` for each piece. The sample -1 makes a
+            gap, which fills up a row.
         """
         return np.stack([np.arange(len(sizes)), np.zeros_like(sizes), sizes], axis=1)
 
     def rows_at_once(self) -> int:
-        """How many rows' worth of samples `arrange` should get, where there are so many."""
+        """Return how many rows' worth of samples `arrange` should get in one call, if possible."""
         return 0
 
     def __call__(self, sample: Any) -> Any:

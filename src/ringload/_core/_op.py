@@ -19,10 +19,10 @@ AnyOp = Callable[[Any], Any]
 
 
 class Op:
-    """A step from a sample to a sample, which the loader runs without copying the sample's arrays.
+    """The base class for an op on a whole sample, which runs without a copy of its arrays.
 
-    A subclass defines `make_step`. The step must not write to an array that it is given. Its row in
-    `stats()` has its class's name.
+    A subclass defines `make_step`. The step must not write to an array that it is given. The op's
+    row in `stats()` has the name of its class.
     """
 
     pure = False
@@ -65,14 +65,15 @@ class Op:
         return False
 
     def make_step(self) -> Step:
-        """Returns the function `step(sample, rng)`, whose result may hold a `DeferredArray`.
+        """Return the function `step(sample, rng)`, which gives the new sample.
 
-        Called once in each worker, for an op in a loader's list. Calling the op calls it each time.
+        `rng` is an `Rng`, and the new sample may hold a `DeferredArray`. A loader calls this method
+        once in each worker. Calling the op directly calls it for every sample.
         """
         raise NotImplementedError(f"{type(self).__name__} must define make_step.")
 
     def draws_randomly(self) -> bool:
-        """Return False if a sample always gives the same result. `Cache` may then follow it."""
+        """Return False if a sample always gives the same result, so that `Cache` may follow."""
         return True
 
     def __call__(self, sample: Any) -> Any:
@@ -129,7 +130,13 @@ class Op:
 
 @dataclass(frozen=True)
 class Compose(Op):
-    """Several ops as one. Call it to run a single sample through them, fused as in a loader."""
+    """Joins several ops into one op.
+
+    Call it on a sample to run the ops without a loader. They are fused just as in a loader.
+
+    Args:
+        ops: The ops to apply, in order.
+    """
 
     ops: Sequence[AnyOp]
 

@@ -33,12 +33,15 @@ def _table_of(bounds: list[int]) -> Array:
 
 
 class Block:
-    """Shared memory that `read_shard` fills with whole records. The loader makes it.
+    """Shared memory that `ShardedSource.read_shard` fills with whole records.
+
+    The loader makes each block and passes it to the source.
 
     Attributes:
-        ahead: What the source's `read_ahead` has returned for this block's shards, or None.
-        wait: `wait(is_done)` returns once `is_done(timeout_seconds)` is true, as an `Event`'s
-            `wait` becomes. If the source is `pure`, the worker makes earlier batches meanwhile.
+        ahead: What the source's `read_ahead` returned for this block's shards, or None.
+        wait: A function for waiting on slow storage. `wait(is_done)` returns once
+            `is_done(timeout_seconds)` is true, so you may pass the `wait` of a `threading.Event`.
+            If the source is `pure`, the worker makes earlier batches meanwhile.
     """
 
     _memory: memoryview
@@ -62,24 +65,32 @@ class Block:
 
     @property
     def is_full(self) -> bool:
-        """Whether it is time to `yield`."""
+        """Whether the block holds enough records, so that `read_shard` should `yield`."""
         return self._used >= self._target
 
     def add(self, record: bytes | memoryview) -> None:
-        """Copy one record in."""
+        """Copy the bytes of one record into the block."""
         start = self._used
         self._append(record)
         self._bounds += start, self._used  # Only now, since growing may fail.
 
     def space(self, nbytes: int) -> memoryview:
-        """The next `nbytes`, to read into without a copy. Call `commit` before anything else."""
+        """Return the block's next `nbytes` as a writable view, to read into without a copy.
+
+        Call `commit` before you use the block in any other way.
+        """
         end = self._used + nbytes
         if end > len(self._memory):
             self._memory = self._grow(end) if self._grow else self._larger_copy(end)
         return self._memory[self._used : end]
 
     def commit(self, starts: Sequence[int] | Array, ends: Sequence[int] | Array) -> None:
-        """Say where records lie in the latest `space`. What follows the last end is given back."""
+        """Say where the records lie in the latest `space`. Bytes after the last end are freed.
+
+        Args:
+            starts: The offset of each record's first byte, from the start of the space.
+            ends: The offset just after each record's last byte.
+        """
         spans = np.stack([starts, ends], axis=1).astype(np.int64, copy=False)
         spans += self._used
         if not len(spans):
@@ -91,7 +102,7 @@ class Block:
         self._bounds, self._used = [], high
 
     def warn(self, message: str) -> None:
-        """Say what has been left out. The user sees a loader's first such message, as a warning."""
+        """Report data that was left out. The user sees a loader's first `message` as a warning."""
         self._warning = self._warning or str(message)
 
     def _restart(self, grow: Callable[[int], memoryview] | None) -> None:
@@ -128,15 +139,16 @@ class Block:
 
 @dataclass(frozen=True)
 class Parser:
-    """Turns records into samples, in any worker.
+    """The functions that turn a `ShardedSource`'s records into samples, in any worker.
 
     Args:
-        parse: Gives a record's sample. The record's memory is reused later, so the sample must be
-            a copy. An exception makes it a bad sample.
-        parse_rows: `parse_rows(records, columns)` puts many records straight into the batch, as a
+        parse: `parse(record)` returns the sample for a `memoryview` of one record. The record's
+            memory is reused later, so the sample must be a copy. An exception makes it a bad
+            sample.
+        parse_rows: `parse_rows(records, columns)` writes many records straight into the batch, as a
             `Reader`'s `read_rows` does.
-        parse_batch: `parse_batch(records, allocate)` gives the columns of a whole batch, as a
-            `Reader`'s `read_batch` does. `records` is a sequence that makes a view only when asked.
+        parse_batch: `parse_batch(records, allocate)` returns the columns of a whole batch, as a
+            `Reader`'s `read_batch` does. `records` is a sequence that makes each view on demand.
     """
 
     parse: Callable[[memoryview], Any]
@@ -146,12 +158,12 @@ class Parser:
 
 
 class ShardedSource:
-    """A source that is read front to back: shards of records, each of which becomes a sample.
+    """The base class for a stream: shards of records that are read front to back.
 
-    A subclass defines `count_shards`, `read_shard` and `open_parser`. All workers parse, but few
-    may be reading, so leave the costly work to the parser. The loader does the shuffling, the
-    ranks' shares and the resuming. If a further subclass overrides `__iter__`, the loader calls
-    that instead, as for any iterable.
+    Each record becomes a sample. A subclass defines `count_shards`, `read_shard` and `open_parser`.
+    All workers parse, but only a few may be reading, so leave the costly work to the parser. The
+    loader shuffles, divides the data between ranks, and resumes. If a further subclass overrides
+    `__iter__`, the loader calls that method instead, as for any iterable.
     """
 
     pure = False
@@ -185,58 +197,84 @@ class ShardedSource:
     """The shards of which only a part could be counted, and why."""
 
     def count_shards(self) -> int:
+        """Return the number of shards."""
         raise NotImplementedError(f"{type(self).__name__} must define count_shards.")
 
     def read_shard(self, shard: int, block: Block) -> Generator[Mark, None, None]:
-        """Put a shard's records into `block`, and `yield` whenever that is full.
+        """Put a shard's records into `block`, and `yield` whenever the block is full.
 
-        After a `yield` the block is empty again. Where blocks end may shape the shuffle, so it must
-        depend on the shard's content alone. Raise `FormatError` for damage: the records before it
-        are still delivered. Several shards may be read at once, in any process and on any thread.
+        After a `yield` the block is empty again. Where you yield may shape the shuffle, so it must
+        depend only on the shard's content. Several shards may be read at once, in any process and
+        on any thread.
+
+        Args:
+            shard: The number of the shard, counted from 0.
+            block: The `Block` to fill.
+
+        Raises:
+            FormatError: Raise it for a damaged shard. The earlier records are still delivered.
         """
         raise NotImplementedError(f"{type(self).__name__} must define read_shard.")
 
     def seek_shard(self, shard: int, block: Block, mark: Mark) -> Generator[Mark, None, None]:
-        """Go on as `read_shard` did after it had yielded `mark`, such as a byte offset.
+        """Go on reading a shard from where `read_shard` yielded `mark`.
 
-        Define it, and yield marks that are JSON, for a resume that does not read an open shard
-        again from its start.
+        This method is optional. Without it, a resume reads each open shard again from its start.
+
+        Args:
+            shard: The number of the shard.
+            block: The `Block` to fill.
+            mark: A value that `read_shard` yielded, such as a byte offset. It must be JSON data.
         """
         raise NotImplementedError(f"{type(self).__name__} must define seek_shard.")
 
     def read_ahead(self, shards: Iterator[int], first_bytes: int) -> Any:
-        """Hears which shards this worker will read into one block, in that order.
+        """Start fetching the shards that this worker will read next. It must not wait or raise.
 
-        It may start to fetch them, but must not wait or raise. The first batch needs about
-        `first_bytes` of them. What it returns is that block's `ahead`, and is dropped when the
-        loader needs no more of them.
+        Args:
+            shards: The shards that will be read into one block, in that order.
+            first_bytes: About how many of their bytes the first batch needs.
+
+        Returns:
+            Any object, which becomes that block's `ahead`. It is dropped when the loader needs no
+            more of these shards.
         """
 
     def open_parser(self) -> Parser:
-        """Called once in each worker."""
+        """Return the `Parser` that turns records into samples. Called once in each worker."""
         raise NotImplementedError(f"{type(self).__name__} must define open_parser.")
 
     def record_origin(self, shard: int, record: int) -> Origin:
-        """Where a record lies, for errors and `stats()`. Records count from 0 in each shard."""
+        """Return a record's `Origin`, for errors and `stats()`. Each shard counts from record 0."""
         return Origin(record, place=f"shard {shard}", noun="record")
 
     def known_record_counts(self) -> list[int] | None:
-        """The number of records in each shard, if that is known without reading them.
+        """Return the number of records in each shard, or None if that takes reading them.
 
-        It gives the loader a `len()`. Without it, several ranks each read all shards once to count.
+        The counts give the loader a `len()`. Without them, each of several ranks reads all shards
+        once to count, unless the loader has `steps_per_epoch`.
         """
         return None
 
     def shards_at_once(self, shuffle: bool) -> int:
-        """How many shards are read side by side. Their blocks take turns in the order."""
+        """Return how many shards are read side by side, given the loader's `shuffle`.
+
+        The blocks of those shards take turns in the order of the samples.
+        """
         return _SHUFFLED_SHARDS if shuffle else 1
 
     def data_fingerprint(self) -> str | None:
-        """As in `IndexedSource`. With None, only the number of shards is compared."""
+        """Return a string that tells this data from other data, as in `IndexedSource`.
+
+        With None, only the number of shards is compared when a state is loaded.
+        """
         return None
 
     def count(self) -> int:
-        """The number of samples, which may take a pass over the data. Loaders then know it."""
+        """Return the number of samples, which may take a pass over the data.
+
+        Afterwards, a loader of this source has a `len()`.
+        """
         return sum(self._count_all() or ())
 
     def __iter__(self) -> Iterator[Any]:

@@ -13,10 +13,17 @@ _POOL_BATCHES = 50
 
 
 class LengthBuckets:
-    """A `batch_sampler` whose batches need little padding. Every sample comes once an epoch.
+    """A `batch_sampler` that puts samples of similar length together, to save padding.
 
-    The samples are shuffled, sorted by `lengths` within pools of 50 batches, and the batches are
-    shuffled again. Without `shuffle` all samples are sorted, shortest first.
+    Every sample comes once in an epoch. The samples are shuffled and then sorted by length within
+    pools of 50 batches. The batches are then shuffled too.
+
+    Args:
+        lengths: The length of each sample of the source, in any unit.
+        batch_size: The number of samples in a batch.
+        shuffle: With False, all samples are sorted by length, shortest first.
+        seed: Decides the order, together with the epoch.
+        drop_last: Leave out the samples that do not fill a batch.
     """
 
     def __init__(
@@ -36,6 +43,7 @@ class LengthBuckets:
         self.epoch = 0  # A loader looks here to see whether the user has already set it.
 
     def set_epoch(self, epoch: int) -> None:
+        """Use the order of `epoch` from the next iteration on. A `Loader` calls this for you."""
         self.epoch = epoch
 
     def __len__(self) -> int:

@@ -19,11 +19,19 @@ from ringload.integrations._rank_states import RankStates
 
 
 def prepare(accelerator: Any, loader: Any) -> "PreparedLoader":
-    """Use in place of `accelerator.prepare(loader)`, for a `Loader` or ringload's `DataLoader`.
+    """Prepare a ringload loader for Accelerate, in place of `accelerator.prepare(loader)`.
 
-    The result loads this rank's share, puts batches on the accelerator's device, and takes part in
-    `accumulate`, `gather_for_metrics`, `save_state` and `load_state`. Call it on every rank,
-    before the loader's first batch, and from then on use only the result.
+    Call it on every rank, before the loader's first batch. From then on, use only the result.
+
+    Args:
+        accelerator: An `accelerate.Accelerator`.
+        loader: A `Loader`, or ringload's `DataLoader`.
+
+    Returns:
+        A loader of this rank's share, whose batches are on the accelerator's device. It takes part
+        in `accumulate`, `gather_for_metrics`, `save_state` and `load_state`. It has a `Loader`'s
+        `len()`, `set_epoch`, `state_dict`, `load_state_dict`, `indices`, `stats`, `section`,
+        `record_stream` and `close`.
     """
     prepared = loader if isinstance(loader, PreparedLoader) else PreparedLoader(accelerator, loader)
     number = len(accelerator._dataloaders)

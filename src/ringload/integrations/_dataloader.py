@@ -71,10 +71,27 @@ def _unchanged(batch: Any) -> Any:
 
 
 class DataLoader(data.DataLoader[_Sample_co], Generic[_Sample_co]):  # type: ignore[misc]
-    """`torch.utils.data.DataLoader`, with `stats()`, resume, and recovery from dead workers.
+    """A drop-in `torch.utils.data.DataLoader` that loads with ringload's workers.
 
-    With `native=True`, an image folder of torchvision or timm, or a wrapped `CocoDetection`, runs
-    with its transforms on ringload's ops, and a Hugging Face `Dataset` is read in place.
+    It has PyTorch's arguments, order for a seed, batch types and exception types. It adds
+    `stats()`, resuming, and recovery from dead workers. Large tensors are views of shared memory,
+    which stay valid for as long as you hold them.
+
+    Args:
+        dataset: A map-style dataset or an `IterableDataset`.
+        batch_size, shuffle, sampler, batch_sampler, drop_last, generator: As in PyTorch.
+        num_workers, collate_fn, timeout, persistent_workers: As in PyTorch.
+        pin_memory: As in PyTorch, but only for CUDA.
+        worker_init_fn: As in PyTorch. Seeding in it does not affect a map-style dataset's random
+            draws, which are seeded for each batch.
+        multiprocessing_context: As in PyTorch. The default is "fork", unless you have set another
+            start method.
+        prefetch_factor: As in PyTorch, up to 128 batches in all.
+        pin_memory_device: Has no effect.
+        in_order: Has no effect. Batches always come in order.
+        native: Run the dataset's transforms on ringload's ops, if it is an image folder of
+            torchvision or timm, or a `CocoDetection` in `wrap_dataset_for_transforms_v2`. A Hugging
+            Face `Dataset` is read in place. A warning names any transform that runs unchanged.
     """
 
     def __init__(
@@ -233,32 +250,41 @@ class DataLoader(data.DataLoader[_Sample_co], Generic[_Sample_co]):  # type: ign
 
     @property
     def indices(self) -> Any:
-        """The sampler's keys for the batch just delivered; None for an `IterableDataset`."""
+        """The sampler's keys for the latest batch, or None for an `IterableDataset`."""
         iterable = isinstance(self.dataset, data.IterableDataset)
         return None if iterable else self._coordinator.indices()
 
     def stats(self) -> Stats:
-        """Where the time has gone so far."""
+        """Return a report of where the time has gone so far. Print it, or call its `to_dict()`."""
         return self._coordinator.executor.stats()
 
     def section(self, name: str) -> AbstractContextManager[None]:
-        """Time a `with` block as a row of `stats()`."""
+        """Time a `with` block of your training loop as the row `name` of `stats()`."""
         return self._coordinator.clock.section(str(name))
 
     def record_stream(self, stream: Any) -> None:
-        """Say once that this stream reads pinned batches in a way that torch hides."""
+        """Name a CUDA stream that reads pinned batches unseen, as in `Loader.record_stream`."""
         self._coordinator.record_stream(stream)
         self._streams += (stream,)
 
     def state_dict(self) -> dict[str, Any]:
-        """The place behind the last delivered batch."""
+        """Return the position after the last delivered batch, for `load_state_dict`."""
         state = self._coordinator.state()
         seed = [self._replica.seed, self._replica.epoch] if self._seeded else None
         pipe = {} if self._replica.pipe_seed is None else {"pipe_seed": self._replica.pipe_seed}
         return {"version": _STATE_VERSION, "base_seed": seed, **pipe, "loader": state}
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        """The next iterator goes on from there, or with the next epoch if that one had ended."""
+        """Resume from a saved position. The next iterator gives the rest of that epoch.
+
+        If the epoch had ended, the iterator gives the following epoch.
+
+        Args:
+            state: The `state_dict()` of a ringload `DataLoader`.
+
+        Raises:
+            ValueError: If the state is from another kind of loader, or for other data.
+        """
         if not isinstance(state, Mapping) or not {"base_seed", "loader"} <= state.keys():
             raise StateError("This is not a ringload DataLoader's state. Pass its state_dict().")
         if state.get("version") != _STATE_VERSION:
@@ -271,7 +297,7 @@ class DataLoader(data.DataLoader[_Sample_co], Generic[_Sample_co]):  # type: ign
         self._resuming = bool(state["base_seed"] and inner["position"] and not inner["ended"])
 
     def close(self) -> None:
-        """End the workers and free the ring. Another iterator starts afresh."""
+        """End the workers and free the shared memory. A later iterator starts new workers."""
         if self._built:
             self._built.coordinator.executor.close()
         self._resuming = False

@@ -82,9 +82,15 @@ class LayerTimer:
 
 
 def time_layers(model: Any, loader: Any) -> LayerTimer:
-    """Add each module's forward and backward time to `loader.stats()`; on a GPU, the device's.
+    """Add the forward and backward time of each of a model's modules to `loader.stats()`.
 
-    The hooks slow small layers down. Take them off with the result's `remove()`, or use it in a
-    `with` block.
+    On a GPU, the time is measured on the GPU. The hooks that measure it slow small layers down.
+
+    Args:
+        model: A `torch.nn.Module`.
+        loader: A `Loader`, or ringload's `DataLoader`.
+
+    Returns:
+        An object whose `remove()` takes the hooks off. It also works in a `with` block.
     """
     return LayerTimer(model, coordinator_of(loader).clock)

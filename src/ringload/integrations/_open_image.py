@@ -41,11 +41,18 @@ class _Opened(LazyImage):
 
 
 def open_image(fp: Any) -> Image.Image:
-    """As `PIL.Image.open`, for a path or a binary file. The result is a Pillow image.
+    """Open an image as `PIL.Image.open` does, but compute its pixels only when they are needed.
 
-    For an RGB or grey JPEG or PNG, it notes what is done to it, and computes that on ringload's
-    kernels when the pixels are needed. So only a crop is decoded. torchvision's transforms draw
-    as they always do. A warning names a call that has no kernel. Other files are Pillow's own.
+    For an RGB or grey JPEG or PNG, the image records crops, resizes and other edits, and then runs
+    them on ringload's kernels. So only the cropped part of a JPEG is decoded. torchvision's
+    transforms make their usual random draws. A warning names any call that has no kernel. Other
+    files are opened by Pillow.
+
+    Args:
+        fp: A path, or a file that is open in binary mode.
+
+    Returns:
+        A Pillow image.
     """
     is_path = isinstance(fp, str | bytes | os.PathLike)
     if not is_path and fp.seekable():

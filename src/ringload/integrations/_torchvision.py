@@ -268,9 +268,15 @@ def left_unchanged(unknown: list[Any]) -> str:
 
 
 def from_torchvision(transform: Any) -> list[Any]:
-    """The ops for a transform of PIL images, to follow `Decode()`: v1, v2, or one of timm's.
+    """Convert a torchvision or timm transform to a list of ringload's ops.
 
-    Transforms that have no op run unchanged, and a warning names them.
+    A transform that has no matching op runs unchanged, and a warning names it.
+
+    Args:
+        transform: A transform of PIL images, from torchvision's v1 or v2 or from timm.
+
+    Returns:
+        The ops to put after `ops.Decode()`.
     """
     steps, unknown = convert(transform)
     if unknown:

@@ -11,11 +11,16 @@ from ringload.integrations._dataloader import DataLoader
 
 
 class TrainerMixin:
-    """Put it before `transformers.Trainer`, or a subclass of that, among a class's bases.
+    """Makes a Hugging Face `Trainer` load its data with ringload.
 
-    A dataset is then loaded by `dataloader_num_workers` of ringload's workers, with the Trainer's
-    collator, sampler and seed. A `Loader` with `output="torch"`, or ringload's `DataLoader`, may
-    stand in for any dataset. A resumed run goes on mid-epoch without loading what it has seen.
+    List it before `transformers.Trainer`, or a subclass of it, among your class's bases::
+
+        class Trainer(TrainerMixin, transformers.Trainer):
+            pass
+
+    Datasets are then loaded by `dataloader_num_workers` of ringload's workers, with the Trainer's
+    collator, sampler and seed. In place of any dataset, you may pass ringload's `DataLoader` or a
+    `Loader` with `output="torch"`. A resumed run goes on in the middle of its epoch.
     """
 
     def __init_subclass__(cls, **options: Any) -> None:
@@ -47,6 +52,7 @@ class TrainerMixin:
         return PreparedLoader(self.accelerator, dataset)
 
     def get_resumed_dataloader(self: Any, dataloader: PreparedLoader, num_batches: int) -> Any:
+        """Move the loader past its first `num_batches`. The Trainer calls this when it resumes."""
         try:
             updates = -(-len(dataloader) // self.args.gradient_accumulation_steps)
         except TypeError:  # The Trainer takes a stream of unknown length for one long epoch.

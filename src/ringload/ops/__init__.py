@@ -1,8 +1,16 @@
 """Built-in ops. Any other function from a sample to a sample is an op as well.
 
-Each takes `key=`, the field to read (for an image op by default "image" or else "video" of a dict,
-item 0 of a tuple, or a bare array), and `out=`, the field to write (by default the same). Images
-are HWC and clips THWC until `ToCHW`.
+Images are HWC and video clips are THWC, until `ToCHW`. Most ops share these arguments:
+
+- `key` is the field to read. For an image op the default is "image" or else "video" of a dict, item
+  0 of a tuple, or a bare array.
+- `out` is the field to write. By default the result replaces the field that was read.
+- `p` is the probability that a random op is applied to a sample.
+
+A geometric op, such as a crop or a flip, also moves the boxes, masks and keypoints that the source
+or `Targets` has named. It can name such fields itself too. If `key` has several fields, the first
+is the image and the others are masks. `boxes` names fields of (N, 4) xyxy pixel coordinates. `fill`
+may be a dict with a value for each field.
 """
 
 from typing import TYPE_CHECKING

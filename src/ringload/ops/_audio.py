@@ -32,20 +32,23 @@ class Waveform(DeferredArray):
 
 @dataclass(frozen=True)
 class DecodeAudio(MediaDecoder):
-    """Decodes a waveform, float32 with full scale at 1, from a path or the bytes of a file.
+    """Decodes a path or the bytes of a file to a float32 waveform, with full scale at 1.
 
-    The default field is "audio", or else a "video", whose sound track then takes its place.
-    A file that is cut, or whose damage the decoder notices, is a bad sample.
+    The waveform has the shape (time,), or (channels, time) with `mono=False`. A file that is cut
+    short, or whose damage the decoder notices, is a bad sample.
 
     Args:
-        rate: Resample to so many samples a second. By default each file keeps its own.
-        seconds: Read only so much, and pad a shorter file with zeros.
-        start: Where that part starts: in seconds, or "random" or "center".
-        at: A field of seconds that overrides `start`. If it has several times, the first counts.
-        mono: Take the mean of the channels. Otherwise the result is channels x time.
-        lengths: Names a new field for the number of samples before the padding. With `seconds`,
-            a dict gets one anyway, named after the waveform's field, as in "audio_length".
-        rates: Names a new field for the waveform's rate.
+        rate: Resample to this many samples a second. By default each file keeps its own rate.
+        seconds: Read only this many seconds, and pad a shorter file with zeros.
+        start: Where to start reading: a time in seconds, "random" or "center".
+        at: A field that holds the start in seconds, and overrides `start`. If the field has several
+            times, the first counts.
+        mono: Take the mean of the channels.
+        lengths: The name of a new field for the waveform's length before padding. With `seconds`, a
+            dict gets such a field anyway, named after the waveform's field, as in "audio_length".
+        rates: The name of a new field for the waveform's sample rate.
+        key: The field to read. The default is "audio", or else the sound track of "video".
+        out: The field to write. By default the waveform replaces the file.
     """
 
     rate: int | None = None
@@ -76,7 +79,7 @@ class DecodeAudio(MediaDecoder):
 
     @staticmethod
     def duration(file: Any) -> float:
-        """The seconds of sound in a path or the bytes of a file, from its header."""
+        """Return the duration in seconds of `file`, a path or a file's bytes, from its header."""
         return duration_of(file)
 
     def draws_randomly(self) -> bool:

@@ -56,8 +56,14 @@ class _Branching(Op):
 
 @dataclass(frozen=True)
 class RandomChoice(_Branching):
-    """Applies one of `transforms`, with the relative weights `p`: to each sample in the list of
-    ops, and to each batch in `batch_ops=`. A choice may be a list of ops."""
+    """Applies one op that is chosen at random from several.
+
+    In a loader's `ops` it chooses for each sample. In `batch_ops` it chooses for each batch.
+
+    Args:
+        transforms: The choices. Each is an op or a list of ops.
+        p: The relative weight of each choice. By default the weights are equal.
+    """
 
     transforms: Sequence[Any]
     p: Sequence[float] | None = None
@@ -99,11 +105,15 @@ class RandomChoice(_Branching):
 
 @dataclass(frozen=True)
 class Views(_Branching):
-    """Replaces the field `key` with several views of it, each made by its own list of ops.
+    """Replaces a field with several views of it, each made by its own list of ops.
 
-    The field is computed once, so an image is decoded once. The ops of a view get it bare, and
-    draw independently. In a dict the views become fields; elsewhere, a dict of them takes the
-    field's place.
+    The field is computed once, so an image is decoded once. In a dict the views become fields. In
+    any other sample, a dict of the views takes the field's place.
+
+    Args:
+        views: A dict from each view's name to its ops. The ops get the field's value rather than
+            the sample, and each view makes its own random draws.
+        key: The field to replace. The default is the image.
     """
 
     views: Mapping[str, Any]

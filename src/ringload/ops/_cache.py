@@ -19,14 +19,15 @@ from ringload._native.samples import realize
 
 @dataclass(frozen=True)
 class Cache(Op):
-    """Keeps what the source and the ops before it produce, in shared memory.
+    """Keeps what the source and the earlier ops produce for each sample, in shared memory.
 
-    The next time, the sample is not read and those ops do not run. What no longer fits into
-    `max_bytes`, or into three quarters of the available memory, is computed each time.
+    When a sample comes again, it is not read and those ops do not run. Samples that do not fit are
+    computed each time. A random built-in op before `Cache` is refused.
 
     Args:
-        deterministic: Your promise that the Python code before it, your own dataset included,
-            always gives the same result for a sample.
+        max_bytes: The most memory to use. At most three quarters of the available memory is used.
+        deterministic: Your promise that the Python code before this op, your own dataset included,
+            always gives the same result for a sample. Such code is refused without it.
     """
 
     max_bytes: int

@@ -20,9 +20,17 @@ _JITTERS = {
 
 @dataclass(frozen=True)
 class ColorJitter(Augmentation):
-    """Changes the brightness, contrast, saturation and hue of a grey or RGB image, in random order.
+    """Randomly changes the brightness, contrast, saturation and hue of a uint8 RGB or grey image.
 
-    Each is (low, high), or how far it may stray: a factor from 1, and the hue, in turns, from 0.
+    The changes are made in random order. An argument of None leaves that property alone.
+
+    Args:
+        brightness, contrast, saturation: The range `(low, high)` of a factor. A single number x
+            means from 1 - x to 1 + x.
+        hue: The range of a shift, in turns from -0.5 to 0.5. A single number x means from -x to x.
+        p: The probability that the op is applied to a sample.
+        key: The field to read. The default is the image.
+        out: The field to write. By default the result replaces the input.
     """
 
     brightness: Any = None
@@ -51,7 +59,13 @@ class ColorJitter(Augmentation):
 
 @dataclass(frozen=True)
 class RandomGrayscale(Augmentation):
-    """Turns an RGB image grey with probability `p`. It keeps its three channels."""
+    """Randomly turns a uint8 RGB image grey. The image keeps its three channels.
+
+    Args:
+        p: The probability that the op is applied to a sample.
+        key: The field to read. The default is the image.
+        out: The field to write. By default the result replaces the input.
+    """
 
     p: float = 0.1
 
@@ -61,7 +75,15 @@ class RandomGrayscale(Augmentation):
 
 @dataclass(frozen=True)
 class RandomPhotometricDistort(Augmentation):
-    """SSD's colour changes. Each of the four, and a shuffle of the channels, has the chance `p`."""
+    """Makes SSD's random colour changes to a uint8 RGB or grey image.
+
+    Args:
+        brightness, contrast, saturation: The range `(low, high)` of a factor.
+        hue: The range of a shift, in turns from -0.5 to 0.5.
+        p: The probability of each of the four changes, and of a shuffle of the channels.
+        key: The field to read. The default is the image.
+        out: The field to write. By default the result replaces the input.
+    """
 
     brightness: Any = (0.875, 1.125)
     contrast: Any = (0.5, 1.5)
@@ -82,7 +104,14 @@ class RandomPhotometricDistort(Augmentation):
 
 @dataclass(frozen=True)
 class RandomSolarize(Augmentation):
-    """Inverts the levels from `threshold` up, with probability `p`."""
+    """Randomly inverts the bright values of a uint8 RGB or grey image.
+
+    Args:
+        threshold: Values from this level up are inverted. It is at most 255.
+        p: The probability that the op is applied to a sample.
+        key: The field to read. The default is the image.
+        out: The field to write. By default the result replaces the input.
+    """
 
     threshold: float
     p: float = 0.5
@@ -98,9 +127,14 @@ class RandomSolarize(Augmentation):
 
 @dataclass(frozen=True)
 class GaussianBlur(Augmentation):
-    """Blurs with a kernel of odd size, or (width, height), reflecting the image at its border.
+    """Blurs a uint8 image with a Gaussian kernel, reflecting the image at its border.
 
-    `sigma` is a number, or the bounds from which one is drawn for both axes.
+    Args:
+        kernel_size: An odd number of pixels, or `(width, height)`.
+        sigma: The standard deviation, or a range from which one is drawn for both axes.
+        p: The probability that the op is applied to a sample.
+        key: The field to read. The default is the image.
+        out: The field to write. By default the result replaces the input.
     """
 
     kernel_size: Any

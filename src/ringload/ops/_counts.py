@@ -30,10 +30,14 @@ class _WithFunction(Op):
 
 @dataclass(frozen=True)
 class Filter(_WithFunction):
-    """Keeps a sample if `fn(sample)` is true. Batches stay full. `fn` must not change the sample.
+    """Keeps only the samples for which a function returns true.
 
-    After `Decode`, an image is decoded only if `fn` looks at it or keeps the sample. It is still
-    fastest to filter first.
+    Batches stay full, so the loader has no `len()` without `steps_per_epoch`. After `Decode`, an
+    image is decoded only if the function looks at it or keeps the sample. It is still fastest to
+    filter first.
+
+    Args:
+        fn: Called as `fn(sample)`. It must not change the sample.
     """
 
     _only_drops = True
@@ -58,9 +62,13 @@ class Filter(_WithFunction):
 
 @dataclass(frozen=True)
 class FlatMap(_WithFunction):
-    """Replaces a sample with all those that `fn(sample)` yields, or returns as a list.
+    """Replaces each sample with any number of samples.
 
-    With `shuffle=True` they are shuffled among those of the neighbouring samples.
+    The loader has no `len()` then, without `steps_per_epoch`. With `shuffle=True`, the new samples
+    are shuffled among those made from neighbouring samples.
+
+    Args:
+        fn: Called as `fn(sample)`. It yields the new samples, or returns a list of them.
     """
 
     def _make_count_step(self, deferred: bool, shared: bool) -> Step:

@@ -39,20 +39,23 @@ class _Default(str):
 
 @dataclass(frozen=True)
 class Decode(KernelOp):
-    """Decodes an image to the pixels of Pillow's `convert(mode)`. The bytes decide the format.
+    """Decodes the bytes of an image file to an array, with the pixels of Pillow's `convert(mode)`.
 
-    Only the part that later crops keep is decoded, where the format allows it.
+    The bytes decide the format. Where the format allows it, only the part that later crops keep is
+    decoded. A file that is cut short or is no image is a bad sample.
 
     Args:
-        mode: "RGB" or "BGR" for uint8 HWC, "L" for uint8 HW, or None for the stored values:
-            16 bits, palette indices, alpha.
-        reduce: Let a JPEG that is about to shrink to half or less be decoded at 1/2, 1/4 or 1/8
-            scale. Faster on large photos, but no longer within 2 grey levels of Pillow.
+        mode: "RGB" or "BGR" for uint8 of shape (H, W, 3), or "L" for uint8 of shape (H, W). None
+            gives the stored values, such as 16 bits, palette indices or alpha.
+        reduce: Decode a JPEG at 1/2, 1/4 or 1/8 scale if a later op shrinks it that much. This is
+            faster on large photos, but the result is no longer within 2 grey levels of Pillow's.
         exif: Turn the image as its EXIF orientation says. torchvision does not.
-        index: Remember where each part of a baseline JPEG starts, so that from its second decode
-            on only the crop's bits are read. The pixels are the same. True keeps the index in
-            memory, and also uses what `python -m ringload index` has built. A folder keeps it
-            there, for all ranks and later runs.
+        index: Remember where each part of a baseline JPEG starts, so that later decodes read only
+            the crop's bits. The pixels are the same. True keeps the index in memory, and also uses
+            what `python -m ringload index` has built. A folder's path keeps the index in that
+            folder, for all ranks and later runs. False turns it off.
+        key: The field to read. The default is the image.
+        out: The field to write. By default the result replaces the input.
     """
 
     mode: str | None = _Default("RGB")

@@ -16,9 +16,19 @@ _FILTERS = ("nearest", "bilinear", "bicubic")
 
 @dataclass(frozen=True)
 class ScaleJitter(Geometric):
-    """Scales an image so that it fits `target_size`, and then by a factor from `scale_range`.
+    """Resizes an image by a random factor, for large-scale jitter.
 
-    As in torchvision, `target_size` is in effect (width, height).
+    The image is scaled to fit `target_size`, times a factor drawn from `scale_range`.
+
+    Args:
+        target_size: The size to fit. As in torchvision, it is in effect `(width, height)`.
+        scale_range: The least and the greatest factor.
+        interpolation: "bilinear", "bicubic" or "nearest".
+        antialias: Accepted for code written for torchvision. False is refused.
+        p: The probability that the op is applied to a sample.
+        key: The field of the image. Any further fields are masks, which move with it.
+        out: The field to write. By default the result replaces the input.
+        boxes: Fields of (N, 4) xyxy boxes that move with the image.
     """
 
     target_size: Any
@@ -40,7 +50,18 @@ class ScaleJitter(Geometric):
 
 @dataclass(frozen=True)
 class RandomShortestSize(Geometric):
-    """Resizes the short side to one of `min_size`, as far as the long one stays in `max_size`."""
+    """Resizes an image so that its short side has a randomly chosen length.
+
+    Args:
+        min_size: The lengths to choose from, or a single length.
+        max_size: A limit for the long side. An image that would exceed it is made smaller.
+        interpolation: "bilinear", "bicubic" or "nearest".
+        antialias: Accepted for code written for torchvision. False is refused.
+        p: The probability that the op is applied to a sample.
+        key: The field of the image. Any further fields are masks, which move with it.
+        out: The field to write. By default the result replaces the input.
+        boxes: Fields of (N, 4) xyxy boxes that move with the image.
+    """
 
     min_size: Any
     max_size: int | None = None
@@ -64,7 +85,16 @@ class RandomShortestSize(Geometric):
 
 @dataclass(frozen=True)
 class RandomZoomOut(Geometric):
-    """Puts the image somewhere on a canvas of `fill`, with sides `side_range` times its own."""
+    """Puts an image at a random place on a larger canvas.
+
+    Args:
+        fill: The canvas's colour: a number, or one for each channel.
+        side_range: The least and the greatest ratio of the canvas's sides to the image's.
+        p: The probability that the op is applied to a sample.
+        key: The field of the image. Any further fields are masks, which move with it.
+        out: The field to write. By default the result replaces the input.
+        boxes: Fields of (N, 4) xyxy boxes that move with the image.
+    """
 
     fill: Any = 0
     side_range: tuple[float, float] = (1.0, 4.0)
@@ -80,10 +110,23 @@ class RandomZoomOut(Geometric):
 
 @dataclass(frozen=True)
 class RandomIoUCrop(Geometric):
-    """SSD's crop, whose IoU with some box is at least one of `sampler_options`. 1 means no crop.
+    """Takes SSD's random crop, which must overlap one of the sample's boxes.
 
-    A box whose centre is cropped away becomes all zeros, so let `SanitizeBoundingBoxes` follow. An
-    image without boxes stays whole.
+    A box whose centre is cropped away becomes all zeros, so put `SanitizeBoundingBoxes` after this
+    op. An image without boxes stays whole.
+
+    Args:
+        min_scale: The least length of the crop's sides, as a share of the image's sides.
+        max_scale: The greatest such share.
+        min_aspect_ratio: The least ratio of the crop's width to its height.
+        max_aspect_ratio: The greatest such ratio.
+        sampler_options: Thresholds, of which one is drawn. The crop's IoU with some box must reach
+            it, and 1 means no crop. The default is 0, 0.1, 0.3, 0.5, 0.7, 0.9 and 1.
+        trials: How many crops are tried before another threshold is drawn.
+        p: The probability that the op is applied to a sample.
+        key: The field of the image. Any further fields are masks, which move with it.
+        out: The field to write. By default the result replaces the input.
+        boxes: Fields of (N, 4) xyxy boxes that move with the image.
     """
 
     min_scale: float = 0.3
@@ -117,9 +160,16 @@ class RandomIoUCrop(Geometric):
 
 @dataclass(frozen=True)
 class Letterbox(Geometric):
-    """Scales an image to fit `size` or `(height, width)`, and centres it there on `fill`.
+    """Scales an image to fit a size without distortion, and pads it evenly to that size.
 
-    With `scale_up=False`, a smaller image keeps its size.
+    Args:
+        size: The `(height, width)` of the result, or one number for a square.
+        fill: The padding's colour: a number, or one for each channel.
+        scale_up: With False, a smaller image is only padded.
+        interpolation: "bilinear", "bicubic" or "nearest".
+        key: The field of the image. Any further fields are masks, which move with it.
+        out: The field to write. By default the result replaces the input.
+        boxes: Fields of (N, 4) xyxy boxes that move with the image.
     """
 
     size: Any

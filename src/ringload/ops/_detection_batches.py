@@ -39,9 +39,11 @@ def _require_planar(name: str, shape: tuple[int, ...]) -> None:
 
 @dataclass(frozen=True)
 class TorchvisionBatch(_OfBatch):
-    """Makes a batch `(images, targets)`: a list of CHW images, and a dict for each of them.
+    """A batch op that makes the `(images, targets)` that torchvision's detection models take.
 
-    A sample is a dict with an "image", whose other fields are the target, or `(image, target)`.
+    `images` is a list of CHW images, and `targets` has a dict for each image. A sample must be
+    `(image, target)`, or a dict with an "image", whose other fields become the target. Put this op
+    in `batch_ops`, and `ToCHW` in `ops`.
     """
 
     def _batch_defaults(self) -> dict[str, Any]:
@@ -58,12 +60,19 @@ class TorchvisionBatch(_OfBatch):
 
 @dataclass(frozen=True)
 class DetrBatch(_OfBatch):
-    """Makes a batch the arguments of a Hugging Face DETR, from dicts with a CHW "image".
+    """A batch op that makes the arguments of a Hugging Face DETR model.
 
-    "pixel_values" has the images, padded with 0 at the bottom and right to a `multiple`.
-    "pixel_mask" is True on their own pixels. "labels" has a dict for each image, with its "size" as
-    height and width, and its other fields. There "labels" is called "class_labels", and "boxes" is
-    the centre, width and height in shares of the image's size.
+    A sample must be a dict with a CHW "image", and any "boxes" must be xyxy. Put this op in
+    `batch_ops`. The batch is then a dict of these fields:
+
+    - "pixel_values": the images as (B, C, H, W), padded with 0 at the bottom and right.
+    - "pixel_mask": (B, H, W) bool, true on each image's own pixels.
+    - "labels": a dict for each image, with its "size" as height and width, and its other fields.
+      The sample's "labels" are called "class_labels" there. "boxes" has each box's centre, width
+      and height, as shares of the image's size.
+
+    Args:
+        multiple: Round the padded height and width up to a multiple of this.
     """
 
     multiple: int = 1

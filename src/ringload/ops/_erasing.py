@@ -17,14 +17,19 @@ from ringload.ops._augmentation import Augmentation, check_per_channel
 
 @dataclass(frozen=True)
 class RandomErasing(Augmentation):
-    """Paints over a share `scale` of the area, with a height-to-width aspect in `ratio`.
+    """Paints over a random rectangle of an image.
 
     It may come before or after `Normalize` and `ToCHW`.
 
     Args:
-        value: A number or one for each channel, in the units that the image has at this point; or
-            "random", which is standard normal noise for floats and uniform noise for integers.
-        inplace: Has no effect. The input is never changed, and no copy is made for that.
+        p: The probability that the op is applied to a sample.
+        scale: The range of the rectangle's area, as a share of the image's area.
+        ratio: The range of the rectangle's height divided by its width.
+        value: A number, or one for each channel, in the units that the image has at this point.
+            "random" gives standard normal noise for floats and uniform noise for integers.
+        inplace: Accepted for code written for torchvision. It has no effect.
+        key: The field to read. The default is the image.
+        out: The field to write. By default the result replaces the input.
     """
 
     p: float = 0.5

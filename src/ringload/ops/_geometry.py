@@ -99,8 +99,18 @@ class Geometric(KernelOp):
 
 @dataclass(frozen=True)
 class Resize(Geometric):
-    """Resizes to `(height, width)`, or so that the short side is `size` and the long one at most
-    `max_size`. `interpolation` is "bilinear", "bicubic" or "nearest"."""
+    """Resizes an image, with antialiasing.
+
+    Args:
+        size: The `(height, width)` of the result. One number is the length of the short side, and
+            keeps the aspect ratio.
+        interpolation: "bilinear", "bicubic" or "nearest".
+        max_size: A limit for the long side, if `size` is one number.
+        antialias: Accepted for code written for torchvision. False is refused.
+        key: The field of the image. Any further fields are masks, which move with it.
+        out: The field to write. By default the result replaces the input.
+        boxes: Fields of (N, 4) xyxy boxes that move with the image.
+    """
 
     size: Any
     interpolation: Any = "bilinear"
@@ -123,7 +133,15 @@ class Resize(Geometric):
 
 @dataclass(frozen=True)
 class CenterCrop(Geometric):
-    """Keeps the central `size` or `(height, width)`. A smaller image is padded with `fill`."""
+    """Crops the centre of an image. An image that is too small is padded.
+
+    Args:
+        size: The `(height, width)` of the result, or one number for a square.
+        fill: The padding's colour: a number, or one for each channel.
+        key: The field of the image. Any further fields are masks, which move with it.
+        out: The field to write. By default the result replaces the input.
+        boxes: Fields of (N, 4) xyxy boxes that move with the image.
+    """
 
     size: Any
     _: KW_ONLY
@@ -139,10 +157,19 @@ class CenterCrop(Geometric):
 
 @dataclass(frozen=True)
 class RandomCrop(Geometric):
-    """Keeps a random `size` or `(height, width)`, after padding.
+    """Crops an image at a random place, after any padding.
 
-    `padding` is one number, (sides, top and bottom), or (left, top, right, bottom).
-    `padding_mode` is "constant", which uses `fill`, "edge", "reflect" or "symmetric".
+    Args:
+        size: The `(height, width)` of the result, or one number for a square.
+        padding: The pixels to add first: one number for all sides,
+            `(left and right, top and bottom)`, or `(left, top, right, bottom)`.
+        pad_if_needed: Pad an image that is smaller than `size`. Otherwise it is a bad sample.
+        fill: The colour of "constant" padding: a number, or one for each channel.
+        padding_mode: "constant", "edge", "reflect" or "symmetric".
+        p: The probability that the op is applied to a sample.
+        key: The field of the image. Any further fields are masks, which move with it.
+        out: The field to write. By default the result replaces the input.
+        boxes: Fields of (N, 4) xyxy boxes that move with the image.
     """
 
     size: Any
@@ -167,7 +194,19 @@ class RandomCrop(Geometric):
 
 @dataclass(frozen=True)
 class RandomResizedCrop(Geometric):
-    """Crops a random share `scale` of the area, with an aspect in `ratio`, and resizes it."""
+    """Crops a random part of an image, and resizes that part to `size`.
+
+    Args:
+        size: The `(height, width)` of the result, or one number for a square.
+        scale: The range of the crop's area, as a share of the image's area.
+        ratio: The range of the crop's width divided by its height.
+        interpolation: "bilinear", "bicubic" or "nearest".
+        antialias: Accepted for code written for torchvision. False is refused.
+        p: The probability that the op is applied to a sample.
+        key: The field of the image. Any further fields are masks, which move with it.
+        out: The field to write. By default the result replaces the input.
+        boxes: Fields of (N, 4) xyxy boxes that move with the image.
+    """
 
     size: Any
     scale: tuple[float, float] = (0.08, 1.0)
@@ -190,7 +229,14 @@ class RandomResizedCrop(Geometric):
 
 @dataclass(frozen=True)
 class RandomHorizontalFlip(Geometric):
-    """Swaps left and right with probability `p`."""
+    """Randomly flips an image left to right.
+
+    Args:
+        p: The probability of a flip.
+        key: The field of the image. Any further fields are masks, which move with it.
+        out: The field to write. By default the result replaces the input.
+        boxes: Fields of (N, 4) xyxy boxes that move with the image.
+    """
 
     p: float = 0.5
 
@@ -200,7 +246,14 @@ class RandomHorizontalFlip(Geometric):
 
 @dataclass(frozen=True)
 class RandomVerticalFlip(Geometric):
-    """Swaps top and bottom with probability `p`."""
+    """Randomly flips an image top to bottom.
+
+    Args:
+        p: The probability of a flip.
+        key: The field of the image. Any further fields are masks, which move with it.
+        out: The field to write. By default the result replaces the input.
+        boxes: Fields of (N, 4) xyxy boxes that move with the image.
+    """
 
     p: float = 0.5
 
@@ -210,10 +263,21 @@ class RandomVerticalFlip(Geometric):
 
 @dataclass(frozen=True)
 class RandomRotation(Geometric):
-    """Turns the first two axes anticlockwise by an angle within `degrees`, a limit or a range.
+    """Rotates an image by a random angle.
 
-    `interpolation` is "nearest" or "bilinear". `expand` enlarges the result to hold all of the
-    image. `center` is (x, y). `padding_mode` decides what fills the corners, as in `RandomCrop`.
+    Args:
+        degrees: The range `(low, high)` of the anticlockwise angle. A single number x means from -x
+            to x.
+        interpolation: "nearest" or "bilinear".
+        expand: Enlarge the result so that it holds the whole image.
+        center: The `(x, y)` to rotate about, in pixels. The default is the image's centre.
+        fill: The colour of the uncovered corners: a number, or one for each channel.
+        padding_mode: What fills the corners: "constant" for `fill`, "edge", "reflect" or
+            "symmetric".
+        p: The probability that the op is applied to a sample.
+        key: The field of the image. Any further fields are masks, which move with it.
+        out: The field to write. By default the result replaces the input.
+        boxes: Fields of (N, 4) xyxy boxes that move with the image.
     """
 
     degrees: Any
@@ -238,11 +302,22 @@ class RandomRotation(Geometric):
 
 @dataclass(frozen=True)
 class RandomAffine(Geometric):
-    """Turns, shifts, scales and shears an image about its `center`, and keeps its size.
+    """Randomly rotates, shifts, scales and shears an image. The image keeps its size.
 
-    `degrees` is a limit or a range, and clockwise as in torchvision. `translate` has the greatest
-    shifts across and down, as shares of the size. `scale` is a range. `shear` is a limit or range
-    in degrees along x, or four numbers with a range along y too.
+    Args:
+        degrees: The range `(low, high)` of the angle, which is clockwise as in torchvision. A
+            single number x means from -x to x.
+        translate: The greatest horizontal and vertical shift, as shares of the width and height.
+        scale: The range of the scale factor.
+        shear: The limit or range of the shear along x, in degrees. Four numbers are a range along x
+            and a range along y.
+        interpolation: "nearest" or "bilinear".
+        fill: The colour of the uncovered area: a number, or one for each channel.
+        center: The `(x, y)` to transform about, in pixels. The default is the image's centre.
+        p: The probability that the op is applied to a sample.
+        key: The field of the image. Any further fields are masks, which move with it.
+        out: The field to write. By default the result replaces the input.
+        boxes: Fields of (N, 4) xyxy boxes that move with the image.
     """
 
     degrees: Any

@@ -16,12 +16,15 @@ from ringload._native.samples import realize, set_field
 
 @dataclass(frozen=True)
 class Map(FieldOp):
-    """Applies `fn` to the field `key` or, with no key, to the whole sample.
+    """Applies your function to one field, or to the whole sample.
 
     Args:
-        pil: Hand `fn` a PIL image, of the default image field if there is no key. A PIL result
-            becomes an array again. This is how to use torchvision's transforms.
-        rng: Call `fn(value, generator)` with a `numpy.random.Generator` seeded for this sample.
+        fn: Gets the value, and returns the new value. It may change the arrays that it gets.
+        pil: Pass `fn` a PIL image, as torchvision's transforms need. A PIL result becomes an array
+            again.
+        rng: Call `fn(value, generator)`, with a `numpy.random.Generator` seeded for this sample.
+        key: The field to pass to `fn`. The default is the whole sample, or the image with `pil`.
+        out: The field to write. By default the result replaces the input.
     """
 
     fn: Callable[..., Any]

@@ -57,9 +57,16 @@ class _Masking(MediaOp):
 
 @dataclass(frozen=True)
 class TimeMasking(_Masking):
-    """Sets `count` random spans of time to `value`, a number or the spectrogram's "mean".
+    """Masks random spans of time in a float spectrogram of shape (mels, time), as in SpecAugment.
 
-    Each has from 0 to `width` frames, and at most a `share` of all. The default field is "audio".
+    Args:
+        width: The most frames that a span covers. Each span's width is drawn from 0 up to this.
+        count: The number of spans.
+        share: The greatest share of all frames that one span covers.
+        value: What a span is set to: a number, or "mean" for the spectrogram's mean.
+        p: The probability that the op is applied to a sample.
+        key: The field to read. The default is "audio".
+        out: The field to write. By default the result replaces the input.
     """
 
     _axis = -1
@@ -67,6 +74,16 @@ class TimeMasking(_Masking):
 
 @dataclass(frozen=True)
 class FrequencyMasking(_Masking):
-    """As `TimeMasking`, for spans of up to `width` mels."""
+    """Masks random spans of mels in a float spectrogram of shape (mels, time), as in SpecAugment.
+
+    Args:
+        width: The most mels that a span covers. Each span's width is drawn from 0 up to this.
+        count: The number of spans.
+        share: The greatest share of all mels that one span covers.
+        value: What a span is set to: a number, or "mean" for the spectrogram's mean.
+        p: The probability that the op is applied to a sample.
+        key: The field to read. The default is "audio".
+        out: The field to write. By default the result replaces the input.
+    """
 
     _axis = -2

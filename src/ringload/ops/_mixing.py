@@ -119,10 +119,19 @@ class _Mixing(Op):
 
 @dataclass(frozen=True)
 class MixUp(_Mixing):
-    """For `batch_ops=`: blends each uint8 or float image with the one before it, in place.
+    """A batch op that blends each image and its label with the previous ones in the batch.
 
-    One share is drawn for the batch, from Beta(`alpha`, `alpha`). The labels, in `label_key` (by
-    default "label" or item 1), become float32 (batch, `num_classes`), also where `p` skips a batch.
+    Put it in `batch_ops`, and shuffle the data. The images may be uint8 or float, and are changed
+    in place. The labels become float32 of shape (batch, classes), also in a batch that is not
+    mixed.
+
+    Args:
+        alpha: The blend's weight is drawn once for each batch, from Beta(alpha, alpha).
+        num_classes: The number of classes. It is needed if the labels are integers.
+        p: The probability that a batch is mixed.
+        key: The field of the images. The default is "image", or item 0 of a tuple.
+        label_key: The field of the labels, which are integers or a weight for each class. The
+            default is "label", or item 1 of a tuple.
     """
 
     def _check(self, images: Array) -> None:
@@ -138,11 +147,20 @@ class MixUp(_Mixing):
 
 @dataclass(frozen=True)
 class CutMix(_Mixing):
-    """For `batch_ops=`: gives each image one box of the image before it, in place.
+    """A batch op that pastes into each image a rectangle of the previous image in the batch.
 
-    The arguments are those of `MixUp`. `layout` is "NHWC" or "NCHW", and is needed only if the
-    channels are not the one axis of the two that has at most four entries. All frames of a clip
-    get the same box.
+    Put it in `batch_ops`, and shuffle the data. The images are changed in place, and all frames of
+    a clip get the same rectangle. The labels are mixed by area. They become float32 of shape
+    (batch, classes), also in a batch that is not mixed.
+
+    Args:
+        alpha: The share of the area is drawn once for each batch, from Beta(alpha, alpha).
+        num_classes: The number of classes. It is needed if the labels are integers.
+        p: The probability that a batch is mixed.
+        key: The field of the images. The default is "image", or item 0 of a tuple.
+        label_key: The field of the labels. The default is "label", or item 1 of a tuple.
+        layout: "NHWC" or "NCHW". It is detected if exactly one of the axes 1 and 3 has at most four
+            entries.
     """
 
     _: KW_ONLY

@@ -52,12 +52,20 @@ class _Tile(NamedTuple):
 
 @dataclass(frozen=True)
 class Mosaic(KernelOp):
-    """YOLO's mosaic: the sample and three random others of its source meet at a random point.
+    """Makes YOLO's mosaic, in which the sample's image and three others meet at a random point.
 
-    The result has `size` or `(height, width)`. It includes YOLO's zoom by a factor from `scale`,
-    and its shift by up to `translate` of the size. The other samples go through the earlier ops
-    too. A box is dropped if a tenth of it or less is left. Fields that do not follow the image
-    are the sample's own. With probability `1 - p`, the sample is letterboxed alone.
+    The other three samples are drawn from the whole source and go through the earlier ops too. So
+    the source must be indexed, with no `Filter` before this op. A box is dropped if a tenth of it
+    or less is left. Fields that do not follow the image keep the sample's own values.
+
+    Args:
+        size: The `(height, width)` of the result, or one number for a square.
+        scale: The range of the random zoom factor.
+        translate: The greatest random shift, as a share of `size`.
+        fill: The background's colour: a number, or one for each channel.
+        p: The probability of a mosaic. Otherwise the image is fitted to `size` as by `Letterbox`.
+        key: The field of the image.
+        out: Not supported. The mosaic always replaces the image.
     """
 
     size: Any

@@ -26,25 +26,28 @@ _INT64 = np.dtype(np.int64)
 
 @dataclass(frozen=True)
 class Pack(JoinOp):
-    """Packs the documents under `key` into rows of `length` tokens.
+    """Packs tokenised documents into rows of `length` tokens.
 
-    A row is a dict of arrays of that length. These four are int64:
+    Each row is a sample: a dict of arrays of shape (length,). These four are int64:
 
-    - `key`, the tokens;
-    - "position_ids", which start at 0 in each document, and in each row;
-    - "segment_ids", which number the row's documents from 1, and are 0 for padding;
-    - "labels", the documents' own or else their tokens. They are not shifted. They are -100 for
-      padding and for each first token, which nothing in its document can predict.
+    - The field `key` has the tokens.
+    - "position_ids" start at 0 in each document, and in each row.
+    - "segment_ids" number the row's documents from 1, and are 0 for padding.
+    - "labels" are the documents' own labels or else their tokens, and are not shifted. They are
+      -100 for padding and wherever the position is 0, since nothing predicts that token.
 
-    Any other array or list of numbers must have an item for each token, and is packed in step, with
-    0 for padding. Tokens whose "attention_mask" is 0 are left out, and so is that field: with it,
-    transformers would not keep the documents apart. All other fields are dropped.
+    Any other array or list of numbers must have an item for each token. It is packed along with the
+    tokens, with 0 for padding. Tokens whose "attention_mask" is 0 are left out. That field is
+    dropped, because with it transformers would not keep the documents apart. All other fields are
+    dropped too.
 
     Args:
-        mode: "split" joins the documents and cuts them anywhere. What does not fill a row at the
-            end of an epoch is logged and left out. "fit" keeps documents whole unless they are
-            longer than a row, and pads.
-        pad_id: The token that pads.
+        length: The number of tokens in a row.
+        key: The field that holds a document's tokens.
+        mode: "split" joins the documents and cuts them wherever a row ends. Tokens that do not fill
+            a row at the end of an epoch are logged and left out. "fit" keeps documents whole unless
+            they are longer than a row, and pads the rows.
+        pad_id: The token that pads a row.
     """
 
     length: int

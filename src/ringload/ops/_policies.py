@@ -80,9 +80,17 @@ class _Policy(Augmentation):
 
 @dataclass(frozen=True)
 class TrivialAugmentWide(_Policy):
-    """Makes one random edit of a random magnitude to a uint8 grey or RGB image.
+    """Makes one random edit, of a random magnitude, to a uint8 RGB or grey image.
 
-    `interpolation` is "nearest" or "bilinear". `fill` is what a move uncovers, by default black.
+    Boxes, masks and keypoints move with the image.
+
+    Args:
+        num_magnitude_bins: The number of magnitudes to choose from.
+        interpolation: "nearest" or "bilinear".
+        fill: The colour of the area that a rotation, shear or shift uncovers. The default is black.
+        p: The probability that the op is applied to a sample.
+        key: The field to read. The default is the image.
+        out: The field to write. By default the result replaces the input.
     """
 
     num_magnitude_bins: int = 31
@@ -99,9 +107,19 @@ class TrivialAugmentWide(_Policy):
 
 @dataclass(frozen=True)
 class RandAugment(_Policy):
-    """Makes `num_ops` random edits of one `magnitude` to a uint8 grey or RGB image.
+    """Makes several random edits, of a fixed magnitude, to a uint8 RGB or grey image.
 
-    `interpolation` is "nearest" or "bilinear". `fill` is what a move uncovers, by default black.
+    Boxes, masks and keypoints move with the image.
+
+    Args:
+        num_ops: The number of edits.
+        magnitude: The strength of the edits, from 0 to `num_magnitude_bins - 1`.
+        num_magnitude_bins: The number of steps on the scale of magnitudes.
+        interpolation: "nearest" or "bilinear".
+        fill: The colour of the area that a rotation, shear or shift uncovers. The default is black.
+        p: The probability that the op is applied to a sample.
+        key: The field to read. The default is the image.
+        out: The field to write. By default the result replaces the input.
     """
 
     num_ops: int = 2

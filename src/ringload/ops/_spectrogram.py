@@ -26,14 +26,17 @@ _KALDI_LOW_HZ, _KALDI_EMPHASIS, _KALDI_FULL_SCALE = 20, np.float32(0.97), 2**15
 
 @dataclass(frozen=True)
 class LogMel(MediaOp):
-    """Turns a mono float waveform into float32 `mels` x time, with a frame for every 10 ms.
+    """Turns a mono float waveform into a log-mel spectrogram.
 
-    The default field is "audio".
+    The result is float32 of shape (mels, time), with a frame for every 10 ms.
 
     Args:
+        mels: The number of mel bands.
         style: "whisper" gives the values of Hugging Face's `WhisperFeatureExtractor`. "kaldi" gives
             those of Kaldi's fbank with its default options and no dither.
-        rate: That of the waveform. It is checked against that of an earlier `DecodeAudio`.
+        rate: The waveform's sample rate. Another rate from an earlier `DecodeAudio` is an error.
+        key: The field to read. The default is "audio".
+        out: The field to write. By default the result replaces the input.
     """
 
     mels: int = 80

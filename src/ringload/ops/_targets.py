@@ -20,19 +20,23 @@ _ROUNDING = 1e-3  # A box at the edge may come back from another format this far
 
 @dataclass(frozen=True)
 class Targets(Op):
-    """Says which fields follow the image. Every later geometric op moves them with the same draw.
+    """Names the boxes, masks and keypoints that later geometric ops move along with the image.
 
-    Each argument is a key or several. A key is also looked for in a dict inside the sample, as in
-    `(image, target)`. `Coco`, `Yolo` and torchvision's tv_tensors need no `Targets`.
+    Each of the first four arguments is a field's key, or a list of keys. A key is also looked for
+    in a dict inside the sample, as in `(image, target)`. `Coco`, `Yolo` and torchvision's
+    tv_tensors need no `Targets`.
 
     Args:
-        boxes: (N, 4) pixel coordinates, as xyxy. They are clipped to the image.
-        masks: (H, W) for a class at each pixel, or (N, H, W) with a mask for each box.
-        keypoints: (N, K, 3) as x, y and visibility, or (N, K, 2).
-        per_box: Other fields with a row for each box, such as labels. They are dropped with it.
-        key: The image, if it is not "image" or item 0.
-        ignore: Pads an (H, W) mask of integers.
-        flip_pairs: The keypoints that a flip swaps, numbered from 0. 17 are by default COCO's.
+        boxes: Fields of shape (N, 4), as xyxy in pixels. Boxes are clipped to the image.
+        masks: Fields of shape (H, W) with a class at each pixel, or (N, H, W) with a mask for each
+            box.
+        keypoints: Fields of shape (N, K, 3) as x, y and visibility, or (N, K, 2).
+        per_box: Other fields with a row for each box, such as labels. A row is dropped with its
+            box.
+        key: The field of the image, if it is not "image" or item 0.
+        ignore: The value that pads an (H, W) mask of integers.
+        flip_pairs: The pairs of keypoints that a flip swaps, numbered from 0. For 17 keypoints, the
+            default is COCO's pairs.
     """
 
     boxes: Keys = None
@@ -87,9 +91,15 @@ class Targets(Op):
 
 @dataclass(frozen=True)
 class SanitizeBoundingBoxes(KernelOp):
-    """Drops the boxes that are too small or not inside the image, and their per-box fields.
+    """Drops boxes that are too small or outside the image, along with their per-box fields.
 
-    Crops clip boxes and never drop them, so put it after the last geometric op.
+    Crops clip boxes and never drop them, so put this op after the last geometric op.
+
+    Args:
+        min_size: The least width and height of a box, in pixels.
+        min_area: The least area of a box, in pixels.
+        key: The field of the image.
+        out: Not supported. Leave it out.
     """
 
     min_size: float = 1.0

@@ -21,17 +21,20 @@ _UNMATCHABLE = "\uffff \uffff"
 
 
 class Tokenize(Op):
-    """Replaces the text under `key` with its token ids under `out`, as an int64 array.
+    """Replaces a sample's text with its token ids, as a 1-D int64 array.
 
     A sample that is a bare string becomes a dict. The text is never truncated or padded.
 
     Args:
         tokenizer: A tokeniser of `tokenizers` or `transformers`, a tiktoken encoding, or a function
-            from a string to ids. It is not changed.
-        eos: A token id to append.
-        add_special_tokens: Add those that a Hugging Face tokeniser adds by itself, such as a BOS.
-        parse_special_tokens: Take text such as "<|endoftext|>" for that special token. Set it only
-            for text that you have formatted yourself. Neither option affects a function.
+            from a string to ids. Your object is not changed.
+        key: The field of the text. It is removed from the sample.
+        out: The field for the ids.
+        eos: A token id to append to each text.
+        add_special_tokens: Add the tokens that a Hugging Face tokeniser adds by itself, such as a
+            BOS. It does not affect a function.
+        parse_special_tokens: Read text such as `<|endoftext|>` as that special token. Set it only
+            for text that you have formatted yourself. It does not affect a function.
     """
 
     def __init__(

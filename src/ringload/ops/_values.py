@@ -19,10 +19,18 @@ from ringload.ops._kernel_op import KernelOp
 
 @dataclass(frozen=True)
 class Normalize(KernelOp):
-    """Computes `(x * scale - mean) / std` for each channel, or with one mean and std for all.
+    """Converts an image to floats, as `(x * scale - mean) / std`.
 
-    `scale` defaults to 1/255 for uint8 and to 1 for floats. It must be given for other integers,
-    and for uint8 with a mean above 1. `dtype` is "float32", "float16" or "bfloat16".
+    It also works in a loader's `device_ops`.
+
+    Args:
+        mean: The mean of each channel, or one number for all channels.
+        std: The standard deviation of each channel, or one number for all channels.
+        scale: The factor that is applied first. The default is 1/255 for uint8 and 1 for floats.
+            You must give it for other integers, and for uint8 with a mean above 1.
+        dtype: The type of the result: "float32", "float16" or "bfloat16".
+        key: The field to read. The default is the image.
+        out: The field to write. By default the result replaces the input.
     """
 
     mean: Any
@@ -116,9 +124,14 @@ class Normalize(KernelOp):
 
 @dataclass(frozen=True)
 class ToCHW(KernelOp):
-    """Moves the channels first. An HW image becomes 1HW.
+    """Moves an image's channels first, from (H, W, C) to (C, H, W).
 
-    A clip becomes T x C x H x W or, with `layout="CTHW"`, C x T x H x W.
+    An image of shape (H, W) becomes (1, H, W). The op also works in a loader's `device_ops`.
+
+    Args:
+        layout: The order of a video clip's axes: "TCHW" or "CTHW".
+        key: The field to read. The default is the image.
+        out: The field to write. By default the result replaces the input.
     """
 
     _: KW_ONLY
@@ -150,7 +163,13 @@ class ToCHW(KernelOp):
 
 @dataclass(frozen=True)
 class ExpandDims(KernelOp):
-    """Inserts an axis of size 1, as `numpy.expand_dims` does."""
+    """Inserts an axis of size 1, as `numpy.expand_dims` does.
+
+    Args:
+        axis: The position of the new axis.
+        key: The field to read. The default is the image.
+        out: The field to write. By default the result replaces the input.
+    """
 
     axis: int = -1
 
@@ -162,7 +181,14 @@ class ExpandDims(KernelOp):
 
 @dataclass(frozen=True)
 class MinMax(KernelOp):
-    """Maps a sample's least value to 0 and its greatest to 1, as float32. A constant gives 0."""
+    """Rescales an array to float32, so that its least value is 0 and its greatest is 1.
+
+    Each sample is rescaled by its own values. A constant array becomes all 0.
+
+    Args:
+        key: The field to read. The default is the image.
+        out: The field to write. By default the result replaces the input.
+    """
 
     def make_edit(self) -> Edit:
         return edits.ToUnitRange()

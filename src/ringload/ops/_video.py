@@ -28,23 +28,26 @@ _TABLE_BYTES, _MEMORY_SHARE = 256 << 20, 16
 
 @dataclass(frozen=True)
 class DecodeVideo(MediaDecoder):
-    """Decodes a clip, uint8 RGB of `frames` x H x W x 3, from a path or the bytes of a file.
+    """Decodes a clip from a path or the bytes of a video, as uint8 RGB of shape (frames, H, W, 3).
 
-    The default field is "video". The frames are numbered as decoding from the start gives them.
-    Only the part that later crops keep is converted to RGB. A file that is cut, or whose damage the
-    decoder notices, is a bad sample.
+    Frames are numbered from 0, as decoding from the start would give them. Only the part that later
+    crops keep is converted to RGB. A file that is cut short, or whose damage the decoder notices,
+    is a bad sample.
 
     Args:
-        stride: The step from one frame to the next. None spreads the frames evenly from the
-            video's first to its last, and several clips then each cover a part of it.
+        frames: The number of frames in a clip.
+        stride: The step from one frame to the next. None spreads the frames evenly over the whole
+            video, or over one part of the video for each of several clips.
         start: "random", "center", or the number of the first frame.
-        at: A field of seconds from the start of the file: one for each frame, or one at which the
-            clip starts. It overrides `start`.
-        clips: Take so many clips, stacked along a new first axis. "center" spreads them evenly,
-            and with a number for `start` they are consecutive.
-        short: If the video ends before the clip: "repeat" its last frame, "loop" to its first, or
-            raise an "error".
-        times: Names a new field for the seconds at which each frame appears, as float64.
+        at: A field of times, in seconds from the start of the file. It holds a time for each frame,
+            or the one time at which the clip starts. It overrides `start`.
+        clips: Take this many clips, stacked along a new first axis. With `start="center"` they are
+            spread evenly. With a number for `start` they follow each other.
+        short: What to do if the video ends before the clip: "repeat" the last frame, "loop" to the
+            first frame, or raise an "error".
+        times: The name of a new field for the time of each frame, in seconds as float64.
+        key: The field to read. The default is "video".
+        out: The field to write. By default the clip replaces the file.
     """
 
     frames: int

@@ -14,10 +14,15 @@ from ringload._native.samples import ColumnRows, realize
 
 
 class Arrays(IndexedSource):
-    """Sample i is `{name: array[i]}` for each of `arrays`, which have one length.
+    """A source whose samples are the rows of arrays.
 
-    A value may be a NumPy array, a CPU tensor, or a sequence with an item for each sample, such as
-    a list of rows of different lengths. Nothing is copied whole, or written to.
+    Sample i is `{name: array[i]}`, with a field for each array. No array is copied whole or written
+    to.
+
+    Args:
+        arrays: A dict of values that all have the same length. A value may be a NumPy array, a
+            memory map, a CPU tensor, or a sequence with an item for each sample, such as a list of
+            rows of different lengths.
     """
 
     pure = True

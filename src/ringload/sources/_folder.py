@@ -104,26 +104,31 @@ class ClassFolders(LabelledFiles):
 
 
 class ImageFolder(ClassFolders):
-    """The images below `root`, as `{"image": encoded bytes, "label": int}`.
+    """A source of the images in a folder that has a subfolder for each class.
 
-    Each subfolder is a class, and classes and files are in torchvision's order. Without
-    subfolders there are no labels. Names that start with a dot are skipped, and links followed.
-    One warning tells of any other files that are left out.
+    A sample is `{"image": bytes, "label": int}`. The bytes are the encoded file, for `ops.Decode`.
+    In a folder without subfolders, samples have no label.
+
+    Classes and files are in torchvision's order. Links are followed, and names that start with a
+    dot are skipped. One warning counts any other files that are left out.
 
     Args:
-        root: A folder or its fsspec URL. Or a zip or a plain tar, which is read in place; a folder
-            in it is named as in "data.zip/train".
-        classes: The names in the order of their labels, such as the training set's `classes`.
+        root: A folder or its fsspec URL. It may also be a zip or an uncompressed tar, which is read
+            in place. Name a folder inside an archive as in "data.zip/train".
+        classes: The class names in the order of their labels, such as the training set's `classes`.
             Their folders may be empty or missing.
-        allow_empty: Count a folder without images as a class.
-        extensions: Take only the files that end in one of these, in any case.
-        storage_options: For fsspec.
-        cache: Keeps what is read from URLs on a local disk.
+        allow_empty: Count a subfolder without images as a class, instead of raising.
+        extensions: Take only the files with these endings, in upper or lower case.
+        storage_options: Passed to fsspec for URLs, such as credentials.
+        cache: A `FileCache` that keeps what is read from URLs on a local disk.
 
     Attributes:
         paths: The file of each sample.
-        labels: An int64 array, or None for a flat folder.
-        classes: The name of each label.
+        labels: The label of each sample as an int64 array, or None without subfolders.
+        classes: The class name of each label.
+
+    Raises:
+        FormatError: If there are no images, or the subfolders do not fit the classes.
     """
 
     _field, _plural, _extensions = "image", "images", EXTENSIONS

@@ -41,11 +41,21 @@ class _MediaFolders(ClassFolders):
 
 
 class VideoFolder(_MediaFolders):
-    """The videos below `root`, as `{"video": path, "label": int}`, for `ops.DecodeVideo`.
+    """A source of the videos in a folder that has a subfolder for each class.
 
-    The arguments, attributes and rules are those of `ImageFolder`. A file in an archive or at a
+    A sample is `{"video": path, "label": int}`, for `ops.DecodeVideo`. A file in an archive or at a
     URL is read whole, and its bytes take the place of the path. A remote file of more than 16 MiB
     comes as an object instead, whose `open()` fetches only what is read.
+
+    The rules, and the attributes `paths`, `labels` and `classes`, are those of `ImageFolder`.
+
+    Args:
+        root: A folder, its fsspec URL, a zip or an uncompressed tar.
+        classes: The class names in the order of their labels.
+        allow_empty: Count a subfolder without videos as a class, instead of raising.
+        extensions: The endings to take. The default is .mp4, .m4v, .mov, .mkv, .webm and .avi.
+        storage_options: Passed to fsspec for URLs, such as credentials.
+        cache: A `FileCache` that keeps what is read from URLs on a local disk.
     """
 
     _field, _plural, _extensions = "video", "videos", VIDEO_EXTENSIONS
@@ -58,18 +68,30 @@ class VideoFolder(_MediaFolders):
 
 
 class AudioFolder(_MediaFolders):
-    """The audio files below `root`, as `{"audio": path, "label": int}`, for `ops.DecodeAudio`.
+    """A source of the audio files in a folder that has a subfolder for each class.
 
-    The arguments, attributes and rules are those of `ImageFolder`. A file in an archive or at a
+    A sample is `{"audio": path, "label": int}`, for `ops.DecodeAudio`. A file in an archive or at a
     URL is read whole, and its bytes take the place of the path.
+
+    The rules, and the attributes `paths`, `labels` and `classes`, are those of `ImageFolder`.
+
+    Args:
+        root: A folder, its fsspec URL, a zip or an uncompressed tar.
+        classes: The class names in the order of their labels.
+        allow_empty: Count a subfolder without audio files as a class, instead of raising.
+        extensions: The endings to take. The default is .wav, .flac, .mp3, .ogg, .oga, .opus, .m4a,
+            .aif and .aiff.
+        storage_options: Passed to fsspec for URLs, such as credentials.
+        cache: A `FileCache` that keeps what is read from URLs on a local disk.
     """
 
     _field, _plural, _extensions = "audio", "audio files", AUDIO_EXTENSIONS
 
     def durations(self) -> Array:
-        """The seconds of each file according to its header, as float64, for `LengthBuckets`.
+        """Return each file's duration in seconds as a float64 array, for `LengthBuckets`.
 
-        A file that cannot be read gets 0, and a warning names the first.
+        The durations come from the files' headers. A file that cannot be read gets 0, and a warning
+        names the first such file.
         """
         samples, seconds = self._samples(), np.zeros(len(self))
 

@@ -224,7 +224,7 @@ class ShardFiles(ShardedSource):
         return f"record {record:,} of {_remote.shown(self._path_of(shard))}"
 
     def count(self) -> int:
-        """The number of samples. Finding it takes one pass over the data, and is cached on disk.
+        """Return the number of samples. That takes one pass over the data, and is cached on disk.
 
         From then on a loader has a `len()`, and notices a shard that loses records.
         """

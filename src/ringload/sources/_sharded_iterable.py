@@ -15,12 +15,19 @@ _SHARDS_AT_ONCE = 64
 
 
 class ShardedIterable(IterableSource):
-    """Runs `shards` copies of an `IterableDataset` that shards itself, on all workers and ranks.
+    """A source that runs copies of a PyTorch `IterableDataset` on all workers and ranks.
 
-    In copy i, `torch.utils.data.get_worker_info()` gives `id=i` and `num_workers=shards`, however
-    many workers there really are. So the batches do not depend on their number. The loader divides
-    the copies between the ranks, so the dataset must not divide by rank, or else pass
-    `world_size=1`. A copy is shallow unless the dataset has a `state_dict`, by which it resumes.
+    It is for a dataset that divides its samples by `torch.utils.data.get_worker_info()`. In copy i,
+    that function gives `id=i` and `num_workers=shards`, however many workers there really are. So
+    the batches do not depend on the number of workers.
+
+    The loader divides the copies between the ranks. If the dataset divides its samples by rank
+    itself, pass `world_size=1` to the loader.
+
+    Args:
+        dataset: An `IterableDataset` or a generator function. If it has a `state_dict`, each copy
+            resumes by its own state. Otherwise the copies are shallow.
+        shards: The number of copies. Choose at least the number of workers of all ranks together.
     """
 
     _has_released_order = False

@@ -32,26 +32,37 @@ from ringload.sources.io._remote_files import RemoteFiles, RemoteFolder
 
 
 class Coco(LabelledFiles):
-    """The images of a COCO annotation file, in the order of their ids, each with its objects.
+    """A source of the images of a COCO annotation file, each with its objects.
 
-    A sample has "image" (encoded bytes), "image_id", "boxes" (N x 4 float32, as xyxy), "labels"
-    (the category ids) and "iscrowd". N may be 0. Geometric ops move the boxes with the image, and
-    batches have a list for each per-box field. The file is parsed once for each machine.
+    The samples are in the order of the image ids. For an image with N objects, where N may be 0, a
+    sample has these fields:
+
+    - "image": the encoded file as bytes, for `ops.Decode`.
+    - "image_id": the id in the annotation file.
+    - "boxes": (N, 4) float32, as left, top, right and bottom in pixels (xyxy).
+    - "labels": (N,) int64, the category ids.
+    - "iscrowd": (N,) int64.
+
+    Geometric ops move the boxes with the image. In a batch, each per-box field is a list with an
+    array for each image. The file is parsed once on each machine, and the result is cached.
 
     Args:
         images: The folder of the images, its URL, or a zip.
         annotations: The JSON file, or its URL.
-        masks: Add "masks", N x H x W of 0 and 1 as uint8.
-        keypoints: Add "keypoints", N x K x 3 as x, y and visibility.
-        crowds: False leaves out the objects that are marked `iscrowd`.
-        flip_pairs: The keypoints that a flip swaps. By default, their names tell.
-        storage_options: For fsspec.
-        cache: Keeps what is read from URLs on a local disk.
+        masks: Add the field "masks": (N, H, W) uint8 of 0 and 1.
+        keypoints: Add the field "keypoints": (N, K, 3) float32, as x, y and visibility.
+        crowds: With False, the objects that are marked `iscrowd` are left out.
+        flip_pairs: The pairs of keypoints that a flip swaps, such as `[(1, 2), (3, 4)]`. By
+            default, left and right keypoints are paired by their names.
+        storage_options: Passed to fsspec for URLs, such as credentials.
+        cache: A `FileCache` that keeps what is read from URLs on a local disk.
 
     Attributes:
-        paths, image_ids: Of each sample.
-        sizes: Each image's height and width as the file states them, or 0.
-        categories: The name of each category id.
+        paths: The image file of each sample.
+        categories: A dict from each category id to its name.
+
+    Raises:
+        FormatError: If the file is damaged, or lacks the masks or keypoints that you ask for.
     """
 
     labels = None
@@ -116,10 +127,12 @@ class Coco(LabelledFiles):
 
     @property
     def image_ids(self) -> Array:
+        """The image id of each sample, as an array."""
         return self._annotations.image_ids
 
     @property
     def sizes(self) -> Array:
+        """A row of height and width for each sample, as the file states them, or else 0."""
         return self._annotations.sizes
 
     def sample_origin(self, index: int) -> Origin:

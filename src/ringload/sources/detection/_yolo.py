@@ -38,22 +38,27 @@ class _Object(NamedTuple):
 
 
 class Yolo(LabelledFiles):
-    """The images below a folder, with the objects of a YOLO label file each.
+    """A source of the images in a folder, each with the objects of its YOLO label file.
 
-    Samples have `Coco`'s fields, and "image_id" is the sample's index. An image without a label
-    file has no objects. A photo is turned as its EXIF orientation says, as YOLO's trainers do.
+    A sample has the same fields as a sample of `Coco`, so its boxes are xyxy in pixels. "image_id"
+    is the sample's index. An image without a label file has no objects. A photo is turned as its
+    EXIF orientation says, as YOLO's trainers do.
 
     Args:
         images: A local folder, such as "data/images/train".
-        labels: The folder of the text files. By default that is the same path with "labels" for
-            its last "images", or else the images' own folder.
-        masks: The lines are polygons. Add "masks".
-        keypoints: The lines have keypoints of this shape, such as (17, 3). Add "keypoints". False
-            says that long lines are polygons, of which only the boxes are wanted.
-        flip_pairs: The keypoints that a flip swaps. 17 are by default COCO's.
+        labels: The folder of the label files. The default is the images' path with its last
+            "images" replaced by "labels", or else the images' own folder.
+        masks: Read the lines as polygons, and add the field "masks".
+        keypoints: The shape of the keypoints on each line, such as `(17, 3)`. It adds the field
+            "keypoints". Pass False if long lines are polygons and you want only their boxes.
+        flip_pairs: The pairs of keypoints that a flip swaps. For 17 keypoints, the default is
+            COCO's pairs.
 
     Attributes:
-        paths: The image of each sample.
+        paths: The image file of each sample.
+
+    Raises:
+        FormatError: If there are no images, or no image has a label file.
     """
 
     labels = None

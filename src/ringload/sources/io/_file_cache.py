@@ -47,13 +47,17 @@ def _on_disk(nbytes: int) -> int:
 
 
 class FileCache:
-    """Keeps what a source reads from URLs in a local `folder`, of at most `max_bytes`.
+    """A folder on a local disk that keeps what a source reads from URLs.
 
-    Pass it as a source's `cache`. Processes that name the same folder share it. Each object is
-    compared with the server's once after this is made, and then read without any request.
+    Pass it as a source's `cache`. Processes that name the same folder share it. A new `FileCache`
+    asks the server once whether an object has changed, and then reads it without any request.
 
-    Entries of earlier runs give way to new ones, and this run's stay. So a cache of half the data
-    serves half of every epoch. If the disk is full, the rest is read from the server.
+    Entries of earlier runs make room for new entries, and this run's entries stay. So a cache of
+    half the data serves half of every epoch. If the disk is full, the rest is read from the server.
+
+    Args:
+        folder: Where the entries are kept. It is created if it is missing.
+        max_bytes: The most that the entries may take together.
     """
 
     def __init__(self, folder: str | os.PathLike[str], max_bytes: int) -> None:

@@ -33,17 +33,19 @@ def _text_of(line: memoryview) -> str:
 
 
 class TextLines(LineFiles):
-    """Each line of UTF-8 text files as `{"text": str}`, without its ending.
+    """A stream of the lines of UTF-8 text files.
 
-    A line ends with LF or CRLF. Blank lines are no samples. Compression is detected from the bytes,
-    and a large plain file is divided between workers and ranks.
+    A sample is `{"text": str}`, without the line's ending, which is LF or CRLF. Blank lines are
+    skipped. Compression is detected from the bytes. A large uncompressed local file is divided
+    between workers and ranks.
 
     Args:
         paths: A file, folder, glob, brace pattern or fsspec URL, or a list of them.
         interleave: How many shards are read side by side. 1 keeps the order of the files.
-        storage_options: For fsspec.
-        cache: Keeps what is read from URLs on a local disk.
-        skip_damaged: Leave out a missing file and the rest of a damaged one, in place of raising.
+        storage_options: Passed to fsspec for URLs, such as credentials.
+        cache: A `FileCache` that keeps what is read from URLs on a local disk.
+        skip_damaged: Leave out a missing file and the rest of a damaged file, instead of raising.
+            The loader lists them in `errors`.
     """
 
     _name_patterns = (rf"(?:\.(?:txt|text|raw)|^part-[^.]*)(?:{COMPRESSED})?$",)
@@ -64,14 +66,20 @@ class TextLines(LineFiles):
 
 
 class JsonLines(LineFiles):
-    """The JSON object on each line, as a dict. It needs orjson, and gives what `json.loads` does.
+    """A stream of the JSON objects in files that have one on each line. It needs orjson.
 
-    The files are read as by `TextLines`, which has the other arguments. A line that holds no object
-    is a bad sample, with its file and line number.
+    A sample is the dict that `json.loads` gives for a line. A line that holds no JSON object is a
+    bad sample, and its error has the file and line number. The files are read as by `TextLines`.
 
     Args:
-        fields: Keep only these, which every line must have. A dict renames them:
-            `{"text": "content"}` takes the field "content" as "text".
+        paths: A file, folder, glob, brace pattern or fsspec URL, or a list of them.
+        fields: The fields to keep, which every line must have. A dict also renames them:
+            `{"text": "content"}` gives the file's "content" as "text".
+        interleave: How many shards are read side by side. 1 keeps the order of the files.
+        storage_options: Passed to fsspec for URLs, such as credentials.
+        cache: A `FileCache` that keeps what is read from URLs on a local disk.
+        skip_damaged: Leave out a missing file and the rest of a damaged file, instead of raising.
+            The loader lists them in `errors`.
     """
 
     _name_patterns = (

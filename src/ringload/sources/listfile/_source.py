@@ -22,38 +22,45 @@ from ringload.sources.listfile._paths import Naming, paths_of, why_missing
 
 
 class ListFile(LabelledFiles):
-    """The rows of a "path label" list or a CSV, as `{"image": encoded bytes, "label": ...}`.
+    """A source of the images named in a "path label" list, a CSV file or a DataFrame.
 
-    Options left at None are read off the list. Where it is ambiguous, a `FormatError` names the
-    line and the option that settles it. Opening does not need the images.
+    A sample is `{"image": bytes, "label": ...}`. The bytes are the encoded file, for `ops.Decode`,
+    and the label is the sample's row of `labels`. Options left at None are detected from the list.
+    The images are not needed until they are loaded.
 
     Args:
-        path: The list, or columns in memory: a DataFrame or a dict of sequences.
-        root: Where relative paths start: by default the list's folder, or the current one. It, the
-            list and the paths in it may be fsspec URLs.
-        image: The column of paths, by name or position, or `{field: column}` for several. By
-            default each further column of paths is a field under its own name.
+        path: The list file, or columns in memory as a DataFrame or a dict of sequences.
+        root: The folder in which relative paths start. The default is the list's folder, or the
+            current folder for columns in memory. The root, the list and its paths may be fsspec
+            URLs.
+        image: The column of paths, by name or position, or `{field: column}` for several columns.
+            By default, each further column of paths becomes a field under its own name.
         label: The label's column, a list of numeric columns, or `[]` for no label.
-        label_as: "number", "class" for a name, or "tags" for several names in one cell.
-        classes: The names in the order of their labels, such as the training set's `classes`.
-        extension: Added to names that have none.
-        strip_prefix: Taken off the start of every path, so that `root` takes its place. It is for
-            a list with another machine's absolute paths.
-        unicode_form: "NFC" or "NFD", if the files' accented names are stored in another form than
-            the list's.
-        delimiter: One character. A space means any run of blanks, and a line feed no splitting.
+        label_as: How to read a label: "number", "class" for a name, or "tags" for several names in
+            one cell.
+        classes: The class names in the order of their labels, such as the training set's `classes`.
+        extension: An ending to add to the file names that have none.
+        strip_prefix: Removed from the start of every path, so that `root` takes its place. Use it
+            for a list with another machine's absolute paths.
+        unicode_form: "NFC" or "NFD": how accented file names are stored on the disk, if the list
+            has them in the other form.
+        delimiter: The character between columns. A space means any run of blanks, and a line feed
+            means that lines are not split.
         header: Whether a line names the columns.
         skip_lines: How many lines come before the header, or before the first row.
         comments: Whether lines that start with # are skipped.
-        encoding: Needed for text that is not UTF-8, UTF-16 or UTF-32.
-        storage_options: For fsspec.
-        cache: Keeps what is read from URLs on a local disk.
+        encoding: The list's encoding, such as "cp1252", if it is not UTF-8, UTF-16 or UTF-32.
+        storage_options: Passed to fsspec for URLs, such as credentials.
+        cache: A `FileCache` that keeps what is read from URLs on a local disk.
 
     Attributes:
-        paths: The image of each sample.
-        labels: An array with a row for each sample, or None: int64 for classes and whole
+        paths: The image file of each sample.
+        labels: An array with a row for each sample, or None. It is int64 for classes and whole
             numbers, float32 for other numbers, and multi-hot uint8 for tags.
-        classes: The name of each class or tag. Empty for numbers, unless given.
+        classes: The name of each class or tag. For numeric labels it is empty, unless you gave it.
+
+    Raises:
+        FormatError: If the list is ambiguous. The message names the line, and the option to pass.
     """
 
     def __init__(

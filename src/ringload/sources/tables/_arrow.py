@@ -20,19 +20,22 @@ from ringload.sources.tables._schemas import Choice, Schema, chosen
 
 
 class Arrow(IndexedSource):
-    """Sample i is a dict of the columns of row i. It needs pyarrow.
+    """A source of the rows of an Arrow table, a DataFrame or a Hugging Face `Dataset`.
 
-    The values are those of `Parquet`: numbers and lists of them come in NumPy's types, an image,
-    audio or video cell is its encoded bytes, and a null is None. The table is not copied.
+    A sample is a dict of one row's columns, with the same types as in `Parquet`. Numbers and lists
+    of numbers have NumPy's types, an image, audio or video cell is its encoded bytes, and a null is
+    None. Arrow tables and uncompressed local files are not copied. It needs pyarrow.
 
     Args:
-        data: Arrow IPC files, named as for `TarShards`; a pyarrow table; a pandas or polars
-            DataFrame; or a `datasets.Dataset`. If that has a transform or a format, the samples are
-            what this makes of them.
-        columns: Read only these. A dict renames them: `{"image": "img"}`.
-        fill: What stands in for a null: one value for all columns that can hold it, or a dict.
-        storage_options: For fsspec.
-        cache: Keeps what is read from URLs on a local disk.
+        data: A pyarrow table; a pandas or polars DataFrame; a `datasets.Dataset`; or Arrow IPC
+            files, as a file, folder, glob, brace pattern, fsspec URL or a list of them. A
+            `Dataset`'s transform or format is applied to the samples.
+        columns: The columns to read. A dict also renames them: `{"image": "img"}` gives the column
+            "img" as "image".
+        fill: The value that replaces a null, in all columns that can hold it. A dict has a value
+            for each field.
+        storage_options: Passed to fsspec for URLs, such as credentials.
+        cache: A `FileCache` that keeps what is read from URLs on a local disk.
 
     Attributes:
         classes: The names of a Hugging Face `ClassLabel` column, or an empty list.

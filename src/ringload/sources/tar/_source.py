@@ -32,20 +32,22 @@ _DECODERS: dict[str, Callable[[bytes], Any]] = {
 
 
 class TarShards(ShardFiles):
-    """The samples in tar archives: `"__key__"`, and a field for each extension.
+    """A stream of the samples in tar archives of WebDataset's format.
 
-    Adjacent members whose paths agree up to the first dot of the name form a sample. Members that
-    end in .cls, .txt, .json or .npy are decoded, and all others stay bytes. Nothing is unpickled.
-    A link has the content of its target, if that is in the same archive.
+    Adjacent members form a sample if their paths agree up to the first dot of the file name. The
+    sample is a dict with that shared part as `"__key__"`, and a field for each extension. Members
+    that end in .cls, .txt, .json or .npy are decoded, and all others stay bytes. Nothing is
+    unpickled. A link has the content of its target, if the target is in the same archive.
 
     Args:
         paths: A file, folder, glob, brace pattern or fsspec URL, or a list of them.
-        fields: Keep only these, renamed: `{"image": "jpg;png", "label": "cls"}` takes the first of
-            the extensions that a sample has.
+        fields: A dict from each field to keep to its extensions. With
+            `{"image": "jpg;png", "label": "cls"}`, "image" is a sample's .jpg or else its .png.
         interleave: How many shards are read side by side. 1 keeps the order of the files.
-        storage_options: For fsspec.
-        cache: Keeps what is read from URLs on a local disk.
-        skip_damaged: Leave out a missing shard and the rest of a damaged one, in place of raising.
+        storage_options: Passed to fsspec for URLs, such as credentials.
+        cache: A `FileCache` that keeps what is read from URLs on a local disk.
+        skip_damaged: Leave out a missing file and the rest of a damaged file, instead of raising.
+            The loader lists them in `errors`.
     """
 
     _has_released_order = True

@@ -10,17 +10,17 @@ from ringload._native import records
 
 @dataclass(frozen=True, repr=False, eq=False)
 class Feature:
-    """One feature of a record.
+    """Describes one feature of a TFRecord example, for the `features` of `TFRecords`.
 
     Args:
-        shape: The first size may be None, for any number of values, none included. In a
-            `sequence`, `(None, None)` allows steps of different lengths.
-        dtype: An integer type or bool for an int64 list, a float type for a float list, and
-            `bytes` or `str` for a bytes list. A value that does not fit is an error.
-        default: Stands in for a missing feature, but not for an empty list.
-        name: The feature's name in the file, if the field is to have another.
+        shape: The shape of the field in a sample. The first size may be None, for any length from 0
+            up. With `sequence`, `(None, None)` allows steps of different lengths.
+        dtype: An integer type or bool for an int64 list, a float type for a float list, and `bytes`
+            or `str` for a bytes list. A value that does not fit is an error.
+        default: The value of a missing feature. It does not replace an empty list.
+        name: The feature's name in the file, if that differs from the field's name.
         raw: The feature is a bytes list that holds the array's little-endian bytes.
-        sequence: It is a feature list of a SequenceExample, and the first axis counts its steps.
+        sequence: The feature is a feature list of a SequenceExample. Its steps are the first axis.
     """
 
     shape: Any = ()

@@ -21,21 +21,26 @@ _HEAD_BYTES, _TAIL_BYTES = 12, 4
 
 
 class TFRecords(ShardFiles):
-    """The Examples or SequenceExamples in TFRecord files, each as a dict of its features.
+    """A stream of the Examples or SequenceExamples in TFRecord files, read without TensorFlow.
 
-    Compression is detected from the bytes, and all checksums are verified. Features of varying
-    length come as lists of arrays, unless the loader's `pad_value` covers them.
+    A sample is a dict of a record's features, each with the shape and dtype of its `Feature`. In a
+    batch, features of varying length are lists of arrays, unless the loader's `pad_value` covers
+    them. Compression is detected from the bytes, and all checksums are verified.
 
     Args:
-        paths: A file, folder, glob, brace pattern or fsspec URL, or a list of them. Side files,
-            and names that start with `_`, `.` or `~`, are skipped in folders and globs.
-        features: The `Feature` for each field; others are skipped. By default they are inferred
-            from the first records, and `.features` shows the result.
-        raw: Give each record as bytes.
+        paths: A file, folder, glob, brace pattern or fsspec URL, or a list of them. Folders and
+            globs skip side files such as indexes, and names that start with `_`, `.` or `~`.
+        features: A dict from each field to its `Feature`. Other features in the files are skipped.
+            By default the features are inferred from the first records.
+        raw: Give each record as bytes, without parsing it.
         interleave: How many shards are read side by side. 1 keeps the order of the files.
-        storage_options: For fsspec.
-        cache: Keeps what is read from URLs on a local disk.
-        skip_damaged: Leave out a missing shard and the rest of a damaged one, in place of raising.
+        storage_options: Passed to fsspec for URLs, such as credentials.
+        cache: A `FileCache` that keeps what is read from URLs on a local disk.
+        skip_damaged: Leave out a missing file and the rest of a damaged file, instead of raising.
+            The loader lists them in `errors`.
+
+    Attributes:
+        features: The `Feature` of each field, as given or inferred.
     """
 
     _has_released_order = True

@@ -24,19 +24,25 @@ _TOKENS_LOOKED_AT, _LARGEST_VOCABULARY = 4096, 1 << 24
 
 
 class TokenFile(IndexedSource):
-    """Pre-tokenised data as `{"input_ids": int64 array}`: windows of `length`, or else documents.
+    """A source of token ids from files that are already tokenised.
 
-    It reads a bare array such as nanoGPT's, llm.c's `.bin`, `.npy`, and Megatron's `.bin` with its
-    `.idx`. It keeps nothing in memory for a window or a document.
+    A sample is `{"input_ids": int64 array}`. It is a window of `length + overlap` tokens or,
+    without `length`, a whole document. The files are read in place. They may be bare arrays such as
+    nanoGPT's, llm.c's `.bin`, NumPy's `.npy`, or Megatron's `.bin` with its `.idx`.
 
     Args:
         paths: A local file, folder, glob or brace pattern, a Megatron prefix, or a list of them.
-        length: Windows start every `length` tokens, and none spans two files. So the last tokens of
-            each file are in none; `leftover_tokens` counts them. Without it, a sample is a document
-            of a Megatron index, or a row of a 2-D `.npy`.
-        dtype: Of the tokens in a bare file, which nothing else tells.
-        overlap: A window has so many tokens more, with which the next one starts. Pass 1 to take
-            `ids[:, :-1]` as inputs and `ids[:, 1:]` as targets.
+        length: A window starts every `length` tokens. No window spans two files. Without `length`,
+            a sample is a document of a Megatron index, or a row of a 2-D `.npy`.
+        dtype: The type of the tokens in a bare file, such as "uint16". Other formats state it.
+        overlap: How many tokens of the next window each window also has. Pass 1 to take
+            `ids[:, :-1]` of a batch as inputs and `ids[:, 1:]` as targets.
+
+    Attributes:
+        leftover_tokens: How many tokens at the ends of the files are in no window.
+
+    Raises:
+        FormatError: If a file disagrees with its header or index.
     """
 
     pure = True

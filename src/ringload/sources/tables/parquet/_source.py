@@ -26,32 +26,35 @@ _MEMORY_SHARE = 4
 
 
 class Parquet(IndexedSource):
-    """Each row of Parquet files as a dict of its columns. It needs pyarrow.
+    """A source of the rows of Parquet files. It needs pyarrow.
 
-    Numbers and lists of them come in NumPy's types, a struct is a dict, and a null is None. A
-    Hugging Face image, audio or video cell is its encoded bytes. Lists of varying length come as
-    lists of arrays, unless the loader's `pad_value` covers them.
+    A sample is a dict of one row's columns. Numbers and lists of numbers have NumPy's types, a
+    struct is a dict, and a null is None. A Hugging Face image, audio or video cell is its encoded
+    bytes. In a batch, lists of varying length are lists of arrays, unless the loader's `pad_value`
+    covers them.
 
-    Where media cells are stored uncompressed, as `datasets` writes them, each is fetched directly,
-    and `shuffle=True` shuffles all rows. Other files are decoded row group by row group, and
-    shuffled within windows of the loader's `shuffle_bytes`. `stats()` says which it is.
+    If local files store their media cells uncompressed, as `datasets` writes them, each cell is
+    read directly, and `shuffle=True` shuffles all rows. Other files are decoded row group by row
+    group, and shuffled within windows of the loader's `shuffle_bytes`. The loader's `stats()` says
+    which way is in use.
 
     Args:
-        paths: A file, folder, glob, brace pattern or fsspec URL, or a list of them. Folders such
-            as `year=2024` below the one that is named become columns.
-        columns: Read only these. A dict renames them: `{"image": "img"}`.
-        fill: What stands in for a null: one value for all columns that can hold it, or a dict.
-            Without it, a null among numbers is an error once it reaches a batch.
-        direct: False always reads in windows, which is faster on storage that is slow to seek.
+        paths: A file, folder, glob, brace pattern or fsspec URL, or a list of them. Subfolders such
+            as `year=2024` become columns.
+        columns: The columns to read. A dict also renames them: `{"image": "img"}` gives the column
+            "img" as "image".
+        fill: The value that replaces a null, in all columns that can hold it. A dict has a value
+            for each field. Without it, a null among numbers is an error once it reaches a batch.
+        direct: Pass False to always read in windows, as on storage that is slow to seek.
         interleave: How many row groups are decoded side by side for a window.
-        storage_options: For fsspec.
-        cache: Keeps what is read from URLs on a local disk.
-        skip_damaged: Leave out a file that cannot be opened and, in windows, the rest of a damaged
-            row group, in place of raising.
+        storage_options: Passed to fsspec for URLs, such as credentials.
+        cache: A `FileCache` that keeps what is read from URLs on a local disk.
+        skip_damaged: Leave out a file that cannot be opened, instead of raising. When reading in
+            windows, also leave out the rest of a damaged row group.
 
     Attributes:
         classes: The names of a Hugging Face `ClassLabel` column, or an empty list.
-        paths: The files.
+        paths: The Parquet files.
     """
 
     pure = True
