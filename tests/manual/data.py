@@ -55,7 +55,7 @@ def corpus_and_model(monkeypatch, stack):
     for shard in range(2):
         Path(f"web/{shard:03}.jsonl.zst").write_bytes(zstd(f"{line}\n".encode() * 34))
     np.arange(10_000, dtype=np.uint16).tofile("train.bin")
-    megatron(Path("books_text_document"), [range(1000)] * 10)
+    megatron(Path("books_text_document"), [[range(1000)]] * 10)
     config = transformers.GPT2Config(n_embd=8, n_layer=1, n_head=1)
     return {"model": transformers.GPT2LMHeadModel(config)}
 
