@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
-from ringload._collate._error_policy import ErrorLog
+from ringload._collate._error_log import ErrorLog
 from ringload._collate._padding import Padding
 from ringload._core._config import Config, WorkerConfig, at_least
 from ringload._core._errors import RingloadError

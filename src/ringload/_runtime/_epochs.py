@@ -3,7 +3,7 @@
 from time import monotonic_ns
 from typing import Any
 
-from ringload._collate._error_policy import ErrorLog
+from ringload._collate._error_log import ErrorLog
 from ringload._core._errors import Failure
 from ringload._runtime._executor import Executor
 from ringload._schedule._progress import Progress

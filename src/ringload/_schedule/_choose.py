@@ -1,6 +1,6 @@
 """The one place that knows all kinds of schedule."""
 
-from ringload._collate._error_policy import ErrorLog
+from ringload._collate._error_log import ErrorLog
 from ringload._core._config import Config
 from ringload._core._graph import Mixture
 from ringload._schedule._indexed import IndexedSchedule

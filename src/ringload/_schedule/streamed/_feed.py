@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, Generic, NamedTuple, TypeVar
 
-from ringload._collate._error_policy import ErrorLog
+from ringload._collate._error_log import ErrorLog
 from ringload._core._errors import Failure
 from ringload._native.leaves import Array
 from ringload._schedule._ranks import Ranks

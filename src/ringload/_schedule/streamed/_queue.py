@@ -5,7 +5,7 @@ from collections import deque
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from ringload._collate._error_policy import ErrorLog
+from ringload._collate._error_log import ErrorLog
 from ringload._schedule._protocol import Schedule
 from ringload._schedule._tasks import Position, Task, TaskQueue, range_rows
 from ringload._schedule.streamed._feed import Context, Feed, Passes, Stream, Taken

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from ringload._collate._error_policy import ErrorLog
+from ringload._collate._error_log import ErrorLog
 from ringload._core._config import Config
 from ringload._core._fingerprints import checked_fingerprint, digest_of
 from ringload._core._graph import Expansion, Leaf, Node
