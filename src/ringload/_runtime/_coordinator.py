@@ -2,7 +2,6 @@
 
 import copy
 import logging
-import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
@@ -11,12 +10,11 @@ from ringload._collate._error_log import ErrorLog
 from ringload._collate._padding import Padding
 from ringload._core._config import Config, WorkerConfig, at_least
 from ringload._core._errors import RingloadError
-from ringload._core._hub_streams import HubStream
-from ringload._core._op import Op, name_of
+from ringload._core._op import Op
 from ringload._core._resources import default_workers
-from ringload._core._seeding import owns_generator
 from ringload._runtime._epochs import EpochIterator
 from ringload._runtime._executor import Executor
+from ringload._runtime._own_generators import warn_of_own_generators
 from ringload._runtime._spec import PipelineSpec
 from ringload._schedule import _checkpoints
 from ringload._schedule._choose import schedule_for
@@ -62,7 +60,7 @@ class Coordinator:
             on_error=config.on_error,
             tells_source=config.tells_epochs,
         )
-        _warn_of_own_generators(config)
+        warn_of_own_generators(config)
         self.executor = Executor(
             spec,
             config.workers,
@@ -242,17 +240,3 @@ class Coordinator:
             return 0
         is_ours = schedule.order.ranks.world_size == world_size
         return schedule.last_step_rows(progress.last) if is_ours else None
-
-
-def _warn_of_own_generators(config: Config) -> None:
-    sources = (
-        leaf.source for leaf in config.graph.leaves if not isinstance(leaf.stream, HubStream)
-    )
-    for code in (*sources, *config.graph.ops, config.collate_fn, *config.batch_ops):
-        if getattr(code, "rng", None) is not True and owns_generator(code):
-            warnings.warn(
-                f"{name_of(code)} has a random generator of its own. Every worker gets a copy, so "
-                "its draws repeat between workers and depend on timing. Draw from the global "
-                "generators, or from the one that ops.Map(fn, rng=True) supplies.",
-                stacklevel=4,
-            )
