@@ -13,7 +13,8 @@ from typing import TYPE_CHECKING, Any
 
 from ringload._core._errors import CREDENTIALS, FormatError, RingloadError
 from ringload._core._extras import require
-from ringload.sources.io._retries import ask, settings_in, without_secrets
+from ringload.sources.io._retries import ask
+from ringload.sources.io._secrets import settings_in, without_secrets
 
 if TYPE_CHECKING:
     from ringload.sources.io._file_cache import FileCache

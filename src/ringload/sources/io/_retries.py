@@ -10,14 +10,15 @@ import random
 import re
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from enum import Enum
 from typing import Any, TypeVar
 
 from ringload._core import _traffic
-from ringload._core._errors import MissingUrl, RingloadError, StorageError, redacted
+from ringload._core._errors import MissingUrl, RingloadError, StorageError
 from ringload._core._resources import shortage_behind
 from ringload._native.meter import Event
+from ringload.sources.io._secrets import without_secrets
 
 # Each pause is drawn between half of this and all of it, so that workers do not return together.
 _PAUSES_S = (0.1, 0.3, 0.8, 2, 4, 8, 16, 16, 16)
@@ -32,10 +33,6 @@ _S3_REFUSED = {"ExpiredToken", "InvalidToken", "TokenRefreshRequired"}
 _S3_LASTING = {"NoSuchBucket"}
 # Of botocore, google-auth, Azure and paramiko, before any request.
 _is_about_credentials = re.compile(r"Credential|Authentication|RefreshError|ProfileNotFound").search
-_is_secret = re.compile(
-    r"(?i)key|secret|token|pass|credential|auth|cookie|connection_string"
-).search
-_SHORTEST_SECRET = 6
 
 # Other synchronous file systems have one connection, or one place in a file.
 _THREAD_SAFE = {"arrow_hdfs", "file", "hdfs", "hf", "memory", "webhdfs"}
@@ -90,22 +87,6 @@ def _fault_of(error: Exception, cause: BaseException) -> _Fault:
 def _asked_pause_s(cause: BaseException) -> float:
     seconds = str((getattr(cause, "headers", None) or {}).get("Retry-After", ""))
     return min(int(seconds), _MAX_ASKED_PAUSE_S) if seconds.isdecimal() else 0
-
-
-def settings_in(options: Any, name: str = "") -> Iterator[tuple[str, Any, bool]]:
-    """Each value in nested `storage_options`, with its name and whether that marks a secret."""
-    if isinstance(options, dict):
-        for key in sorted(options, key=str):
-            yield from settings_in(options[key], f"{name}/{key}")
-    else:
-        yield name, options, bool(_is_secret(name))
-
-
-def without_secrets(text: str, options: Any) -> str:
-    for _, value, is_secret in settings_in(options):
-        if is_secret and isinstance(value, str) and len(value) >= _SHORTEST_SECRET:
-            text = text.replace(value, "...")
-    return redacted(text)
 
 
 def ask(shown: str, system: Any, request: Callable[[], _Result], place: str = "") -> _Result:
