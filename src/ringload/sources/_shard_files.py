@@ -2,9 +2,7 @@
 
 import contextlib
 import copy
-import hashlib
 import itertools
-import json
 import logging
 import os
 import re
@@ -14,11 +12,11 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from ringload._core._disk_cache import cache_folder, write_whole
 from ringload._core._errors import FormatError, Origin, printable
 from ringload._core._fingerprints import digest_of, spread
 from ringload._core._resources import default_workers
 from ringload._core._sharded import Block, Mark, ShardedSource
+from ringload.sources._stored_counts import count_file, load_count, store_count
 from ringload.sources.io import _remote
 from ringload.sources.io._bytes import ShardBytes
 from ringload.sources.io._compression import Damage
@@ -26,7 +24,6 @@ from ringload.sources.io._downloads import Lane
 from ringload.sources.io._locations import Listing, listings
 from ringload.sources.io._side_files import sort_out, tally
 
-_COUNTS_VERSION = 1
 _OTHER_VERSION_KEYS = ("CRC", "Last-Modified", "created", "last_modified", "modify")
 _SLOW_SHARDS_AT_ONCE = 16
 _WINDOWS_BYTES = 256 << 20  # Of all zstd shards that are open at once.
@@ -234,7 +231,7 @@ class ShardFiles(ShardedSource):
         # Looking up a remote shard's count would take a request for each.
         if self._known_counts is None and not self._is_remote:
             entries = map(self._count_file, range(self.count_shards()))
-            found = itertools.takewhile(lambda count: count is not None, map(_load_count, entries))
+            found = itertools.takewhile(lambda count: count is not None, map(load_count, entries))
             if len(counts := [count or 0 for count in found]) == self.count_shards():
                 self._known_counts = counts
         return self._known_counts
@@ -243,7 +240,7 @@ class ShardFiles(ShardedSource):
         if self._known_counts is None:
             with ThreadPoolExecutor(max(4, default_workers())) as pool:
                 entries = list(pool.map(self._count_file, range(self.count_shards())))
-                counts = {shard: _load_count(entry) for shard, entry in enumerate(entries)}
+                counts = {shard: load_count(entry) for shard, entry in enumerate(entries)}
                 if missing := [shard for shard, count in counts.items() if count is None]:
                     logging.getLogger("ringload").warning(
                         "Counting the records of %s, once; the counts are kept in %s.",
@@ -260,10 +257,7 @@ class ShardFiles(ShardedSource):
         path, version = self._path_of(shard), ["missing"]
         with self._unless_skipped():
             version = self._version_of(shard)
-        identity = json.dumps([type(self).__name__, _remote.unsigned(path), *map(str, version)])
-        return (
-            cache_folder() / "counts" / f"{hashlib.sha256(identity.encode()).hexdigest()[:32]}.json"
-        )
+        return count_file([type(self).__name__, _remote.unsigned(path), *map(str, version)])
 
     def _version_of(self, shard: int) -> list[Any]:
         path = self._path_of(shard)
@@ -286,20 +280,5 @@ class ShardFiles(ShardedSource):
         count = self._count_by_reading(shard)
         if shard in self._damage_in_counting:  # A source that does not skip it must fail.
             return count
-        try:
-            write_whole(entry, json.dumps({"version": _COUNTS_VERSION, "records": count}).encode())
-        except OSError as error:
-            warnings.warn(
-                f"Cannot keep the counts ({error.strerror}), so the next run counts again. "
-                "Set RINGLOAD_CACHE to a folder that can be written.",
-                stacklevel=1,
-            )
+        store_count(entry, count)
         return count
-
-
-def _load_count(entry: Path) -> int | None:
-    with contextlib.suppress(OSError, ValueError, LookupError, TypeError):
-        stored = json.loads(entry.read_bytes())
-        if stored["version"] == _COUNTS_VERSION and stored["records"] >= 0:
-            return int(stored["records"])
-    return None
