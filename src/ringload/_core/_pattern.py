@@ -1,6 +1,6 @@
 """Which part of a mix has which position: a pure function that keeps the weights everywhere."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from fractions import Fraction
 
 import numpy as np
@@ -25,6 +25,12 @@ class Pattern:
             least = Fraction(1, _MAX_DENOMINATOR)
             share = Fraction(sum(self.shares[:middle])).limit_denominator(_MAX_DENOMINATOR)
             self._above, self._below = min(max(share, least), 1 - least).as_integer_ratio()
+
+    def described(self, parts: Iterable[str], until_all: bool) -> str:
+        """The mix of these parts, as saved states name it."""
+        pairs = zip(self.shares, parts, strict=True)
+        listed = ", ".join(f"{share:.9g} {part}" for share, part in pairs)
+        return f"Mix({listed}{', stop=all' * until_all})"
 
     def counts(self, positions: int) -> list[int]:
         """How many of the first `positions` each part has."""

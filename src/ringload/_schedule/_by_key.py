@@ -15,6 +15,9 @@ from ringload._native.memory import Ring
 from ringload._native.rows import KEY_TAG_SHIFT, mix
 from ringload._schedule._order import Order, RowSource
 
+UNTAGGED = (1 << KEY_TAG_SHIFT) - 1
+"""The bits of a key that lie below its producer's number."""
+
 
 @dataclass(frozen=True, kw_only=True)
 class KeyedOrder(Order):

@@ -15,7 +15,13 @@ from ringload._native.leaves import Array
 from ringload._native.memory import Ring
 from ringload._native.rows import mix, source_rows
 from ringload._schedule._by_key import KeyedOrder, LeafRows, setup_of
-from ringload._schedule._order import MAX_SUBSTITUTES, Draws, RowPositions, RowSource
+from ringload._schedule._order import (
+    MAX_SUBSTITUTES,
+    Draws,
+    RowPositions,
+    RowSource,
+    shuffled_range,
+)
 from ringload._schedule._protocol import Schedule, Sharing
 from ringload._schedule._ranks import Ranks
 from ringload._schedule._tasks import Position, Task, TaskQueue, range_rows
@@ -88,8 +94,8 @@ class IndexedOrder(KeyedOrder):
         return rows
 
     def substitutes(self, task: Task, row: int) -> Iterator[Substitute]:
-        key, count = self._substitution_key(task, row), min(self.size, MAX_SUBSTITUTES)
-        for index in source_rows(key, self.size, 0, 0, 1, count, False).tolist():
+        key = self._substitution_key(task, row)
+        for index in shuffled_range(key, self.size, MAX_SUBSTITUTES).tolist():
             yield Substitute(index, index)
 
 

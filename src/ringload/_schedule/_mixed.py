@@ -15,14 +15,12 @@ from ringload._core._source_epochs import UsersEpochs
 from ringload._native.claims import Claim
 from ringload._native.leaves import Array
 from ringload._native.memory import Ring
-from ringload._native.rows import KEY_TAG_SHIFT, rows_at, source_rows
-from ringload._schedule._by_key import LeafRows, setup_of
+from ringload._native.rows import KEY_TAG_SHIFT, rows_at
+from ringload._schedule._by_key import UNTAGGED, LeafRows, setup_of
 from ringload._schedule._indexed import IndexedOrder, IndexedSchedule, shuffle_key
-from ringload._schedule._order import MAX_SUBSTITUTES, Draws, RowSource
+from ringload._schedule._order import MAX_SUBSTITUTES, Draws, RowSource, shuffled_range
 from ringload._schedule._ranks import Ranks
 from ringload._schedule._tasks import Task
-
-_UNTAGGED = (1 << KEY_TAG_SHIFT) - 1
 
 
 def _length(node: Node, sizes: tuple[int, ...]) -> int:
@@ -35,9 +33,7 @@ def _length(node: Node, sizes: tuple[int, ...]) -> int:
 def _shape(node: Node) -> str:
     if not isinstance(node, Mixture):
         return "rows"
-    parts = zip(node.pattern.shares, map(_shape, node.parts), strict=True)
-    listed = ", ".join(f"{share:.9g} {part}" for share, part in parts)
-    return f"Mix({listed}{', stop=all' * node.until_all})"
+    return node.pattern.described(map(_shape, node.parts), node.until_all)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -88,7 +84,7 @@ class MixedOrder(IndexedOrder):
         return keys
 
     def _numbered(self, keys: Array) -> Array:
-        rows: Array = np.cumsum([0, *self.sizes])[keys >> KEY_TAG_SHIFT] + (keys & _UNTAGGED)
+        rows: Array = np.cumsum([0, *self.sizes])[keys >> KEY_TAG_SHIFT] + (keys & UNTAGGED)
         return rows
 
     def indices(self, task: Task) -> Array:
@@ -100,7 +96,7 @@ class MixedOrder(IndexedOrder):
     def substitutes(self, task: Task, row: int) -> Iterator[Substitute]:
         leaf = self.rows(task, row, 1).item() >> KEY_TAG_SHIFT
         key, size = self._substitution_key(task, row), self.sizes[leaf]
-        rows = source_rows(key, size, 0, 0, 1, min(size, MAX_SUBSTITUTES), False)
+        rows = shuffled_range(key, size, MAX_SUBSTITUTES)
         keys = rows | leaf << KEY_TAG_SHIFT
         yield from map(Substitute, keys.tolist(), self._numbered(keys).tolist())
 

@@ -16,7 +16,7 @@ from ringload._native.blobs import BlobStore
 from ringload._native.claims import Claim
 from ringload._native.leaves import Array, pickled
 from ringload._native.memory import Ring
-from ringload._native.rows import mix
+from ringload._native.rows import mix, source_rows
 from ringload._schedule._ranks import Ranks
 from ringload._schedule._tasks import Task
 from ringload._shards._outputs import Outputs
@@ -44,6 +44,11 @@ class Draws:
     """Whether the global generators are seeded for user code."""
     by_rank: bool = True
     """False for a run whose state does not say so: its iterable must repeat the draws it made."""
+
+
+def shuffled_range(key: int, size: int, limit: int | None = None) -> Array:
+    """`range(size)` in the order that `key` gives it, or the first `limit` numbers of that."""
+    return source_rows(key, size, 0, 0, 1, size if limit is None else min(size, limit), False)
 
 
 class RowSource:

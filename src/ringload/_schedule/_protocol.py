@@ -112,7 +112,7 @@ class Schedule:
 
     def can_change_ranks(self, position: Position) -> bool:
         """Whether another number of ranks can go on from there, which is between two epochs."""
-        return True
+        return not (self.steps and position.total)
 
     def chosen_by_user(self) -> bool:
         """Whether the user has asked for the restored epoch behind the loader's back."""

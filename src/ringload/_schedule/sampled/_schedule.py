@@ -111,9 +111,6 @@ class SampledSchedule(Schedule):
             alike = ranks.world_size > 1 or bookmark["rank"] == ranks.process
             self._restored = _Marked(position, bookmark if alike else {**bookmark, "digest": None})
 
-    def can_change_ranks(self, position: Position) -> bool:
-        return not (self.steps and position.total)
-
     def chosen_by_user(self) -> bool:
         return self._finished is not None and self.sampler.users_epoch() == self._finished
 

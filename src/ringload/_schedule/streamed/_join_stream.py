@@ -15,7 +15,8 @@ from ringload._core._join_op import GAP
 from ringload._core._op import name_of
 from ringload._core._seeding import SeedUse
 from ringload._native.leaves import Array
-from ringload._native.rows import KEY_TAG_SHIFT, mix, source_rows
+from ringload._native.rows import KEY_TAG_SHIFT, mix
+from ringload._schedule._order import shuffled_range
 from ringload._schedule.streamed._chunks import Group, Made, OpState, Partial
 from ringload._schedule.streamed._feed import Context, Feed, Settings, Stream, Taken
 from ringload._schedule.streamed._op_stream import OpFeed, OpStream
@@ -95,7 +96,7 @@ def _shuffled(pieces: Array, partial: Partial, length: int) -> Array:
     if (rows := (partial.size - partial.head) // length) < 2:
         return pieces
     key = mix(partial.key, partial.chunk, SeedUse.JOINED_ROWS)
-    places = np.concatenate([[-1], source_rows(key, rows, 0, 0, 1, rows, False), [rows]])
+    places = np.concatenate([[-1], shuffled_range(key, rows), [rows]])
     order: Array = places[(ends - 1 - partial.head) // length + 1].argsort(kind="stable")
     return pieces[order]
 

@@ -61,9 +61,7 @@ class MixStream(Stream[MixState]):
         return states[0]._replace(parts=tuple(parts))
 
     def shape(self) -> str:
-        parts = zip(self.pattern.shares, self.parts, strict=True)
-        listed = ", ".join(f"{share:.9g} {part.shape()}" for share, part in parts)
-        return f"Mix({listed}{', stop=all' * self.until_all})"
+        return self.pattern.described((part.shape() for part in self.parts), self.until_all)
 
 
 class _MixFeed(Feed[MixState]):

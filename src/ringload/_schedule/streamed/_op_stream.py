@@ -20,8 +20,8 @@ from ringload._core._op import name_of
 from ringload._core._plain_json import record_from_json
 from ringload._core._seeding import SeedUse
 from ringload._native.leaves import Array
-from ringload._native.rows import KEY_TAG_SHIFT, mix, source_rows
-from ringload._schedule._order import MAX_SUBSTITUTES
+from ringload._native.rows import KEY_TAG_SHIFT, mix
+from ringload._schedule._order import MAX_SUBSTITUTES, shuffled_range
 from ringload._schedule.streamed._chunks import (
     Chunk,
     ChunkRequest,
@@ -268,7 +268,7 @@ class OpFeed(Feed[OpState]):
         if not (self._shuffles and outputs):
             return np.arange(outputs)
         key = mix(partial.key, partial.chunk, SeedUse.WINDOWS)
-        return source_rows(key, outputs, 0, 0, 1, outputs, False)
+        return shuffled_range(key, outputs)
 
     def _log(self, failures: list[Failure], made: list[Made]) -> Failure | None:
         """A group's bad samples. Returns why the run must end."""

@@ -20,7 +20,7 @@ from ringload._native.leaves import Array
 from ringload._native.memory import Ring
 from ringload._native.meter import LoopStage
 from ringload._native.rows import KEY_TAG_SHIFT
-from ringload._schedule._by_key import LeafRows
+from ringload._schedule._by_key import UNTAGGED, LeafRows
 from ringload._schedule._order import MAX_SUBSTITUTES, ChunkRunner, Order, RowSource
 from ringload._schedule._tasks import Task
 from ringload._schedule.streamed._chunks import ChunkRequest
@@ -30,8 +30,6 @@ from ringload._shards._pieces import JoinInputs, row_reader
 from ringload._shards._readers import ShardReaders
 from ringload._shards._records import TRACE_LEAF, TRACE_RECORD, TRACE_WORDS, Trace, record_reader
 from ringload._shards._summary import SUMMARY_BYTES, Summary, message_in, summary_of
-
-_UNTAGGED = (1 << KEY_TAG_SHIFT) - 1
 
 
 def _segments(task: Task) -> Segments:
@@ -142,7 +140,7 @@ class _StreamedRows(LeafRows):
         if not self._indexed:
             return self._records.traces(keys)
         tags, traces = keys >> KEY_TAG_SHIFT, np.zeros((len(keys), TRACE_WORDS), np.int64)
-        traces[:, TRACE_LEAF], traces[:, TRACE_RECORD] = tags, keys & _UNTAGGED
+        traces[:, TRACE_LEAF], traces[:, TRACE_RECORD] = tags, keys & UNTAGGED
         in_blocks = ~self._is_indexed[tags]
         traces[in_blocks] = self._records.traces(keys[in_blocks])
         return traces

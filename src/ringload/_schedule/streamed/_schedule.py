@@ -234,6 +234,3 @@ class StreamedSchedule(Schedule):
         restored = self._bookmarks.read(saved)
         self._restored, self._queue, self._epoch_start = restored, None, None
         return restored.position
-
-    def can_change_ranks(self, position: Position) -> bool:
-        return not (self.steps and position.total)

@@ -10,6 +10,7 @@ import numpy as np
 from ringload._native.blocks import keys_at
 from ringload._native.leaves import Array
 from ringload._native.rows import KEY_TAG_SHIFT, source_rows
+from ringload._schedule._order import shuffled_range
 from ringload._shards._summary import BLOCK, FIRST, KEY_BITS, RECORDS, REPEAT, SHARD, STEP
 
 ShardStarts = Callable[[int], Array | None]
@@ -74,8 +75,7 @@ class IndexPart(NamedTuple):
         return self.rows
 
     def others(self, key: int, limit: int) -> "Segment":
-        count = min(self.size, limit)
-        return self._replace(rows=source_rows(key, self.size, 0, 0, 1, count, False))
+        return self._replace(rows=shuffled_range(key, self.size, limit))
 
 
 class OutputPart(NamedTuple):
@@ -100,8 +100,7 @@ class OutputPart(NamedTuple):
         return rows
 
     def others(self, key: int, limit: int) -> "Segment":
-        size = len(self.outputs)
-        chosen = source_rows(key, size, 0, 0, 1, min(size, limit), False)
+        chosen = shuffled_range(key, len(self.outputs), limit)
         return OutputPart(self.leaf, self.outputs[chosen], 0, len(chosen))
 
 
