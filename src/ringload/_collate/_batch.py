@@ -46,7 +46,7 @@ def collate(claim: Claim, overflow: Overflow, padding: Padding, rows: list[int])
     for leaf, (path, column) in enumerate(zip(paths, columns, strict=True)):
         spilled, rule = overflow.get(leaf, {}), padding.rule(path)
         whole = not spilled and len(rows) == claim.rows
-        if whole and (rule is None or rule == Pad(rule.value)):
+        if whole and (rule is None or rule._only_fills()):
             fields.append(column)
             continue
         values = [spilled[row] if row in spilled else column[row, ...] for row in rows]

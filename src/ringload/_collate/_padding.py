@@ -47,6 +47,10 @@ class Pad:
     def _multiples(self) -> Sequence[int]:
         return self.multiple if isinstance(self.multiple, Sequence) else (self.multiple,)
 
+    def _only_fills(self) -> bool:
+        """Whether it leaves rows of one shape as they are, and adds no field."""
+        return self.multiple == 1 and self.lengths is None and self.shapes is None
+
     def _shape(self, shapes: Sequence[tuple[int, ...]]) -> tuple[int, ...]:
         sizes = [max(axis) for axis in zip(*shapes, strict=True)]
         for axis, step in enumerate(self._multiples[: len(sizes)]):
@@ -91,7 +95,7 @@ class Padding:
             given = {name: None if how is None else Pad(**how) for name, how in defaults.items()}
             self._named = given | self._named
         rules = [self._all, *self._named.values()]
-        self.always_acts = any(rule and rule != Pad(rule.value) for rule in rules)
+        self.always_acts = any(rule and not rule._only_fills() for rule in rules)
 
     def _name(self, path: Path) -> str | None:
         if not self._named:

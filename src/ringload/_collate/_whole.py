@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from ringload._collate._batch import Extras, Misfit, add_extra, field_of, with_extras
-from ringload._collate._padding import Pad, Padding, Path, field_name
+from ringload._collate._padding import Padding, Path, field_name
 from ringload._core._columns import Ragged, Texts, listed
 from ringload._native.claims import Claim
 from ringload._native.leaves import as_column_value
@@ -47,7 +47,7 @@ class WholeBatch:
         self._paths.append(path)
         if type(node) is np.ndarray and (node.dtype in _USUAL or as_column_value(node) is node):
             rule = self._padding.rule(path) if node.ndim > 1 else None
-            if not self._padding.lists(path) and (rule is None or rule == Pad(rule.value)):
+            if not self._padding.lists(path) and (rule is None or rule._only_fills()):
                 return node
         elif isinstance(node, Ragged) and not self._padding.lists(path):
             return self._stacked(node, path)
