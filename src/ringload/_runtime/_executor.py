@@ -108,10 +108,8 @@ class Executor:
         self._earlier = self._totals()
         if self._pool:
             self._pool.counters = self._pool.counters[:0]
-            self._stalled_ns, self._pool.tuner.stalled_ns = (
-                self._stalled_ns + self._pool.tuner.stalled_ns,
-                0,
-            )
+            self._stalled_ns += self._pool.tuner.stalled_ns
+            self._pool.tuner.stalled_ns = 0
         spec, workers = self._recovery.prepare(self.spec, self.workers)
         try:
             if self._stores is None:

@@ -10,7 +10,7 @@ from collections.abc import Callable
 from typing import Any
 
 import torch
-from PIL import ImageEnhance, ImageOps
+from PIL import ExifTags, ImageEnhance, ImageOps
 
 from ringload._native.augments import adjust
 from ringload.integrations._lazy_compose import run_composed, scaled_tensor, turn_hue
@@ -22,7 +22,6 @@ _ENHANCERS = {
     "Contrast": "contrast",
     "Sharpness": "sharpness",
 }
-_ORIENTATION = 0x0112
 
 
 def _adjusted(image: LazyImage, kind: str, amount: float = 0) -> LazyImage:
@@ -51,7 +50,9 @@ def _whole(kind: str) -> Callable[..., Any]:
 
 
 def _upright(image: LazyImage, **options: Any) -> Any:
-    return None if options or image.getexif().get(_ORIENTATION, 1) != 1 else image.copy()
+    return (
+        None if options or image.getexif().get(ExifTags.Base.Orientation, 1) != 1 else image.copy()
+    )
 
 
 def _expanded(image: LazyImage, border: Any = 0, fill: Any = 0) -> Any:

@@ -9,7 +9,10 @@ from ringload.integrations._unchanged import OnImage, Unchanged, library_name
 
 # These draw for themselves, and call only what a lazy image does natively.
 _ON_LAZY_IMAGES = (
-    *("timm.RandAugment", "timm.AutoAugment", "timm.ResizeKeepRatio", "timm.TrimBorder"),
+    "timm.RandAugment",
+    "timm.AutoAugment",
+    "timm.ResizeKeepRatio",
+    "timm.TrimBorder",
 )
 
 

@@ -1,6 +1,5 @@
 """Makes the Hugging Face Trainer load through ringload."""
 
-import sys
 from typing import Any
 
 import torch
@@ -8,6 +7,7 @@ import torch
 from ringload._loader import Loader
 from ringload.integrations._accelerate import PreparedLoader, data_parallel_share
 from ringload.integrations._dataloader import DataLoader
+from ringload.sources.tables._hub import is_dataset
 
 
 class TrainerMixin:
@@ -66,7 +66,7 @@ def _loader_for(
     trainer: Any, dataset: Any, description: str, batch_size: int, sampler_fn: Any
 ) -> Loader:
     args, collator = trainer.args, trainer.data_collator
-    if _is_table(dataset):
+    if is_dataset(dataset):
         dataset = trainer._remove_unused_columns(dataset, description=description)
     else:
         collator = trainer._get_collator_with_removed_columns(collator, description=description)
@@ -94,8 +94,3 @@ def _loader_for(
         world_size=world_size,
         **order,
     )
-
-
-def _is_table(dataset: Any) -> bool:
-    datasets = sys.modules.get("datasets")
-    return isinstance(dataset, getattr(datasets, "Dataset", ()))

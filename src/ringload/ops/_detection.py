@@ -9,9 +9,7 @@ from ringload._native import moves
 from ringload._native.edits import Change
 from ringload.ops._arguments import as_bounds, as_numbers, as_sizes, height_width
 from ringload.ops._following import following_step
-from ringload.ops._geometry import Geometric
-
-_FILTERS = ("nearest", "bilinear", "bicubic")
+from ringload.ops._geometry import RESIZE_FILTERS, Geometric
 
 
 @dataclass(frozen=True)
@@ -42,7 +40,7 @@ class ScaleJitter(Geometric):
         super().__post_init__()
         self._set_argument("target_size", height_width(self.target_size))
         self._set_argument("scale_range", as_bounds("scale_range", self.scale_range, 0, 1e6))
-        self._set_filter(*_FILTERS)
+        self._set_filter(*RESIZE_FILTERS)
 
     def _move(self) -> Change:
         return moves.ScaleJitter(self.target_size, self.scale_range, self.interpolation)
@@ -76,7 +74,7 @@ class RandomShortestSize(Geometric):
         self._set_argument("min_size", as_sizes("min_size", self.min_size, (count,)))
         if self.max_size is not None:
             as_sizes("max_size", self.max_size, (1,))
-        self._set_filter(*_FILTERS)
+        self._set_filter(*RESIZE_FILTERS)
 
     def _move(self) -> Change:
         longest = self.max_size or math.inf
@@ -181,7 +179,7 @@ class Letterbox(Geometric):
     def __post_init__(self) -> None:
         super().__post_init__()
         self._set_argument("size", height_width(self.size))
-        self._set_filter(*_FILTERS)
+        self._set_filter(*RESIZE_FILTERS)
 
     def _move(self) -> Change:
         most = math.inf if self.scale_up else 1

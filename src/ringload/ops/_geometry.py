@@ -23,6 +23,7 @@ from ringload.ops._following import FILL_KINDS, following_step
 from ringload.ops._kernel_op import KernelOp
 from ringload.ops._scene import named_fill
 
+RESIZE_FILTERS = ("nearest", "bilinear", "bicubic")
 _PADDING_MODES = ("constant", "edge", "reflect", "symmetric")
 
 
@@ -119,7 +120,7 @@ class Resize(Geometric):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        self._set_filter("nearest", "bilinear", "bicubic")
+        self._set_filter(*RESIZE_FILTERS)
         sizes = as_sizes("size", self.size, (1, 2))
         self._set_argument("size", sizes[0] if len(sizes) == 1 else sizes)
         if self.max_size is not None and (len(sizes) == 2 or self.max_size <= sizes[0]):
@@ -219,7 +220,7 @@ class RandomResizedCrop(Geometric):
     def __post_init__(self) -> None:
         super().__post_init__()
         self._set_argument("size", height_width(self.size))
-        self._set_filter("nearest", "bilinear", "bicubic")
+        self._set_filter(*RESIZE_FILTERS)
         self._set_argument("scale", as_bounds("scale", self.scale, 0, 1e6))
         self._set_argument("ratio", as_bounds("ratio", self.ratio, 1e-6, 1e6))
 

@@ -5,7 +5,7 @@ import warnings
 from typing import Any
 
 import numpy as np
-from PIL import Image, ImageFile, ImageOps, UnidentifiedImageError
+from PIL import ExifTags, Image, ImageFile, ImageOps, UnidentifiedImageError
 
 from ringload._core._resources import shortage_behind
 from ringload._native import image as native
@@ -14,7 +14,6 @@ from ringload._native.leaves import Array
 from ringload.ops._bit_depth import full_depth, joined, lost_bits
 from ringload.ops._endings import PNG_START, with_proper_end
 
-_ORIENTATION = 0x0112
 _UNWRITTEN = 171  # Any level that few pixels have.
 
 # What a file has from its fifth byte on, the format, and how Pillow gets its codec.
@@ -28,7 +27,7 @@ _CODECS = {
 def is_turned(data: bytes) -> bool:
     try:
         with Image.open(io.BytesIO(data)) as image:
-            return bool(image.getexif().get(_ORIENTATION, 1) != 1)
+            return bool(image.getexif().get(ExifTags.Base.Orientation, 1) != 1)
     except (OSError, SyntaxError, ValueError):  # Decoding it here will say what is wrong.
         return True
 

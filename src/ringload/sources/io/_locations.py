@@ -180,7 +180,7 @@ class _Urls:
     def listing(self, url: str) -> Listing:
         links = _remote.links_of(url)
         at = _remote.link_with_path(links)
-        if links[at].startswith(("http://", "https://")):  # A question mark is no wildcard there.
+        if _remote.is_http_link(links[at]):  # A question mark is no wildcard there.
             return Listing(url, "file", [url])
         if _has_wildcard(archives := "::".join(links[at + 1 :])):
             matches = self.listing(archives) if _remote.is_url(archives) else _on_disk(archives)

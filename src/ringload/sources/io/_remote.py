@@ -66,6 +66,10 @@ def is_url(path: str) -> bool:
     return re.match(r"[a-zA-Z][\w+.-]+(://|::)", path) is not None
 
 
+def is_http_link(link: str) -> bool:
+    return link.startswith(("http://", "https://"))
+
+
 def links_of(text: str) -> list[str]:
     """The parts between "::", which inside brackets belongs to an IPv6 address."""
     return re.split(r"::(?![0-9a-fA-F:.]*\])", text)

@@ -19,17 +19,13 @@ ReadFile = Callable[[bytes, int], bytes]
 _has_detour = re.compile(r"(?:^|/)\.\.?/|//").search
 
 
-def _is_http(link: str) -> bool:
-    return link.startswith(("http://", "https://"))
-
-
 class RemoteFolder:
     """Names are relative to it. A query of its URL is added to each file's. It pickles."""
 
     def __init__(self, url: str, options: Any) -> None:
         self._options, links = options, _remote.links_of(url)
         at = _remote.link_with_path(links)
-        self._is_http = _is_http(links[at])
+        self._is_http = _remote.is_http_link(links[at])
         link, mark, query = links[at].partition("?") if self._is_http else (links[at], "", "")
         self._before = "::".join([*links[:at], link if link.endswith("/") else f"{link}/"])
         self._query, self._after = mark + query, "".join(f"::{each}" for each in links[at + 1 :])
@@ -119,4 +115,4 @@ class RemoteFiles:
 
 def _service_of(url: str) -> str:
     link = _remote.shown(_remote.links_of(url)[-1])
-    return "/".join(link.split("/")[: 3 if _is_http(link) else 1])
+    return "/".join(link.split("/")[: 3 if _remote.is_http_link(link) else 1])

@@ -6,6 +6,7 @@ Such members are rare, so `tarfile` finds it, in two more passes when the first 
 import contextlib
 import posixpath
 import re
+import shutil
 import tarfile
 import tempfile
 from collections import defaultdict
@@ -84,8 +85,8 @@ class IrregularMembers:
     def _keep(self, archive: tarfile.TarFile, info: tarfile.TarInfo) -> None:
         file = archive.extractfile(info)
         try:
-            while file and (chunk := file.read(1 << 20)):
-                self._copy.write(chunk)
+            if file:
+                shutil.copyfileobj(file, self._copy, 1 << 20)
         except tarfile.TarError as error:
             raise Damage(f"{info.name} cannot be read ({error})") from None
 
