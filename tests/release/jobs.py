@@ -152,6 +152,8 @@ def digests(loader):
 
 
 def _parameters(function):
+    if type(function) is type and function.__module__.startswith("ringload._native"):
+        return None  # Python cannot see an extension's parameters.
     return [
         [each.name, each.kind.name, None if each.default is each.empty else repr(each.default)]
         for each in inspect.signature(function).parameters.values()

@@ -40,6 +40,16 @@ def hub(folder):
     return datasets.IterableDataset.from_generator(rows_of, gen_kwargs={"shards": [0, 1, 2]})
 
 
+def by_worker(folder):
+    torch_data = pytest.importorskip("torch.utils.data")
+
+    class Rows(torch_data.IterableDataset):
+        def __iter__(self):
+            return rows_of([torch_data.get_worker_info().id])
+
+    return rl.ShardedIterable(Rows(), 3)
+
+
 def twice(sample):
     return [{"label": int(sample["label"]) + offset} for offset in (0, 1000)]
 
@@ -100,6 +110,7 @@ CASES = {
 }
 CASES_SINCE_2 = {
     "other ranks in an epoch": (records, None, [(2, 3), (3, 2)]),
+    "sharded iterable": (by_worker, 5, [(3, 8), (2, 3)]),
     "combined": (combined, 5, [(3, 8), (2, 3)]),
     "packed": (packed, 5, [(3, 8), (2, 3)]),
     "token windows": (token_windows, None, [(2, 3), (3, 2)]),

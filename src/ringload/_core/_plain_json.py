@@ -25,11 +25,7 @@ def record_to_json(value: Any) -> Any:
 
 
 def record_from_json(cls: type[_Record], saved: Any) -> _Record:
-    """The reverse, by a named tuple's annotations. Raises ValueError or TypeError for a misfit.
-
-    A record that has gained fields, with defaults, gives its length in older states as
-    `earlier_length()`.
-    """
+    """The reverse, by a named tuple's annotations. Raises ValueError or TypeError for a misfit."""
     record: _Record = _converted(cls, saved)
     return record
 
@@ -45,10 +41,7 @@ def _converted(kind: Any, saved: Any) -> Any:
     if kind is range:
         return range(*(_converted(int, number) for number in saved))
     if issubclass(kind, tuple):
-        hints = [*_hints(kind).values()]
-        if hasattr(kind, "earlier_length") and len(saved) == kind.earlier_length():
-            del hints[len(saved) :]
-        fields = zip(hints, saved, strict=True)
+        fields = zip(_hints(kind).values(), saved, strict=True)
         return kind(*(_converted(*field) for field in fields))
     if type(saved) is not kind or (kind is int and not 0 <= saved < 2**63):
         raise ValueError(saved)

@@ -35,10 +35,6 @@ class Partial(NamedTuple):
     size: int = 0
     stop: int = 0
 
-    @staticmethod
-    def earlier_length() -> int:
-        return 5
-
 
 class OpState(NamedTuple):
     """After the `partials` come the chunks from number `chunk`, cut from `inner`.

@@ -29,10 +29,6 @@ class MixState(NamedTuple):
     parts: tuple[Any, ...]
     served: tuple[int, ...] = ()
 
-    @staticmethod
-    def earlier_length() -> int:
-        return 4
-
 
 class MixStream(Stream[MixState]):
     def __init__(self, mixture: Mixture, parts: list[Stream[Any]], settings: Settings) -> None:
