@@ -63,14 +63,20 @@ cdef class Meter:
         self.close_run_queue()
 
     cdef int switch(self, int stage) noexcept:
-        cdef int64_t clock = sys_now_ns(), elapsed = clock - self.now[<int>SINCE]
+        cdef int64_t clock = sys_now_ns(), elapsed = clock - self.now[<int>SINCE], cpu = 0
         cdef int left = self.now[<int>STAGE]
         if 0 <= left < self.times.shape[0]:
+            if elapsed > LONG_NS:
+                # Reading the CPU clock is when the kernel notices that our turn is over. The wait
+                # for the next turn belongs to the stage that has used this one up.
+                cpu = sys_cpu_ns()
+                clock = sys_now_ns()
+                elapsed = clock - self.now[<int>SINCE]
             self.times[left, <int>WALL] += elapsed
             if elapsed > self.longest_ns and left != WRITE:
                 self.longest_ns, self.longest_stage = elapsed, left
             if elapsed > LONG_NS:
-                self.account_for_absence(left, elapsed, clock)
+                self.account_for_absence(left, elapsed, clock, cpu)
         self.now[<int>STAGE], self.now[<int>SINCE] = stage, clock
         if stage < self.first_named:
             self.now[<int>OUTER] = stage
@@ -78,9 +84,10 @@ cdef class Meter:
             self.mark(stage)
         return left
 
-    cdef void account_for_absence(self, int stage, int64_t elapsed, int64_t clock) noexcept:
+    cdef void account_for_absence(self, int stage, int64_t elapsed, int64_t clock,
+                                  int64_t cpu) noexcept:
         """Time off the CPU was spent waiting for a core, or else asleep if the thread has slept."""
-        cdef int64_t cpu = sys_cpu_ns(), sleeps, queued, blocked
+        cdef int64_t sleeps, queued, blocked
         cdef int64_t absent = min(clock - self.wall_mark - (cpu - self.cpu_mark), elapsed)
         self.wall_mark, self.cpu_mark = clock, cpu
         if absent > LONG_NS // 8:

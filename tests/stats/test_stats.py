@@ -65,6 +65,19 @@ def test_a_delay_is_ranked_first_and_measured(place, workers):
     assert first["calls"] == 60
 
 
+def test_the_wait_for_a_core_goes_to_the_op_that_has_used_up_its_turn():
+    def slow(sample):
+        sum(range(50_000))  # With no system call, at which the kernel could switch.
+        return sample
+
+    def on_one_core(_):
+        os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])
+
+    options = {"batch_size": 50, "num_workers": 3, "worker_init_fn": on_one_core}
+    found = stages(run(rl.Loader(Calls(900, int), [slow, abs], sampler=range(900), **options)))
+    assert found["abs"]["queued_seconds"] < found["slow"]["queued_seconds"] / 4
+
+
 @pytest.mark.parametrize("workers", [0, 1])
 def test_a_delay_in_the_native_read_is_found_and_blamed_on_storage(tmp_path, workers):
     for number in range(60):

@@ -35,7 +35,8 @@ cdef class Meter:
 
     cdef void close_run_queue(self) noexcept
     cdef int switch(self, int stage) noexcept
-    cdef void account_for_absence(self, int stage, int64_t elapsed, int64_t clock) noexcept
+    cdef void account_for_absence(self, int stage, int64_t elapsed, int64_t clock,
+                                  int64_t cpu) noexcept
     cdef int64_t own_ns(self) noexcept
     cdef int number_of(self, str name, bint native) except -2
     cpdef void mark(self, int64_t code) noexcept
