@@ -170,6 +170,14 @@ def test_a_folder_gives_its_data_and_names_what_it_leaves_out(tmp_path):
     assert list(rl.JsonLines(tmp_path / "d*.json")) == [{"name": "d.json"}]
 
 
+@pytest.mark.parametrize("ending", [".partial", ".crdownload", ".aria2", ".gstmp", ".lock", "~"])
+def test_an_unfinished_download_is_no_shard(tmp_path, ending):
+    for name in ("a", f"b{ending}"):
+        (tmp_path / name).write_text(f"{name}\n")
+    with pytest.warns(UserWarning, match="left out 1 file"):
+        assert list(rl.TextLines(tmp_path)) == [{"text": "a"}]
+
+
 def test_data_that_is_named_like_a_side_file_is_read(tmp_path):
     for name in ("a.txt", "license_plates.txt", "LICENSE.txt"):
         (tmp_path / name).write_text(name)

@@ -17,8 +17,8 @@ _SIDE_ENDINGS = frozenset(
     yml""".split()  # noqa: SIM905
 )
 # These may start like a shard, and are still none.
-_is_leftover = re.compile(
-    r"(?i)(?:\.(?:aria2|bak|crdownload|incomplete|old|orig|part|partial|(?:gs)?tmp)|~)$"
+is_leftover = re.compile(
+    r"(?i)(?:\.(?:aria2|bak|crdownload|incomplete|lock|old|orig|part|partial|(?:gs)?tmp)|~)$"
 ).search
 _split_of = re.compile(r"(?:^|[/_.-])(train|test|val|dev)(?:idation|id)?(?=[/_.-])").findall
 _FILES_OPENED = 3
@@ -62,7 +62,7 @@ def sort_out(
     files = [path for path in files if not _file_name(path).startswith("events.out.tfevents.")]
     kinds = defaultdict(list)
     for path in files:
-        if not _is_leftover(_file_name(path)):
+        if not is_leftover(_file_name(path)):
             kinds[_ending(path)].append(path)
     shards = {
         path
@@ -81,7 +81,7 @@ def sort_out(
         elif ending in side_endings:
             side.update(paths)
     unknown = [path for path in files if path not in shards and path not in side]
-    if not shards and (damaged := [path for path in unknown if not _is_leftover(path)]):
+    if not shards and (damaged := [path for path in unknown if not is_leftover(path)]):
         return Sorted(damaged, [])  # Reading them says what is wrong.
     return Sorted([path for path in files if path in shards], unknown)
 

@@ -16,6 +16,7 @@ from ringload.sources.io import _remote
 from ringload.sources.io._bytes import ShardBytes
 from ringload.sources.io._compression import STEP, Damage
 from ringload.sources.io._locations import Listing
+from ringload.sources.io._side_files import is_leftover
 from ringload.sources.lines import _scan
 
 COMPRESSED = r"\.(?:gz|bz2|xz|zstd?)"
@@ -28,7 +29,7 @@ _is_compressed = re.compile(rf"(?i){COMPRESSED}$").search
 _is_about_the_data = re.compile(
     r"(?i)^(?:(?:readme|licen[cs]e)(?:\.md|\.rst|\.txt)?|dataset_infos?\.json|.*\.(?:crc|md5|sha\d*))$"
 ).search
-_is_leftover = re.compile(r"(?i)\.(?:bak|incomplete|lock|old|orig|part|tmp)$").search
+
 
 
 class _Range(NamedTuple):
@@ -75,7 +76,7 @@ class LineFiles(ShardFiles):
         files = [path for path, name in names.items() if not _is_about_the_data(name)]
         for pattern in (*self._name_patterns, ""):
             named = [path for path in files if re.search(pattern, names[path], re.IGNORECASE)]
-            if shards := [path for path in named if not _is_leftover(names[path])]:
+            if shards := [path for path in named if not is_leftover(names[path])]:
                 return listing._replace(files=shards), sorted(set(files) - set(shards))
         raise FormatError(f"There are no shards at {_remote.shown(listing.name)}. Check the path.")
 
