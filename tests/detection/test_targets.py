@@ -319,3 +319,8 @@ def test_the_source_is_never_changed():
 def test_mistakes_are_named(changes, steps, message):
     with pytest.raises(rl.SampleError, match=message):
         through(scene() | changes, *steps, ops.CenterCrop(50), ops.SanitizeBoundingBoxes())
+
+
+def test_sanitizing_refuses_another_field_for_the_image():
+    with pytest.raises(ValueError, match="takes no out="):
+        ops.SanitizeBoundingBoxes(out="clean")

@@ -112,6 +112,8 @@ class SanitizeBoundingBoxes(KernelOp):
         limits = as_numbers((self.min_size, self.min_area))
         if not limits or min(limits) < 0:
             raise ValueError("min_size and min_area must be numbers of pixels.")
+        if self.out is not None:
+            raise ValueError("SanitizeBoundingBoxes changes no image, so it takes no out=.")
 
     def make_step(self) -> Step:
         def sanitize(scene: Scene, _: Rng) -> None:
