@@ -4,19 +4,37 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 NATIVE := setup.py pyproject.toml $(wildcard ext/*/* ext/*/*/*)
 
-.PHONY: bench gpu-kit test-gpu-kit test test-floors test-frameworks sanitize lint pillow-simd
+PYTEST := $(BIN)/python -m pytest -n auto --maxprocesses 4
+
+.PHONY: bench dist docs gpu-kit lint pillow-simd sanitize
+.PHONY: test test-contract test-floors test-frameworks test-gpu-kit test-slow
 
 bench: $(VENV)/.installed-core
 	$(BIN)/python -m ringload.bench $(ARGS)
 
 test: $(VENV)/.installed-dev
-	$(BIN)/python -m pytest -n auto --maxprocesses 4 -m "not frameworks" $(ARGS)
+	$(PYTEST) -m "not frameworks and not slow" --ignore tests/contract $(ARGS)
+
+# Alone, because these fork all the time, and a fork is several times cheaper without torch loaded.
+test-contract: $(VENV)/.installed-dev
+	$(PYTEST) -m "not frameworks" tests/contract $(ARGS)
+
+test-slow: $(VENV)/.installed-dev
+	$(PYTEST) -m "slow and not frameworks" --ignore tests/contract $(ARGS)
 
 test-frameworks: $(VENV)/.installed-frameworks
-	$(BIN)/python -m pytest -n auto --maxprocesses 4 -m frameworks $(ARGS)
+	$(PYTEST) -m frameworks $(ARGS)
 
 test-floors: $(VENV)/.installed-dev
 	PYTHON=$(BIN)/python tools/test-floors.sh $(ARGS)
+
+docs: $(VENV)/.installed-dev
+	$(BIN)/sphinx-build --quiet --fail-on-warning --fresh-env --conf-dir docs . build/site
+	cp build/site/README.html build/site/index.html
+
+dist:
+	sh tools/install-headers.sh
+	PYTHON=$(PYTHON) tools/build-dist.sh dist
 
 gpu-kit:
 	tools/build-gpu-kit.sh

@@ -1,4 +1,4 @@
-"""Rng the README's chart from the JSON of run.py: python bench/chart.py FILE > docs/chart.svg"""
+"""Draw the README's chart from the JSON of run.py: python bench/chart.py FILE > docs/chart.svg"""
 
 from __future__ import annotations
 
@@ -27,7 +27,7 @@ def main() -> None:
         'font-family="sans-serif" font-size="13" fill="#1d2430">\n'
         '<rect width="100%" height="100%" fill="#fff"/>\n'
         '<text x="10" y="20" font-weight="bold">'
-        "ImageNet JPEGs a second on two cores: decode, RandomResizedCrop(224), flip</text>"
+        "ImageNet JPEGs per second on two cores: decode, RandomResizedCrop(224), flip</text>"
     )
     for row, (rate, name) in enumerate(bars):
         top, width = 34 + 24 * row, 390 * rate / bars[0][0]

@@ -17,6 +17,12 @@ signal.signal(signal.SIGINT, signal.default_int_handler)
 os.environ["TORCHINDUCTOR_COMPILE_THREADS"] = "1"
 
 
+def pytest_collection_finish():
+    """With torch and the others loaded, each full collection of garbage would take 0.3 s."""
+    gc.collect()
+    gc.freeze()
+
+
 @pytest.fixture(scope="session")
 def data():
     """The folder of public sample files, which is not part of the repository."""

@@ -1,5 +1,6 @@
 """The Python in the README and in docs/ runs, and their links lead somewhere."""
 
+import contextlib
 import re
 import shutil
 from pathlib import Path
@@ -7,9 +8,10 @@ from pathlib import Path
 import numpy as np
 import pytest
 from annotated import write_coco, write_yolo
+from manual import data, images, operations, trainers
 from media import speech, write_sound, write_video
 from records import example, framed, tar
-from support import jpeg, photo
+from support import jpeg, output_of, photo
 
 import ringload as rl
 import ringload.extend
@@ -17,7 +19,14 @@ import ringload.torch
 from ringload import ops
 
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted(ROOT.glob("docs/**/*.md"))]
+READERS = (data, images, operations, trainers)
+SETUPS = {page: setup for module in READERS for page, setup in module.SETUPS.items()}
+NEEDS_FRAMEWORKS = {page for module in READERS for page in module.NEEDS_FRAMEWORKS}
+
+
+def name_of(page):
+    return str(page.relative_to(ROOT)).removeprefix("docs/")
 
 
 @pytest.fixture(scope="module")
@@ -49,16 +58,33 @@ def users_folder(folder, media_files, tmp_path, monkeypatch):
         Path(f"train-{shard:03}.tar").write_bytes(tar(members))
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-def test_examples_run(page, users_folder):
+def examples_of(page):
+    return re.findall(r"```python\n(.*?)```", page.read_text(), re.S)
+
+
+@pytest.mark.parametrize(
+    "page",
+    [
+        pytest.param(page, marks=[pytest.mark.frameworks] * (name_of(page) in NEEDS_FRAMEWORKS))
+        for page in PAGES
+        if examples_of(page) and page.name != "tutorial.md"  # test_tutorial.py follows that.
+    ],
+    ids=name_of,
+)
+def test_examples_run(page, users_folder, monkeypatch):
     """A page's blocks share their variables. `step` stands for the user's training step."""
-    names = {"rl": rl, "ops": ops, "np": np, "step": lambda *_: None}
-    for block in re.finditer(r"(?<!<!-- not run -->\n)```python\n(.*?)```", page.read_text(), re.S):
-        exec(compile(block[1], page.name, "exec"), names)
-    names.clear()
+    names = {"step": lambda *_, **__: None}
+    if page.parent == ROOT / "docs":  # The README and the how-tos can be pasted as they are.
+        names |= {"rl": rl, "ops": ops, "np": np}
+    with contextlib.ExitStack() as stack:
+        stack.callback(names.clear)
+        if setup := SETUPS.get(name_of(page)):
+            names |= setup(monkeypatch, stack) or {}
+        for block in examples_of(page):
+            exec(compile(block, page.name, "exec"), names)
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.parametrize("page", PAGES, ids=name_of)
 def test_links_lead_somewhere(page):
     for target, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
         path = page.parent / (target or page.name)
@@ -69,9 +95,22 @@ def test_links_lead_somewhere(page):
 
 
 def test_the_api_page_has_every_public_name():
-    text = (ROOT / "docs" / "api.md").read_text()
-    for module in (rl, ops, ringload.torch, ringload.extend):
-        assert [name for name in module.__all__ if not re.search(rf"\b{name}\b", text)] == []
+    listed = re.findall(r"auto\w+:: (\S+)", (ROOT / "docs" / "api.md").read_text())
+    modules = (rl, ops, ringload.torch, ringload.extend)
+    public = {f"{module.__name__}.{name}" for module in modules for name in module.__all__}
+    public |= {"ringload.huggingface.prepare", "ringload.huggingface.TrainerMixin"}
+    assert sorted(listed) == sorted(public - {"ringload.ops"})
+
+
+def test_the_readmes_example_runs_when_pasted_in_an_empty_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (example,) = examples_of(ROOT / "README.md")
+    assert output_of(tmp_path, example).count("(128, 3, 224, 224) (128,)\n") == 4
+
+
+def test_every_example_script_is_listed():
+    listed = re.findall(r"\(\.\./examples/(.*?)\)", (ROOT / "docs" / "examples.md").read_text())
+    assert sorted(listed) == sorted(path.name for path in ROOT.glob("examples/*.py"))
 
 
 def test_the_design_page_names_each_module_of_the_core_once():

@@ -29,30 +29,25 @@ fresh() {
 
 use() { PATH=$WORK/env-$1/bin:$PATH; }
 
-need_sdist() {
-    [ ! -d dist ] || return 0
-    "$OLDEST" -m venv --clear env-tools
-    env-tools/bin/pip install auditwheel build patchelf
+# `make dist` builds its wheel from the sdist, as `pip install` of that would. Keeping the wheel from
+# before its repair saves three builds.
+need_dist() {
+    [ ! -d unpacked ] || return 0
     rm -rf clone
     git clone "$repository" clone
-    env-tools/bin/python -m build --sdist --outdir dist clone
-    mkdir -p unpacked
+    PYTHON=$OLDEST clone/tools/build-dist.sh dist built
+    mkdir unpacked
     tar -xzf dist/*.tar.gz -C unpacked --strip-components 1
-}
-
-# `pip install` of an sdist builds this wheel and discards it. Keeping it saves three builds.
-need_wheel() {
-    need_sdist
-    compgen -G 'built/*.whl' || env-tools/bin/pip wheel -v --no-deps --wheel-dir built dist/*.tar.gz
 }
 
 # The argument is how the doctor should say that JPEG and PNG are decoded.
 expect() {
     local doctor
-    doctor=$(python -m ringload doctor)
+    doctor=$(ringload doctor)
     echo "$doctor"
     [ "$(grep -cE "^(JPEG|PNG) +$1" <<<"$doctor")" = 2 ]
-    python -m ringload.bench --seconds 1
+    ringload bench --seconds 1
+    sed -n '/^```python/,/^```$/{/^```/!p}' "$repository/README.md" | python - | grep '(128, 3, 224, 224)'
 }
 
 # The modules that import neither torch nor anything that depends on it.
@@ -65,7 +60,7 @@ run_tests() {
 }
 
 check_sdist() {
-    need_wheel
+    need_dist
     git -C clone ls-files src ext tests | while read -r file; do ls "unpacked/$file" >/dev/null; done
     fresh sdist "$OLDEST"
     # The lowest versions that pyproject.toml admits, without the extras.
@@ -77,11 +72,9 @@ check_sdist() {
 }
 
 check_wheel() {
-    need_wheel
-    rm -rf repaired
-    (use tools && auditwheel repair --wheel-dir repaired built/*.whl)
+    need_dist
     fresh wheel "$OLDEST"
-    PATH=$WORK/env-wheel/bin CC=false pip install --only-binary :all: repaired/*.whl
+    PATH=$WORK/env-wheel/bin CC=false pip install --only-binary :all: dist/*.whl
     python "$repository/tools/check-wheel.py"
     expect native
 }
@@ -93,7 +86,7 @@ check_git() {
 }
 
 check_no_headers() {
-    need_sdist
+    need_dist
     # A compiler whose header folders have everything else. It does not optimise, to save time.
     local folder flags=-nostdinc
     rm -rf headers
@@ -114,7 +107,7 @@ check_no_headers() {
 }
 
 check_pillow_simd() {
-    need_wheel
+    need_dist
     fresh pillow_simd "$OLDEST"
     pip install built/*.whl
     bash -ec "$(grep '^pip uninstall.*pillow-simd' "$repository/docs/install.md")"
@@ -129,7 +122,7 @@ check_oldest_tests() {
 }
 
 check_newest_tests() {
-    need_sdist
+    need_dist
     [ -d env-git ] || check_git
     use git
     run_tests
