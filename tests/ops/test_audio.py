@@ -282,3 +282,20 @@ def test_a_mask_is_a_span_of_any_width_up_to_its_limit(cls, axis):
     assert 5 < masked(cls(5, count=2)).sum(axis=1).max() <= 10
     assert 0.15 < masked(cls(20, p=0.3)).any(axis=1).mean() < 0.4
     assert not masked(cls(5, value="mean")).any()
+
+
+@pytest.mark.parametrize("ending", ["wav", "au", "caf"])
+def test_a_sample_that_is_no_number_is_noticed(ending, tmp_path):
+    soundfile.write(path := tmp_path / f"a.{ending}", [0.5, np.nan, 0], 8000, "FLOAT")
+    with pytest.raises(ValueError, match=rf"a\.{ending} is damaged.*not a number"):
+        ops.DecodeAudio()(path)
+
+
+def test_a_header_that_points_beyond_any_file_is_damage(tmp_path):
+    caf = write_sound(tmp_path / "a.caf", speech(0.05), 16_000, "alac").read_bytes()
+    at = caf.index(b"data") + 4
+    far_chunk = caf[:at] + b"\x7f" + caf[at + 1 :]
+    for content in (far_chunk, b"\x1a\x45\xdf\xa3\x01" + b"\x7f" * 40):
+        (path := tmp_path / "a").write_bytes(content)
+        with pytest.raises(ValueError, match=rf"{path} (is|has) "):
+            ops.DecodeAudio()(path)

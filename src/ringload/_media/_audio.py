@@ -56,6 +56,11 @@ def check_values(count: float) -> None:
         )
 
 
+def _check_finite(samples: Array) -> None:
+    if not np.isfinite(samples).all():
+        raise damaged("some samples are infinite or not a number")
+
+
 class _Lossless:
     delay_seconds = 0.0
 
@@ -80,8 +85,8 @@ class _Lossless:
         samples: Array = file.read(count, "int16" if is_plain else "float32", always_2d=True)
         if len(samples) < count:
             raise damaged(f"it ends after {start + len(samples):,} of {file.frames:,} samples")
-        if file.subtype in ("FLOAT", "DOUBLE") and not np.isfinite(samples).all():
-            raise damaged("some samples are infinite or not a number")
+        if file.subtype in ("FLOAT", "DOUBLE"):
+            _check_finite(samples)
         return samples * _INT16_STEP if is_plain else samples
 
 
@@ -121,6 +126,7 @@ class _Compressed:
             checks = {"err_detect": "crccheck+explode"} if codec.name == "flac" else {}
             codec.options = {"threads": "1", **checks}
         end, gap = None, _GAP_SAMPLES.get(container, math.inf)
+        stores_floats = codec.name.startswith("pcm_f")
         while (packet := demuxer.read()) is not None:
             try:
                 frames = codec.decode(packet)
@@ -135,6 +141,8 @@ class _Compressed:
                 if end is not None and round((start - end) * frame.sample_rate) > gap:
                     raise damaged(f"samples are missing at {end:.1f} s")
                 end = start + frame.samples / frame.sample_rate
+                if stores_floats:
+                    _check_finite(frame.to_ndarray())
                 yield frame
         if (end or 0) < self._xing_seconds - _MP3_SLACK_SECONDS:
             raise damaged(f"it ends after {end or 0:.1f} of {self._xing_seconds:.1f} s")

@@ -1,9 +1,11 @@
 """One stream of a file, as FFmpeg reads it, with no way out of that file."""
 
 import contextlib
+import errno
+import os
 import threading
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, BinaryIO
 
 from ringload._core._extras import require
 from ringload._media._file import MediaError, MediaFile, damaged
@@ -63,6 +65,23 @@ class _Log:
 _LOG = _Log()
 
 
+class _Input:
+    """A file for PyAV. A damaged header may name an offset to which no file can seek."""
+
+    def __init__(self, stream: BinaryIO) -> None:
+        self.read, self.tell, self._seek = stream.read, stream.tell, stream.seek
+        self.name = getattr(stream, "name", "")  # Its ending helps FFmpeg to tell the format.
+
+    def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
+        """FFmpeg expects a failure as a negative number. PyAV would raise an exception later."""
+        try:
+            return self._seek(offset, whence)
+        except (OSError, ValueError, OverflowError) as error:
+            if getattr(error, "errno", None) not in (None, errno.EINVAL):
+                raise
+            return -errno.EINVAL
+
+
 class Demuxer:
     """The main stream of a `kind`, "video" or "audio". `open_stream` makes one, for one thread."""
 
@@ -84,7 +103,7 @@ class Demuxer:
         self.file.stream.seek(0)
         try:
             self._container = av.open(
-                self.file.stream, "r", options=self._options, metadata_errors="replace"
+                _Input(self.file.stream), "r", options=self._options, metadata_errors="replace"
             )
         except av.FFmpegError as error:
             if self.file.container:

@@ -52,7 +52,7 @@ def promised_bytes(file: BinaryIO, container: str, size: int) -> int:
     if container == "mp4":
         return max((end for _, end in mp4_boxes(file, size)), default=0)
     if container == "matroska":
-        return _end_of_segment(file)
+        return _end_of_segment(file, size)
     if container == "avi":  # Past 1 GB, more such chunks follow.
         return _end_of_chunk(file, 0, size, b"RIFF", "little")
     if container == "wav" and _read(file, 0, 4) == b"RF64":
@@ -116,13 +116,15 @@ def _end_of_chunk(
     return end
 
 
-def _end_of_segment(file: BinaryIO) -> int:
+def _end_of_segment(file: BinaryIO, size: int) -> int:
     """The header, then the segment. Each has a name of four bytes, and then its length.
 
     A length's leading zeros say how many more bytes it takes. All ones mean that it is unknown.
     """
     end = 0
     for _ in range(2):
+        if end > size:
+            break
         head = _read(file, end + 4, 8)
         if not head or not head[0]:
             return 0
