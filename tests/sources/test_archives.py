@@ -179,3 +179,21 @@ def test_what_cannot_be_read_in_place_is_refused_with_a_remedy(folder, tmp_path)
     }.items():
         with pytest.raises(rl.FormatError, match=f"{name}.*({message})"):
             rl.ImageFolder(tmp_path / name)
+
+
+@pytest.mark.parametrize("length_at", [28, 32], ids=["name", "comment"])
+def test_an_entry_that_swallows_the_later_ones_is_refused(tmp_path, length_at):
+    path = zipped(tmp_path / "a.zip", [(f"a/{n}.jpg", "x") for n in range(3)])
+    content = bytearray(path.read_bytes())
+    content[content.index(b"PK\1\2", content.index(b"PK\1\2") + 1) + length_at + 1] = 1
+    path.write_bytes(content)
+    with pytest.raises(rl.FormatError, match=r"a\.zip: its list of files is damaged"):
+        rl.ImageFolder(path)
+
+
+def test_an_impossible_size_is_refused(tmp_path):
+    with zipfile.ZipFile(path := tmp_path / "a.zip", "w") as archive:
+        archive.writestr("a/0.jpg", "x")
+        archive.getinfo("a/0.jpg").file_size = 1 << 63
+    with pytest.raises(rl.FormatError, match=r"a\.zip: its entry for a/0\.jpg is damaged"):
+        rl.ImageFolder(path)

@@ -23,7 +23,8 @@ from ringload.sources.io._ranges import open_ranges
 from ringload.sources.tar import _format
 
 _ENCRYPTED, _UTF8_NAME = 0x1, 0x800
-_MAX_LINKS, _MAX_DEPTH = 40, 256
+_ENTRY = b"PK\1\2"  # Starts each entry in a zip's list of files.
+_MAX_LINKS, _MAX_DEPTH, _MAX_BYTES = 40, 256, 1 << 63
 _UNPACK = "Unpack it, and pass the folder."
 
 
@@ -167,6 +168,11 @@ def _zip_members(file: BinaryIO) -> Iterator[tuple[str, Member | None]]:
     infos.reverse()
     while infos:  # Each is dropped as its member is made.
         info = infos.pop()
+        # After a damaged length, `zipfile` takes all later entries for a part of this one.
+        if _ENTRY in info.comment or _ENTRY.decode() in info.orig_filename:
+            raise Damage("its list of files is damaged")
+        if max(abs(info.header_offset), info.compress_size, info.file_size) >= _MAX_BYTES:
+            raise Damage(f"its entry for {info.filename} is damaged")
         name = info.filename.replace("\\", "/")
         if not info.flag_bits & _UTF8_NAME:  # As `unzip` does. macOS writes UTF-8 without the flag.
             with contextlib.suppress(UnicodeError):
