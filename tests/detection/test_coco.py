@@ -170,12 +170,25 @@ def test_an_object_of_an_unlisted_image_is_named(tmp_path):
         ({"segmentation": {"size": [40, 60], "counts": [5, 5]}}, "does not add up"),
         ({"segmentation": {"size": [40, 60], "counts": "\x7f" * 40}}, "RLE"),
         ({"segmentation": {"size": [4, 6], "counts": [20, 4]}}, "is for 6 x 4 pixels"),
+        ({"segmentation": {"size": [0, 60], "counts": []}}, "does not add up"),
     ],
 )
 @pytest.mark.filterwarnings("ignore:In .*bad samples")
 def test_a_wrong_object_is_a_bad_sample_with_its_id(tmp_path, changes, message):
     files = one_image(tmp_path, [box_at(70, 0, 0, 9, 9), box_at(71, 0, 0, 9, 9) | changes])
     with pytest.raises(rl.SampleError, match=rf"(?s)image id 1.*annotation 71 of .*{message}"):
+        samples(rl.Coco(*files, masks=True))
+
+
+def test_a_keypoint_that_is_no_number_is_a_bad_sample(tmp_path):
+    files = one_image(tmp_path, [box_at(71, 0, 0, 9, 9, keypoints=[1, float("nan"), 2])])
+    with pytest.raises(rl.SampleError, match=r"annotation 71 of .*keypoint is infinite or not a"):
+        samples(rl.Coco(*files, keypoints=True))
+
+
+def test_an_absurd_size_of_a_damaged_image_takes_no_memory(tmp_path):
+    files = one_image(tmp_path, [box_at(1, 0, 0, 9, 9)], b"damaged", width=1 << 21)
+    with pytest.raises(rl.SampleError, match=r"(?s)1\.jpg.*too large for masks"):
         samples(rl.Coco(*files, masks=True))
 
 
@@ -199,13 +212,16 @@ def test_a_missing_or_resized_image_is_a_bad_sample_with_its_id(coco_files, tmp_
         ({"images": ["1.jpg"]}, '"images" is no list of objects'),
         ({"images": [image_entry(1)] * 2}, "with the id 1 is not the only one"),
         ({"images": [{"id": 4}]}, 'with the id 4 has no "file_name"'),
+        ({"images": [image_entry(1), image_entry(2, file_name="\ud800")]}, "image 2 is called"),
         ({"images": [image_entry(2)]}, r"the image 2, for one, is 2\.jpg"),
         ({"annotations": [{"id": 7, "image_id": 1}]}, 'with the id 7 has no "bbox"'),
         ({"annotations": [box_at(7, 0, 0, 1, 1, bbox=[1, 2])]}, 'with the id 7 has the "bbox"'),
         ({"annotations": [box_at(7, 0, 0, 1, 1, category_id="cat")]}, 'id 7 has the "category_id"'),
         ({"annotations": [box_at(7, 0, 0, 1, 1, keypoints=[1, 2])]}, 'id 7 has 2 "keypoints"'),
+        ({"annotations": [box_at(7, 0, 0, 1, 1, category_id=1.5)]}, 'id 7 has the "category_id"'),
+        ({"annotations": [box_at(7, 0, 0, 1, 1, bbox=[], segmentation=[[{}, 1]])]}, 'no "bbox"'),
     ],
-    ids=range(11),
+    ids=range(14),
 )
 def test_a_wrong_file_is_refused_with_the_place(tmp_path, content, message):
     images, file = one_image(tmp_path, [])

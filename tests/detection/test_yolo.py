@@ -76,6 +76,7 @@ def test_labels_are_for_the_upright_photo(tmp_path):
         (b"-1 .5 .5 .1 .1", "A class must be an integer"),
         (b"0 50 25 10 10", "as shares of its size"),
         (b"0 nan .5 .1 .1", "as shares of its size"),
+        (b"0 .5 .5 .1 -.005", "has a negative size"),
         (b"0 .5 .5 .1", "has 4 numbers"),
         (b"0 .5 .5 .1 .1 .2 .2", "For polygons pass masks=True.*For keypoints"),
     ],
@@ -83,6 +84,12 @@ def test_labels_are_for_the_upright_photo(tmp_path):
 def test_a_wrong_line_is_named(tmp_path, line, message):
     with pytest.raises(rl.SampleError, match=rf"Line 2 of .*a\.txt .*{message}"):
         first(tmp_path, b"0 .5 .5 .1 .1\n" + line)
+
+
+@pytest.mark.parametrize("point", ["nan .5", "-inf .5", "50 25"])
+def test_a_keypoint_that_is_no_share_is_named(tmp_path, point):
+    with pytest.raises(rl.SampleError, match=r"Line 1 of .*a\.txt has a keypoint far outside"):
+        first(tmp_path, f"0 .5 .5 .1 .1 {point}", keypoints=(1, 2))
 
 
 def test_labels_that_would_be_lost_are_named(tmp_path):

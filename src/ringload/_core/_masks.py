@@ -11,12 +11,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ringload._core._errors import FormatError
 from ringload._native.deferred import DeferredArray
 from ringload._native.leaves import Array, to_tensor
 from ringload._native.masks import draw_shape, pick_pixels
 
 Draw = Callable[[Array, Array, Any, Array], None]
 """`draw(columns, rows, fill, out)` writes one mask."""
+
+_MAX_SIDE, _MAX_PIXELS = 1 << 20, 1 << 31
 
 
 class _Plan(NamedTuple):
@@ -61,6 +64,11 @@ class Masks(DeferredArray):
         cls, shapes: Sequence[Array], width: int, height: int, is_tv_tensor: bool = False
     ) -> "Masks":
         """Of polygons or runs, as ext/image/shapes.h has them."""
+        if max(width, height) > _MAX_SIDE or width * height >= _MAX_PIXELS:
+            raise FormatError(
+                f"The image is said to have {width:,} x {height:,} pixels, which is too large for "
+                "masks. Check the image and its annotations, or remove it."
+            )
         draws = [functools.partial(_draw_shape, shape, width, height) for shape in shapes]
         return cls(_Plan(draws, *_grid(width, height), np.dtype(np.uint8), 0, False, is_tv_tensor))
 

@@ -101,7 +101,14 @@ class Coco(LabelledFiles):
         self.categories: dict[int, str] = dict(found.facts["categories"])
 
         names = _names_below(tree, found, shown)
-        self.paths = Paths(tree.root, os.fsencode("\0".join([*names, ""])), len(names))
+        try:
+            self.paths = Paths(tree.root, os.fsencode("\0".join([*names, ""])), len(names))
+        except UnicodeEncodeError as error:
+            at = error.object.count("\0", 0, error.start)
+            raise FormatError(
+                f"In {shown}, the image {found.image_ids[at]} is called {names[at]!a}, which no "
+                "file can be. Correct or remove it."
+            ) from None
         if isinstance(tree, RemoteFolder):
             self._files = RemoteFiles(tree, self._storage, None)
         elif isinstance(tree, Archive):
@@ -175,6 +182,8 @@ class Coco(LabelledFiles):
             for own, row in zip(points, rows, strict=True):
                 given = found.keypoints[slice(*found.keypoint_ends[row : row + 2])]
                 own[: len(given)] = given
+            for row in rows[~np.isfinite(points).all(axis=(1, 2))]:
+                raise self._fault(row, "a keypoint is infinite or not a number")
         return sample
 
     def _shape(self, row: int, width: int, height: int) -> Array:

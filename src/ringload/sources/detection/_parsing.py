@@ -75,7 +75,10 @@ class _Shapes:
 
 def _box_around(segmentation: Any, packed: Array) -> list[float] | None:
     if isinstance(segmentation, list):
-        points = np.hstack(segmentation).reshape(-1, 2)
+        try:  # Packing has not looked at the coordinates of a point or a line.
+            points = np.hstack(segmentation).astype(np.float64).reshape(-1, 2)
+        except (TypeError, ValueError, OverflowError):
+            return None
     else:
         height, ends = packed[0], packed[3:].cumsum()
         starts, stops = ends[:-1:2], ends[1::2] - 1
@@ -119,6 +122,8 @@ class _Records:
         def converted(part: list[Any]) -> Array | None:
             try:
                 found = np.array(part, dtype)
+                if found.dtype.kind == "i" and (found != np.array(part, np.float64)).any():
+                    return None  # A fraction was cut off.
             except (TypeError, ValueError, OverflowError):
                 return None
             return (

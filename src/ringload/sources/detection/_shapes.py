@@ -21,7 +21,7 @@ def packed_shape(segmentation: Any) -> bytes:
         counts = counts.encode() if isinstance(counts, str) else counts
         runs = run_lengths(counts) if isinstance(counts, bytes) else np.array(counts, np.int64)
         pixels = int(height) * int(width)
-        is_sound = runs.ndim == 1 and ((runs >= 0) & (runs <= pixels)).all()
+        is_sound = runs.ndim == 1 and pixels > 0 and ((runs >= 0) & (runs <= pixels)).all()
         if not (is_sound and runs.sum() == pixels < 1 << 31):
             raise ValueError(f"its RLE does not add up to {width} x {height} pixels")
         return np.concatenate([[height, width, RUNS], runs]).astype(np.int32).tobytes()

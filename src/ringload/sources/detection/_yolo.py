@@ -25,6 +25,8 @@ from ringload.sources.io._paths import Paths
 from ringload.sources.io._side_files import tally
 
 _SLACK = 0.01
+# A keypoint may lie beside the image, and a negative number may stand for a missing one.
+_LEAST_POINT, _MOST_POINT = -1e9, 10
 _NOT_LABELS = ("classes", "labels", "train", "val", "valid", "test", "README", "LICENSE")
 
 
@@ -142,6 +144,10 @@ class Yolo(LabelledFiles):
                 raise ValueError(
                     f"has {len(numbers) + 1} numbers, not {5 + count}. Check keypoints="
                 )
+            if not all(_LEAST_POINT <= number <= _MOST_POINT for number in rest):
+                raise ValueError(
+                    "has a keypoint far outside the image. Give all as shares of its size"
+                )
         elif len(numbers) > 4 and not len(numbers) % 2 and self._may_have_polygons:
             places = rest = numbers
         elif len(numbers) == 4 and self._has_masks:
@@ -158,6 +164,8 @@ class Yolo(LabelledFiles):
             xs, ys = numbers[::2], numbers[1::2]
             return _Object(int(label), [min(xs), min(ys), max(xs), max(ys)], rest)
         x, y, width, height = places
+        if width < 0 or height < 0:
+            raise ValueError("has a negative size. Give a box's centre, then its width and height")
         box = [x - width / 2, y - height / 2, x + width / 2, y + height / 2]
         return _Object(int(label), box, rest)
 
