@@ -114,6 +114,11 @@ cdef inline bint found_text(const Node *node, int64_t row, Cell *cell) noexcept:
     return not node.valid or bit(node.valid, node.offset + row)
 
 
+cdef inline const char *start_of(const void *buffer) noexcept:
+    """An empty buffer may be NULL, to which C allows no addition, not even of 0."""
+    return <const char *>buffer if buffer else BOOLEANS
+
+
 cdef int describe(const ArrowArray *array, const Move *moves, Py_ssize_t count,
                   Node *nodes) except -1:
     cdef Py_ssize_t at
@@ -123,8 +128,8 @@ cdef int describe(const ArrowArray *array, const Move *moves, Py_ssize_t count,
         if array == NULL or array.n_buffers != 1 + (step != FIXED_LIST) + (step == BINARY):
             raise TypeError("The steps do not fit the column.")
         nodes[at].valid = <const uint8_t *>array.buffers[0] if array.null_count else NULL
-        nodes[at].values = <const char *>array.buffers[1] if step != FIXED_LIST else NULL
-        nodes[at].content = <const char *>array.buffers[2] if step == BINARY else NULL
+        nodes[at].values = start_of(array.buffers[1]) if step != FIXED_LIST else NULL
+        nodes[at].content = start_of(array.buffers[2]) if step == BINARY else NULL
         nodes[at].offset, nodes[at].length = array.offset, array.length
         array = array.children[0] if array.n_children else array.dictionary
 

@@ -123,6 +123,45 @@ def test_an_offset_outside_the_data_is_an_error(tmp_path):
         batches(rl.Arrow(path), batch_size=3)
 
 
+@pytest.mark.parametrize(
+    "cells",
+    [
+        [["abc"], ["defg"], ["hi"]],
+        [[[1] * 3], [[2] * 4], [[3] * 2]],
+        media(["abc", "defg", "hi"]),
+        pa.array(["abc", "defg", "hi"], pa.string_view()),
+    ],
+    ids=["texts", "lists", "paths", "views"],
+)
+def test_an_offset_that_pyarrow_would_follow_is_checked_first(tmp_path, cells):
+    path = ipc(tmp_path / "a.arrow", {"x": cells})
+    offsets = np.int32([0, 3, 7, 9]).tobytes(), np.int32([0, 3, -(1 << 29), 9]).tobytes()
+    view = b"\4\0\0\0defg", b"\4\0\0\xffdefg"
+    path.write_bytes(path.read_bytes().replace(*offsets).replace(*view))
+    with pytest.raises(rl.FormatError, match=r"Cannot read .*a\.arrow"):
+        rl.Arrow(path)
+
+
+def test_lists_of_nothing_but_nulls_pass_that_check(tmp_path):
+    assert len(rl.Arrow(ipc(tmp_path / "a.arrow", {"x": [[None] * 5, []]}))) == 2
+
+
+def test_a_struct_with_nulls_may_hold_a_union():
+    union = pa.UnionArray.from_sparse(pa.array([0, 1], "i1"), [pa.array("ab"), pa.array([1, 2])])
+    cells = pa.StructArray.from_arrays([union], ["part"], mask=pa.array([False, True]))
+    source = rl.Arrow(pa.table({"x": cells}))
+    assert [source[0], source[1]] == [{"x": {"part": "a"}}, {"x": None}]
+
+
+def test_a_damaged_name_or_size_is_refused(tmp_path):
+    path = ipc(tmp_path / "a.arrow", {"name": np.zeros(777, "u1")}, compression="zstd")
+    content, size = path.read_bytes(), np.int64(777).tobytes() + b"\x28\xb5"
+    for good, bad in [(b"name", b"\xffame"), (size, size[:7] + b"\x0f" + size[8:])]:
+        path.write_bytes(content.replace(good, bad))
+        with pytest.raises(rl.FormatError, match=r"Cannot read .*a\.arrow"):
+            rl.Arrow(path)
+
+
 def test_a_state_tells_tables_apart():
     def loader_of(start):
         table = pa.table({"label": range(start, start + 9)})

@@ -16,6 +16,7 @@ from ringload.sources.tables._types import (
     axes_of,
     converted,
     dtypes_of,
+    is_any,
     is_list,
     is_media,
     storage_of,
@@ -135,7 +136,7 @@ def columns_of(
         yield replace(column, kind=Kind.BYTES)
     elif pa.types.is_string(kind):
         yield replace(column, kind=Kind.TEXT)
-    elif pa.types.is_struct(kind) and kind.num_fields:
+    elif pa.types.is_struct(kind) and _can_be_split(kind):
         for part in kind:
             yield from columns_of((*path, part.name), (*stored_path, part.name), part.type)
     elif (dtypes := dtypes_of(item)) is None:
@@ -144,6 +145,12 @@ def columns_of(
         yield replace(column, dtype=dtypes[1])
     else:
         yield replace(column, kind=Kind.RAGGED if None in sizes else Kind.FIXED, dtype=dtypes[1])
+
+
+def _can_be_split(struct: ArrowType) -> bool:
+    """pyarrow aborts if it has to pass a struct's nulls on to a part that has no bits for them."""
+    parts = [part.type for part in struct]
+    return bool(parts) and not any(is_any(part, "union run_end_encoded") for part in parts)
 
 
 def _raw_dtype(item: ArrowType) -> np.dtype[Any]:

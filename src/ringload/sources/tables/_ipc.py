@@ -11,9 +11,10 @@ from ringload.sources.io._ranges import open_ranges
 from ringload.sources.tables._listing import ARROW, TableFiles
 from ringload.sources.tables._pyarrow import ArrowData, ArrowType, pa
 from ringload.sources.tables._schemas import Schema
-from ringload.sources.tables._types import axes_of, widened
+from ringload.sources.tables._types import axes_of, dtypes_of, is_any, stored, widened
 
 _MEMORY_SHARE = 2
+_FLAT_BYTES = "string large_string binary large_binary"
 
 
 class Joined(NamedTuple):
@@ -37,7 +38,7 @@ class _Reading:
         try:
             with file:
                 return self._read(part, file, is_remote)
-        except (pa.ArrowInvalid, pa.ArrowNotImplementedError, OSError) as error:
+        except (pa.ArrowException, OSError, ValueError) as error:
             raise FormatError(
                 f"Cannot read {self._files.shown(part)} as an Arrow file: {error}. Restore it or "
                 "leave it out. If it is Parquet, pass it to ringload.Parquet."
@@ -54,10 +55,13 @@ class _Reading:
         schema, wanted = opened(None).schema, set(self._schema.choice.values())
         fields = [number for number, name in enumerate(schema.names) if name in wanted]
         reader, batches = opened(fields or None), []
+        nested = [(n, _as_bytes(t)) for n, t in enumerate(reader.schema.types) if not _is_flat(t)]
         for batch in (
             map(reader.get_batch, range(reader.num_record_batches)) if has_footer else reader
         ):
             batch.validate()
+            for number, kind in nested:
+                _check_offsets(batch.column(number), kind)
             batches.append(batch)
             self._account(part, batch, is_remote)
         if not any(batches):
@@ -74,6 +78,37 @@ class _Reading:
                 f"such files exceed the limit of {self._room:,} bytes, half of the free memory. "
                 "Name fewer columns=, or keep the data as Parquet or as local, uncompressed Arrow."
             )
+
+
+def _is_flat(kind: ArrowType) -> bool:
+    """Whether only our own code follows its offsets. pyarrow trusts them, and would crash."""
+    if pa.types.is_dictionary(kind):
+        return is_any(kind.value_type, _FLAT_BYTES) or bool(dtypes_of(kind.value_type))
+    if is_any(kind := stored(kind), "list large_list"):
+        return bool(dtypes_of(kind.value_type))
+    return is_any(kind, _FLAT_BYTES) or bool(dtypes_of(kind))
+
+
+def _as_bytes(kind: ArrowType) -> ArrowType:
+    """The same layout, in which a full validation checks the offsets but reads no text."""
+    if is_any(kind := stored(kind), "string large_string string_view"):
+        return getattr(pa, str(kind).replace("string", "binary"))()
+    if is_any(kind, "decimal date time"):
+        return pa.binary(kind.byte_width)
+    if pa.types.is_struct(kind):
+        return pa.struct([(each.name, _as_bytes(each.type)) for each in kind])
+    if pa.types.is_large_list(kind):
+        return pa.large_list(_as_bytes(kind.value_type))
+    if is_any(kind, "list fixed_size_list"):
+        return pa.list_(_as_bytes(kind.value_type), getattr(kind, "list_size", -1))
+    return kind
+
+
+def _check_offsets(column: ArrowData, as_bytes: ArrowType) -> None:
+    try:
+        column.view(as_bytes).validate(full=True)
+    except pa.ArrowException:  # A view gets the length of a list's nulls wrong.
+        column.validate(full=True)
 
 
 def _cast(file: str, name: str, table: ArrowData, kind: ArrowType) -> ArrowData:
