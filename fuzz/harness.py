@@ -1,22 +1,33 @@
 """What the Python harnesses share."""
 
+import os
+import shutil
 import sys
 import tempfile
 from pathlib import Path
 
 import atheris
 
-with atheris.instrument_imports(include=["ringload.sources"], enable_loader_override=False):
+OBSERVED = ["ringload.sources", "ringload._media"]
+
+with atheris.instrument_imports(include=OBSERVED, enable_loader_override=False):
     import ringload as rl
 
     # The sources load on first use, and would then go unobserved.
-    _ = rl.ListFile, rl.Parquet, rl.TarShards, rl.TFRecords
+    _ = [getattr(rl, name) for name in rl.__all__]
 
 __all__ = ["rl", "run"]
 
 
 def run(check):
     """Calls `check(input, path)`, where `path` is a scratch file alone in its folder."""
+    # Two inputs may agree in their size and time, so each starts with an empty cache.
+    cache = os.environ["RINGLOAD_CACHE"] = str(Path(rl.__file__).parents[1] / "cache")
+
+    def check_one(data):
+        shutil.rmtree(cache, ignore_errors=True)
+        check(data, Path(folder, "input"))
+
     with tempfile.TemporaryDirectory(dir=Path(rl.__file__).parents[1]) as folder:
-        atheris.Setup(sys.argv, lambda data: check(data, Path(folder, "input")))
+        atheris.Setup(sys.argv, check_one)
         atheris.Fuzz()

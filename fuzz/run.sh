@@ -16,12 +16,15 @@ case $name in
     example) native="ext/records/example.c" ;;
     tfrecord) native="ext/records/example.c ext/records/crc32c.c" extensions=records ;;
     tar) native=ext/ring/sys.c extensions="tar tar_samples" ;;
-    lists | parquet) native= ;;
+    coco | yolo) native=ext/image/shapes.c extensions=masks ;;
+    lines) native= extensions=lines ;;
+    arrow) native= extensions="cells columns" ;;
+    lists | parquet | video | audio | tokens | archive) native= ;;
     *) echo "There is no harness '$name'. Add it to $0." >&2 && exit 2 ;;
 esac
 
 mkdir -p "$out/corpus" "$out/seeds"
-if [ -n "$native" ] && ! printf '#include <png.h>\nint LLVMFuzzerTestOneInput(void) { return 0; }' |
+if [ -n "$native${extensions:-}" ] && ! printf '#include <png.h>\nint LLVMFuzzerTestOneInput(void) { return 0; }' |
     clang -fsanitize=fuzzer,address -x c - -o "$out/probe" 2>/dev/null; then
     sh tools/install-headers.sh
     [ "$(id -u)" = 0 ] || sudo=sudo
@@ -30,7 +33,7 @@ if [ -n "$native" ] && ! printf '#include <png.h>\nint LLVMFuzzerTestOneInput(vo
 fi
 "$python" fuzz/seeds.py "$name" "$out/seeds"
 
-compile=(clang -O1 -g -fsanitize=address,undefined -fno-sanitize-recover=all -Iext/{image,records,ring})
+compile=(clang -O1 -g -fsanitize=address,undefined -fno-sanitize-recover=all -Iext/{image,records,ring,tables})
 options=(-max_total_time="$seconds" -max_len=8192 -timeout=30 -print_final_stats=1 -print_funcs=0)
 options+=(-artifact_prefix="$out/" "${@:3}")
 [ -f "${!#}" ] || options+=("$out/corpus" "$out/seeds")
@@ -54,7 +57,7 @@ for extension in ${extensions:-}; do
     if [ ! -f "$made.o" ] || [ -n "$(find "${source%/*}" -newer "$made.o")" ]; then
         includes=$("$python" -c 'import numpy, sysconfig
 print("-I", numpy.get_include(), "-I", sysconfig.get_path("include"))')
-        "$python" -m cython -3 -I ext/ring --module-name "ringload._native.$extension" "$source" \
+        "$python" -m cython -3 -I ext/ring -I src --module-name "ringload._native.$extension" "$source" \
             -o "$made.c"
         "${compile[@]}" -O0 -w $includes -c "$made.c" -o "$made.o"
     fi

@@ -4,19 +4,31 @@ import bz2
 import gzip
 import io
 import itertools
+import json
 import lzma
 import os
 import struct
 import sys
 import tarfile
+import tempfile
+import zipfile
 import zlib
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 from PIL import Image
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 import records
+
+SEPARATOR = b"\xfe\xfe\xfe"
+# FFmpeg would open the files and URLs that a playlist names.
+NO_WAY_OUT = {
+    "protocol_whitelist": "none",
+    "format_whitelist": "mov,matroska,avi,mpegts,ogg,mp3,aac,flac,wav,aiff",
+}
+WIDTH, HEIGHT = 21, 19
 
 
 def public(pattern):
@@ -26,7 +38,7 @@ def public(pattern):
 
 
 def images(format, modes, **options):
-    noise = np.random.default_rng(0).integers(0, 256, (19, 21, 3), np.uint8)
+    noise = np.random.default_rng(0).integers(0, 256, (HEIGHT, WIDTH, 3), np.uint8)
     for mode in modes:
         file = io.BytesIO()
         Image.fromarray(noise).convert(mode).save(file, format, **options)
@@ -141,6 +153,133 @@ def parquet():
             content = parquet_file(top, cells, **options, **{name: bool(extras)})
             yield b"\1" + content
             yield bytes([top << 1]) + content[4 : -8 - int.from_bytes(content[-8:-4], "little")]
+
+
+def written(name, write, *arguments, **options):
+    with tempfile.TemporaryDirectory() as folder:
+        return write(Path(folder, name), *arguments, **options).read_bytes()
+
+
+def video():
+    from media import write_video
+
+    kinds = [(name, "libx264", {}) for name in ("mp4", "mkv", "avi", "ts")]
+    kinds += [("mp4", "libx264", {"movflags": "frag_keyframe+empty_moov"}), ("avi", "mpeg4", {})]
+    kinds += [("mp4", "libx265", {}), ("webm", "libvpx-vp9", {}), ("webm", "libvpx", {})]
+    for ending, codec, muxing in kinds:
+        content = written(f"a.{ending}", write_video, 14, codec, size=(32, 16), muxing=muxing)
+        for choice in (4, 5, 6, 7, 2 << 3, 13 << 3):
+            yield bytes([choice]) + content
+
+
+def audio():
+    from media import speech, write_sound
+
+    lossless = {"wav": ["pcm_s16le", "pcm_f32le", "adpcm_ima_wav"], "aiff": ["pcm_s16be"]}
+    lossless |= {"flac": ["flac"], "au": ["pcm_f32be"], "caf": ["alac"]}
+    lossy = {"mp3": ["libmp3lame"], "ogg": ["libopus"], "m4a": ["aac"], "aac": ["aac"]}
+    lossy |= {"webm": ["libopus"]}
+    for ending, codecs in (lossless | lossy).items():
+        for codec, channels in itertools.product(codecs, (1, 2)):
+            samples = speech(1 if ending in lossy else 0.05, 8000, channels)
+            content = written(f"a.{ending}", write_sound, samples, 8000, codec, {"b": "16k"})
+            yield from (bytes([choice]) + content for choice in range(6))
+
+
+COCO = {
+    "images": [
+        {"id": n, "file_name": f"{n}.jpg", "width": WIDTH, "height": HEIGHT} for n in (2, 1)
+    ],
+    "annotations": [
+        {"id": number, "image_id": 1 + number // 3, "category_id": 1, **more}
+        for number, more in enumerate(
+            [
+                {"segmentation": [[1, 2, 15.5, 3, 9, 17.2], [0, 0, 4, 0, 4, 4, 0, 4]]},
+                {"segmentation": {"counts": [40, 9, 350], "size": [HEIGHT, WIDTH]}, "iscrowd": 1},
+                {"segmentation": {"counts": "X19n:", "size": [HEIGHT, WIDTH]}},
+                {"segmentation": [[1, 1, 5, 1, 5, 5]], "bbox": [1, 1, 4, 4]},
+            ]
+        )
+    ],
+    "categories": [{"id": 1, "name": "cat", "keypoints": ["left_eye", "right_eye"]}],
+}
+COCO["annotations"][0]["keypoints"] = [3, 4, 2, 5, 6, 1]
+
+
+def coco():
+    yield b"\1" + json.dumps(COCO).encode()
+    rng = np.random.default_rng(0)
+    yield from (b"\0" + rng.bytes(3 * (1 + number % 3)) for number in range(1000))
+
+
+def yolo():
+    box, polygon = b"0 0.5 0.5 0.25 1e-1", b"12 0.1 0.1 0.9 0.2 1.005 0.9 0 1"
+    texts = [box, polygon, polygon, box + b" .1 .2 0 0", box + b" 0.1 0.2 2"]
+    for choice, text in enumerate(texts):
+        yield bytes([choice]) + text + b"\r\n\n" + text
+        for odd in (b"nan", b"-inf", b"-0.001", b"1e99"):
+            yield bytes([choice]) + text.rpartition(b" ")[0] + b" " + odd
+
+
+def tokens():
+    contents = [records.llmc(range(9)), bytes(range(40))]
+    for array in (np.arange(12, dtype="<u2"), np.arange(12, dtype=">u8").reshape(3, 4)):
+        np.save(file := io.BytesIO(), array)
+        contents.append(file.getvalue())
+    with tempfile.TemporaryDirectory() as folder:
+        prefix = records.megatron(Path(folder, "a"), [[[1, 2], [3]], [], [[4, 5, 6]], [[7]]])
+        pair = (prefix.with_suffix(ending).read_bytes() for ending in (".bin", ".idx"))
+        contents.append(SEPARATOR.join(pair))
+    for content, choice in itertools.product(contents, (0, 1, 10, 18)):
+        yield bytes([choice]) + content
+
+
+def lines():
+    text = '\ufeff{"a": [1, 2.5e3, null]}\r\n \n{"\xfc": "\\ud800", "n": NaN}\n'
+    content = (text + '{"b": {"c": 18446744073709551616}}').encode()
+    yield from (bytes([choice]) + content for choice in (0, 1, 4, 7, 224, 225))
+    for pack in (gzip.compress, records.zstd, bz2.compress, lzma.compress):
+        yield b"\1" + pack(content[:30]) + pack(content[30:])
+
+
+def archive():
+    members = [("d/a/0.jpg", b"one" * 9), ("d/a/1.jpg", b"two"), ("d/\xfc/2.png", b"three")]
+    for method, is_wide in itertools.product((zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED), (0, 1)):
+        with (
+            mock.patch.object(zipfile, "ZIP64_LIMIT", 1 if is_wide else zipfile.ZIP64_LIMIT),
+            zipfile.ZipFile(file := io.BytesIO(), "w", method) as packed,
+        ):
+            for name, content in [("d/", b""), *members]:
+                with packed.open(name, "w", force_zip64=is_wide) as member:
+                    member.write(content)
+        yield file.getvalue()
+    yield records.tar([*members, ("d/a/.link", None)])[:7000]
+    yield records.tar([("a.tar", records.tar(members[:1])[:2048])])[:4096]
+
+
+def arrow():
+    import pyarrow as pa
+    from tabular import ipc, media
+
+    texts, lists = ["a", None, "\xfc" * 20, "bc"], [[1, 2], [], None, [3]]
+    columns = [
+        pa.array([1, None, 3, 4], pa.int32()),
+        pa.array([True, False, None, True]),
+        *(pa.array(texts, kind) for kind in (pa.string(), pa.large_binary(), pa.string_view())),
+        pa.array(texts).dictionary_encode(),
+        *(pa.array(lists, kind(pa.int16())) for kind in (pa.list_, pa.list_view)),
+        pa.array([[1.0, 2.0]] * 4, pa.list_(pa.float32(), 2)),
+        pa.array([lists, None, [[1], [2]], []]),
+        pa.array([texts, [], None, texts]),
+        pa.array([{"a": 1, "b": text} for text in texts]),
+        pa.array([[("a", 1)], [], None, [("b", 2)]], pa.map_(pa.string(), pa.int8())),
+        pa.array([1, 2, None, 4], pa.timestamp("ms", "UTC")),
+        media([b"one", "a.jpg", None, b"two"]),
+    ]
+    for column in columns:
+        yield written("a", ipc, {"a": column})
+        yield written("a", ipc, {"a": column}, pa.ipc.new_stream, 3)
+    yield written("a", ipc, {"a": columns[2]}, compression="zstd")
 
 
 if __name__ == "__main__":
