@@ -171,7 +171,8 @@ def test_a_long_stall_is_logged_once(monkeypatch, caplog):
 
 def test_chaos():
     script = Path(__file__).parents[2] / "tools" / "chaos.py"
-    result = subprocess.run([sys.executable, script, "25"], capture_output=True, text=True)
+    command = [sys.executable, script, "25", "--kinds", "folder", "sampler", "shards", "mix"]
+    result = subprocess.run(command, capture_output=True, text=True)
     assert result.returncode == 0 and result.stdout.count("; 0 of") == 4, result
 
 
