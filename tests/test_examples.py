@@ -10,6 +10,8 @@ import pytest
 from PIL import Image
 from support import photo
 
+pytestmark = pytest.mark.slow
+
 EXAMPLES = Path(__file__).parents[1] / "examples"
 
 

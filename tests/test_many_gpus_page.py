@@ -8,6 +8,8 @@ import pytest
 import torch
 from support import torchrun
 
+pytestmark = pytest.mark.slow
+
 PAGE = Path(__file__).parents[1] / "docs" / "how-to" / "many-gpus.md"
 
 

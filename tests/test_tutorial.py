@@ -12,7 +12,7 @@ import psutil
 import pytest
 from support import wait_until
 
-pytestmark = [pytest.mark.torch, pytest.mark.timeout(300)]
+pytestmark = [pytest.mark.slow, pytest.mark.torch, pytest.mark.timeout(300)]
 
 PAGE = Path(__file__).parents[1] / "docs" / "tutorial.md"
 STEPS = 120

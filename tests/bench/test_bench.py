@@ -15,6 +15,8 @@ import pytest
 from PIL import Image
 from records import example, framed
 
+pytestmark = pytest.mark.slow
+
 COMMAND = [sys.executable, "-m", "ringload.bench", "--workers", "2", "--size", "32"]
 
 

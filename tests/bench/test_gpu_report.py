@@ -10,6 +10,8 @@ from pathlib import Path
 import pytest
 from support import gone, wait_until
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def kit(tmp_path):

@@ -5,8 +5,11 @@ import shutil
 import subprocess
 import sys
 
+import pytest
 from records import tar
 from support import jpeg, photo
+
+pytestmark = pytest.mark.slow
 
 
 def check(path):

@@ -17,6 +17,8 @@ import ringload as rl
 from ringload import ops
 from ringload._native import image
 
+pytestmark = pytest.mark.slow
+
 EVIL = "\x1b]0;title\x07\x9b31m\u202e"
 
 

@@ -13,6 +13,8 @@ import ringload as rl
 from ringload import ops
 from ringload._native import image
 
+pytestmark = pytest.mark.slow
+
 
 def run(*arguments):
     command = [sys.executable, "-m", *map(str, arguments)]

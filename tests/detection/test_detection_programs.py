@@ -8,8 +8,11 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
 from annotated import box_at, image_entry, save_coco, write_yolo
 from PIL import Image
+
+pytestmark = pytest.mark.slow
 
 
 def run(*arguments):

@@ -126,6 +126,7 @@ def random_arguments(seed):
 
 
 @pytest.mark.parametrize("seed", range(int(os.environ.get("RINGLOAD_CASES", 70))))
+@pytest.mark.slow
 def test_random_datasets_and_arguments_give_pytorchs_batches(seed):
     runs = []
     for cls in (data.DataLoader, DataLoader):

@@ -21,6 +21,8 @@ from ringload._cli._doctor import doctor
 from ringload.outputs import _driver, _pins
 from ringload.torch import DataLoader
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def machine():

@@ -25,6 +25,8 @@ from support import Calls, Numbered, all_workers, unpinning_threads
 import ringload as rl
 from ringload.torch import DataLoader
 
+pytestmark = pytest.mark.slow
+
 
 def loader_of(source, mode, **options):
     return rl.Loader(source, output="torch", num_workers=2, **mode, **options)

@@ -18,6 +18,8 @@ import ringload as rl
 from ringload.outputs._fence import Fence
 from ringload.torch import DataLoader
 
+pytestmark = pytest.mark.slow
+
 
 class Tagged(torch.Tensor):
     pass

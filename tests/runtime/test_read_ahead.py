@@ -19,6 +19,8 @@ import ringload as rl
 from ringload import ops
 from ringload.extend import IndexedSource, Reader
 
+pytestmark = pytest.mark.slow
+
 
 class Storage(IndexedSource):
     """Counts its reads, in all processes."""

@@ -46,6 +46,7 @@ def once(flag, number):
 
 @pytest.mark.parametrize("number", [signal.SIGKILL, signal.SIGSEGV, signal.SIGTERM])
 @pytest.mark.parametrize("place", ["read", "op", "collate_fn", "batch op", "iterable"])
+@pytest.mark.slow
 def test_a_death_anywhere_changes_no_batch(tmp_path, place, number):
     def epochs(die):
         def at(here):
@@ -169,6 +170,7 @@ def test_a_long_stall_is_logged_once(monkeypatch, caplog):
     assert "sample 1" in record.message and "in dawdle" in record.message
 
 
+@pytest.mark.slow
 def test_chaos():
     script = Path(__file__).parents[2] / "tools" / "chaos.py"
     command = [sys.executable, script, "25", "--kinds", "folder", "sampler", "shards", "mix"]

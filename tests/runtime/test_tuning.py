@@ -15,6 +15,8 @@ from support import Calls, all_workers, gone, ring_bytes, same, script, wait_unt
 import ringload as rl
 from ringload._runtime import _tuner
 
+pytestmark = pytest.mark.slow
+
 CORES = len(os.sched_getaffinity(0))
 
 

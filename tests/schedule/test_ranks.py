@@ -16,6 +16,8 @@ from torch.utils import data
 import ringload as rl
 from ringload import ops
 
+pytestmark = pytest.mark.slow
+
 
 def on_ranks(count, source, steps=(), **options):
     return [

@@ -25,7 +25,7 @@ from support import labels
 import ringload as rl
 from ringload import ops
 
-pytestmark = pytest.mark.filterwarnings("ignore:Worker .* take over")
+pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore:Worker .* take over")]
 
 SEEDS = range(int(os.environ.get("RINGLOAD_STREAMS", 20)))
 LEAF = 1000  # A label is (100 * its copy's number + its leaf's) * LEAF + its place in the leaf.

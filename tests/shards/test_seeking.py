@@ -16,6 +16,8 @@ import ringload as rl
 from ringload import ops
 from ringload.extend import Parser, ShardedSource
 
+pytestmark = pytest.mark.slow
+
 WINDOW = {"shuffle": True, "shuffle_bytes": 60_000, "batch_size": 10, "num_workers": 0}
 
 

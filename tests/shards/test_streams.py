@@ -29,6 +29,7 @@ def drawn(sample):
 
 @pytest.mark.parametrize("window", [1, 30_000, 1 << 28])
 @pytest.mark.parametrize("batch_size", [7, 500])
+@pytest.mark.slow
 def test_batches_are_the_same_for_any_worker_count(shards, window, batch_size):
     def epochs(workers, method="fork"):
         options = {"shuffle": True, "shuffle_bytes": window, "batch_size": batch_size}

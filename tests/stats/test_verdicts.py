@@ -6,7 +6,7 @@ import psutil
 import pytest
 from scenarios import CORES, SCENARIOS, run_scenario
 
-pytestmark = pytest.mark.skipif(CORES < 2, reason="needs two cores")
+pytestmark = [pytest.mark.slow, pytest.mark.skipif(CORES < 2, reason="needs two cores")]
 
 
 @pytest.mark.parametrize("name", SCENARIOS)

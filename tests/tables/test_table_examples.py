@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 from support import jpeg, photo
 
-pytestmark = pytest.mark.torch
+pytestmark = [pytest.mark.slow, pytest.mark.torch]
 
 
 def run(name, *arguments):

@@ -23,7 +23,7 @@ from records import megatron, zstd
 import ringload as rl
 from ringload import ops
 
-pytestmark = pytest.mark.filterwarnings("ignore:Worker .* take over")
+pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore:Worker .* take over")]
 
 SEEDS = range(int(os.environ.get("RINGLOAD_STREAMS", 8)))
 PART = 1_000_000  # A token is its part's number times this, plus its place in the part.

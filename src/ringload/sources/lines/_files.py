@@ -31,7 +31,6 @@ _is_about_the_data = re.compile(
 ).search
 
 
-
 class _Range(NamedTuple):
     file: int
     start: int
