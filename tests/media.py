@@ -61,11 +61,14 @@ def write_video(
     """`times` are in frames. `prepare(stream)` may set tags. `sound` is at 16,000 Hz."""
     with av.open(str(path), "w", options=muxing or {}) as file:
         stream = file.add_stream(codec, RATE, options=OPTIONS.get(codec, {}) | (options or {}))
-        (stream.width, stream.height), stream.pix_fmt, stream.thread_count = size, pix_fmt, 1
+        encoder = stream.codec_context
+        (encoder.width, encoder.height), encoder.pix_fmt, encoder.thread_count = size, pix_fmt, 1
         if prepare:
             prepare(stream)
         if sound is not None:
-            _encode_sound(file, file.add_stream("aac", 16_000, layout="mono"), sound[None], 16_000)
+            # FFmpeg 9's default coder never returns from a click in silence.
+            track = file.add_stream("aac", 16_000, {"aac_coder": "twoloop"}, layout="mono")
+            _encode_sound(file, track, sound[None], 16_000)
         for number, pixels in enumerate(scenes(count, *size, seed)):
             frame = av.VideoFrame.from_ndarray(pixels, "rgb24").reformat(format=pix_fmt, threads=1)
             frame.pts, frame.time_base = (
@@ -95,7 +98,7 @@ def _opened(given):
 def all_frames(given):
     """The pixels of each frame from the start, and its time."""
     with _opened(given) as file:
-        file.streams.video[0].thread_count = 1
+        file.streams.video[0].codec_context.thread_count = 1
         frames, start = list(file.decode(video=0)), max(file.start_time or 0, 0) / 1e6
         pixels = [
             each.to_ndarray(format="rgb24", interpolation="POINT", threads=1) for each in frames

@@ -71,6 +71,7 @@ def examples_of(page):
     ],
     ids=name_of,
 )
+@pytest.mark.slow
 def test_examples_run(page, users_folder, monkeypatch):
     """A page's blocks share their variables. `step` stands for the user's training step."""
     names = {"step": lambda *_, **__: None}

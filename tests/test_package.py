@@ -83,6 +83,7 @@ def test_each_extra_that_an_error_names_installs_the_missing_package():
         ("av", "rl.ops.DecodeAudio()", "audio"),
         ("soundfile", "rl.ops.DecodeAudio()", "audio"),
         ("fsspec", "rl.ImageFolder('memory://photos')", "remote"),
+        ("aiohttp", "rl.ImageFolder('http://127.0.0.1:9/photos')", "remote"),
     ],
 )
 def test_a_missing_extra_gives_its_install_line(tmp_path, monkeypatch, missing, call, extra):

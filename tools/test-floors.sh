@@ -14,7 +14,7 @@ TESTS=(
     tests/sources/test_{lines,paths,remote_files,sources,tar_members,tar_shards,tfrecords}.py
     tests/stats/test_stats.py
     tests/tables/test_{arrow,media,parquet,types}.py
-    tests/text/test_{pack,token_file}.py
+    tests/text/test_{pack,rust_tokenizer,token_file}.py
 )
 [ $# = 0 ] || TESTS=("$@")
 

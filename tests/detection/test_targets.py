@@ -268,6 +268,7 @@ def outcome(sample):
         ("RandomAffine", (20, (0.1, 0.3), (0.6, 1.2), (-5, 20, 0, 9))),
     ],
 )
+@pytest.mark.slow
 def test_draws_have_torchvisions_distribution(name, arguments):
     sample, count = {key: as_tv(scene(5, 2))[key] for key in ("image", "boxes")}, 700
     sample["image"] = tv_tensors.Image(sample["image"][:1])  # torch keeps that to one thread.

@@ -333,6 +333,16 @@ def test_a_playlist_opens_no_other_file_or_url(op, tmp_path, monkeypatch):
         assert len(list(unguarded.decode(video=0))) == 5
 
 
+def test_a_tag_that_is_not_utf_8_does_no_harm(tmp_path):
+    path = write_video(
+        tmp_path / "a.mkv", 4, prepare=lambda stream: stream.metadata.update(a="cafe")
+    )
+    content = path.read_bytes()
+    assert content.count(b"cafe") == 1
+    found = ops.DecodeVideo(4, start=0)(content.replace(b"cafe", b"caf\xe9"))
+    assert np.array_equal(found, all_frames(path)[0])
+
+
 def test_what_is_no_video_is_explained(tmp_path):
     os.mkfifo(tmp_path / "pipe.mp4")
     cases = {

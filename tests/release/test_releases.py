@@ -82,6 +82,7 @@ def test_open_path_takes_a_path_alone(path, name, has_images):
 
 
 @pytest.mark.parametrize(("release", "name"), EVERY_JOB)
+@pytest.mark.slow
 def test_the_batches_are_the_same(release, name):
     with jobs.loader_of(jobs_0_2.JOBS[name](), num_workers=2) as loader:
         assert jobs.digests(loader) == RUNS[release][name]["batches"]

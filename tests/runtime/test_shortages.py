@@ -87,6 +87,7 @@ FAIL_EACH_REQUEST = """
         ("ragged", 2),
     ],
 )
+@pytest.mark.slow
 def test_each_request_for_memory_may_fail(tmp_path, scarcity, job, workers):
     failures = output_of(tmp_path, FAIL_EACH_REQUEST, job, workers, tmp_path, LD_PRELOAD=scarcity)
     assert int(failures) >= 10

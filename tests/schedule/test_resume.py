@@ -80,6 +80,7 @@ SAMPLERS = ["distributed", "generator", "batches", "remembering", "counting"]
 
 @pytest.mark.parametrize("steps", [None, 3])
 @pytest.mark.parametrize("kind", [*SAMPLERS, "counted shards"])
+@pytest.mark.slow
 def test_resume_from_every_position_twice_in_a_row(tmp_path, kind, steps):
     numbered_shards(tmp_path, [5, 2, 4])
 

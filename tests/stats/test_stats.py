@@ -44,6 +44,7 @@ def stages(stats):
 @pytest.mark.parametrize(
     "place", ["read", "op", "collate_fn", "batch op", "device op", "sampler", "your step"]
 )
+@pytest.mark.slow
 def test_a_delay_is_ranked_first_and_measured(place, workers):
     delay = Delay()
 

@@ -101,10 +101,10 @@ class Demuxer:
         av = import_av()
         self.close()
         self.file.stream.seek(0)
+        # Before PyAV 19, a tag that is not UTF-8 would fail the file. 19 has no such argument.
+        tags = {"metadata_errors": "replace"} if int(av.__version__.split(".")[0]) < 19 else {}
         try:
-            self._container = av.open(
-                _Input(self.file.stream), "r", options=self._options, metadata_errors="replace"
-            )
+            self._container = av.open(_Input(self.file.stream), "r", options=self._options, **tags)
         except av.FFmpegError as error:
             if self.file.container:
                 raise damaged(self.reason(error)) from None

@@ -22,8 +22,10 @@ _TOKENIZERS = "TOKENIZERS_PARALLELISM"
 
 
 def tokenize_serially() -> None:
-    """Hugging Face's `tokenizers` reads this at each call, also if it has a pool already."""
+    """For Hugging Face's `tokenizers`. Before 1.0 it reads the variable at each call."""
     os.environ[_TOKENIZERS] = "false"
+    if set_max_threads := getattr(sys.modules.get("tokenizers"), "set_max_threads", None):
+        set_max_threads(1)
 
 
 @contextlib.contextmanager

@@ -196,5 +196,6 @@ def _as_bytes(data: Any) -> bytes:
     raise TypeError(
         f"Decode needs encoded bytes, and the field is of type {type(data).__name__}. "
         "Read the file first or, if the image is already decoded, leave Decode out. "
+        "For videos or sounds, use DecodeVideo or DecodeAudio. "
         "For a Hugging Face data set, use ringload.Arrow(dataset.with_format(None))."
     )

@@ -3,7 +3,6 @@
 import contextlib
 import ctypes
 import functools
-import json
 import os
 import sys
 from collections.abc import Callable, Mapping
@@ -15,9 +14,7 @@ from ringload._core._config import at_least
 from ringload._core._op import Op, Step
 from ringload._native.leaves import Array
 from ringload._native.samples import get_field
-
-# Put before a special token's text. It is a noncharacter, and no word has a space inside.
-_UNMATCHABLE = "\uffff \uffff"
+from ringload.ops._rust_tokenizer import RustTokenizer, is_rust_tokenizer
 
 
 class Tokenize(Op):
@@ -54,8 +51,8 @@ class Tokenize(Op):
         backend = getattr(tokenizer, "backend_tokenizer", tokenizer)
         transformers = sys.modules.get("transformers.tokenization_utils_base")
         self._encode: Callable[[str], Any] = tokenizer
-        if hasattr(backend, "to_str") and hasattr(backend, "encode_batch"):
-            self._encode = _RustTokenizer(backend, add_special_tokens, parse_special_tokens)
+        if is_rust_tokenizer(backend):
+            self._encode = RustTokenizer(backend, add_special_tokens, parse_special_tokens)
             self.pure = True
         elif hasattr(tokenizer, "encode_ordinary"):
             # tiktoken's batch calls are these, on a pool of threads.
@@ -120,60 +117,3 @@ def _leave_inherited_heap(pid: int) -> None:
     """
     with contextlib.suppress(OSError):
         ctypes.CDLL("libc.so.6").malloc(ctypes.c_size_t(sys.maxsize // 2))
-
-
-class _RustTokenizer:
-    """A private copy of a `tokenizers.Tokenizer`, as a function."""
-
-    def __init__(self, tokenizer: Any, adds_special: bool, parses_special: bool) -> None:
-        from tokenizers import Tokenizer, models
-
-        try:
-            described = tokenizer.to_str()
-        except Exception as error:
-            raise TypeError(
-                f"Tokenize cannot copy this tokeniser ({error}). Pass a function that calls it."
-            ) from None
-        if getattr(tokenizer.model, "dropout", None):
-            raise ValueError(
-                "With dropout this tokeniser gives other ids each time, which no seed controls, so "
-                "a run could not be repeated or resumed. Set its model's dropout to None."
-            )
-        if not parses_special and isinstance(tokenizer.model, models.Unigram | models.WordLevel):
-            described = _hidden(described)
-        self._tokenizer = Tokenizer.from_str(described)
-        self._tokenizer.no_truncation()
-        self._tokenizer.no_padding()
-        self._adds_special, self._parses_special = adds_special, parses_special
-
-    def __call__(self, text: str) -> Array:
-        tokenizer = self._tokenizer
-        tokenizer.encode_special_tokens = not self._parses_special  # A pickle forgets it.
-        # Only the batch call can leave out the offsets. On one core, longer batches gain nothing.
-        encode = getattr(tokenizer, "encode_batch_fast", tokenizer.encode_batch)  # Since 0.20.
-        try:
-            ids = encode([text], add_special_tokens=self._adds_special)[0].ids
-            return np.fromiter(ids, np.int64, len(ids))
-        except TypeError:
-            if (at := next((n for n, c in enumerate(text) if "\ud800" <= c < "\ue000"), -1)) < 0:
-                raise
-        raise ValueError(
-            f"Character {at + 1:,} of the text is half of a surrogate pair. Remove it in an op, as "
-            'with text.encode(errors="ignore").decode(), or pass on_error="skip".'
-        )
-
-
-def _hidden(described: str) -> str:
-    """Renames the special tokens of a model that would find them in text as words of its own."""
-    tokenizer = json.loads(described)
-    model = tokenizer["model"]
-    special = [token for token in tokenizer["added_tokens"] if token["special"]]
-    names = {token["content"]: _UNMATCHABLE + token["content"] for token in special}
-    for token in special:
-        token["content"] = names[token["content"]]
-    if model["type"] == "Unigram":
-        model["vocab"] = [[names.get(word, word), score] for word, score in model["vocab"]]
-    else:
-        model["vocab"] = {names.get(word, word): id_ for word, id_ in model["vocab"].items()}
-        model["unk_token"] = names.get(model["unk_token"], model["unk_token"])
-    return json.dumps(tokenizer)

@@ -93,7 +93,8 @@ class Yolo(LabelledFiles):
         if wanted.isdisjoint(texts):
             raise FormatError(
                 f"{self._folder} has no label file for any image, such as {_label_name(names[0])}. "
-                "Pass their folder as labels=."
+                "Pass one folder of images, such as images/train. If its labels are not in "
+                "labels/train, pass their folder as labels=."
             )
         others = (name for name in texts if name not in wanted)
         if strays := [n for n in others if os.path.basename(n).split(".")[0] not in _NOT_LABELS]:

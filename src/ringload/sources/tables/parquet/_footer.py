@@ -56,7 +56,11 @@ def read_footer(file: BinaryIO, path: str) -> Footer:
         raise refused("it is only a Git LFS pointer", "Run `git lfs pull`.")
     wanted = int.from_bytes(tail[-_TAIL_BYTES:-4], "little") + _TAIL_BYTES
     if not tail.endswith(b"PAR1") or wanted > min(size, _MAX_FOOTER_BYTES):
-        raise refused("it does not end like a Parquet file, so it is cut off or is none")
+        raise refused(
+            "it does not end like a Parquet file, so it is cut off or in another format",
+            "Restore it or leave it out. If it is a CSV, read it with pandas, and give the loader "
+            "the DataFrame.",
+        )
     if wanted > len(tail):
         file.seek(size - wanted)
         tail = file.read(wanted - len(tail)) + tail
