@@ -22,8 +22,10 @@ TESTS=(
     tests/ops/test_jpeg_index.py
     tests/ops/test_mixing.py
     tests/runtime/test_read_ahead.py::test_bad_files_on_a_slow_file_system_fail_as_on_a_fast_one
+    tests/sources/test_lines.py
     tests/sources/test_tar_shards.py
     tests/sources/test_tfrecords.py
+    tests/tables/test_arrow.py
     tests/tables/test_types.py
     tests/text/test_pack.py::test_fit_is_first_fit_decreasing
 )

@@ -40,7 +40,7 @@ class RustTokenizer:
                 "With dropout this tokeniser gives other ids each time, which no seed controls, so "
                 "a run could not be repeated or resumed. Set its model's dropout to None."
             )
-        copy = Tokenizer.from_str(json.dumps(described))
+        copy: Any = Tokenizer.from_str(json.dumps(described))
         if not parses_special and isinstance(copy.model, models.Unigram | models.WordLevel):
             _hide_special_tokens(described)
             copy = Tokenizer.from_str(json.dumps(described))
