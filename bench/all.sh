@@ -15,7 +15,10 @@ measure() {
     cat "$out/$name.txt"
 }
 
-measure rates "$bench/run.py" --json "$out/rates.json"
+measure rates "$bench/run.py" --json "$out/rates.json" \
+    train train-float eval recipe png arrays transport ssd jitter timm dino \
+    video video-720p whisper whisper-unpadded records train-tar train-parquet train-snappy \
+    table table-text
 measure text "$bench/text.py" tokenize windows
 measure lines "$bench/lines.py" lines
 measure storage "$bench/storage.py" opens http uneven

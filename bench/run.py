@@ -28,7 +28,9 @@ from workload_files import read_through
 from workloads import FASTEST_PEER, WORKLOADS, Workload, files_for
 
 PEERS = [name for name in CONTENDERS if name != "ringload"]
-START_UP_LIMIT_SECONDS = 120
+START_UP_LIMIT_SECONDS = 240
+# On photos, these stand for a first epoch, and would be faster in a second.
+FIRST_EPOCH = ("ringload", "ringload-native", "ringload-folder", "ringload-alone")
 
 
 class MeasurementError(Exception):
@@ -48,7 +50,7 @@ def parse_arguments() -> argparse.Namespace:
         help="the folder that holds imagenet/ (default: $RINGLOAD_DATA)",
     )
     add("--rounds", type=int, default=3, metavar="N", help="default: 3")
-    add("--seconds", type=float, default=3.0, metavar="S", help="per measurement (default: 3)")
+    add("--seconds", type=float, default=2.0, metavar="S", help="per measurement (default: 2)")
     add("--peers", default=",".join(PEERS), metavar="A,B", help="default: %(default)s")
     add("--workers", type=int, default=2, metavar="N", help="processes or threads (default: 2)")
     add("--json", type=Path, metavar="FILE", help="also write every measurement to this file")
@@ -132,9 +134,8 @@ def judge(workload: Workload, rates: dict[str, list[float]]) -> list[dict[str, A
 
 def run_workload(name: str, args: argparse.Namespace, scratch: Path) -> dict[str, Any]:
     workload = WORKLOADS[name]
-    root = scratch
+    root, count = scratch, files_for(args.workers, args.seconds)
     if workload.prepare:
-        count = files_for(args.workers, args.seconds)
         root = workload.prepare(args.data, scratch, count)
     request = {
         "workload": name,
@@ -163,6 +164,15 @@ def run_workload(name: str, args: argparse.Namespace, scratch: Path) -> dict[str
                         "variant": contender.partition("-")[2],
                     },
                 )
+                taken = result["rate"] * (workload.warm_up_seconds + request["seconds"])
+                if (
+                    name.startswith(("train", "eval"))
+                    and contender in FIRST_EPOCH
+                    and taken > count
+                ):
+                    raise MeasurementError(
+                        "it reached a second epoch. Raise FILES_PER_WORKER_SECOND."
+                    )
             except (MeasurementError, subprocess.CalledProcessError) as error:
                 print(f"{label} failed: {error}", file=sys.stderr)
                 failures[contender] = str(error)

@@ -39,7 +39,7 @@ CLIP_FRAMES = 16
 CIFAR_MEAN_BGR = (114.06, 123.05, 125.30)
 FASTEST_PEER = "fastest peer"
 # More than one core decodes, so that no measurement of a first epoch reaches the second.
-FILES_PER_WORKER_SECOND = 2000
+FILES_PER_WORKER_SECOND = 3600
 
 
 def read_list(listing: str) -> tuple[list[str], list[int]]:

@@ -51,7 +51,7 @@ def batches_of(
 
 def _decode(job: Job) -> list[Any]:
     if job.variant == "cached":
-        return [ops.Decode(index=False), ops.Resize(EVAL_RESIZE), ops.Cache(8 << 30)]
+        return [ops.Decode(index=False), ops.Resize(EVAL_RESIZE), ops.Cache(14 << 30)]
     return [ops.Decode(index=job.variant != "libjpeg")]
 
 
