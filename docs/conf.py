@@ -8,7 +8,7 @@ copyright = "the ringload authors"
 
 extensions = ["myst_parser", "sphinx.ext.autodoc", "sphinx.ext.napoleon"]
 root_doc = "README"
-include_patterns = ["README.md", "CHANGELOG.md", "docs/**"]
+include_patterns = ["README.md", "CHANGELOG.md", "docs/**", "bench/README.md"]
 html_theme = "furo"
 html_title = f"ringload {release}"
 myst_heading_anchors = 4
@@ -27,7 +27,7 @@ SIDEBAR = {
     "Data": "sources list-files tables datasets streams text detection video audio storage mixing",
     "Training": "ops augmentation gpu resume bottlenecks trainers extending",
     "Reference": "api commands examples glossary benchmarks ../CHANGELOG",
-    "Working on ringload": "design contributing gpu-kit",
+    "Working on ringload": "design contributing gpu-kit ../bench/README",
 }
 
 
