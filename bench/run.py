@@ -28,7 +28,7 @@ from workload_files import read_through
 from workloads import FASTEST_PEER, WORKLOADS, Workload, files_for
 
 PEERS = [name for name in CONTENDERS if name != "ringload"]
-START_UP_LIMIT_SECONDS = 240
+START_UP_LIMIT_SECONDS = 120
 # On photos, these stand for a first epoch, and would be faster in a second.
 FIRST_EPOCH = ("ringload", "ringload-native", "ringload-folder", "ringload-alone")
 
