@@ -15,7 +15,7 @@ bench: $(VENV)/.installed-core
 test: $(VENV)/.installed-dev
 	$(PYTEST) -m "not frameworks and not slow" --ignore tests/contract $(ARGS)
 
-# Alone, because these fork all the time, and a fork is several times cheaper without torch loaded.
+# Alone, because these fork all the time, and a fork costs more with torch loaded.
 test-contract: $(VENV)/.installed-dev
 	$(PYTEST) -m "not frameworks" tests/contract $(ARGS)
 

@@ -101,7 +101,7 @@ def _without(url: str, is_dropped: Callable[[str], object]) -> str:
 
 def _file_system_class(link: str) -> Any:
     protocol = link.partition("://")[0] if "://" in link or link.isalnum() else "file"
-    if protocol in ("http", "https"):
+    if is_http_link(link):
         require("aiohttp", "HTTP", "remote")
     with contextlib.suppress(ValueError):
         return require("fsspec", "A URL", "remote").get_filesystem_class(protocol)
